@@ -1,0 +1,1 @@
+"""Rewrite a model into the operators that a toolchain accepts, and check the result."""

@@ -1,0 +1,106 @@
+"""All that a file of patterns imports: the decorators, the builder, and the case drawer."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any
+
+from decompose.errors import Remedy
+from decompose.graph import dtypes
+from decompose.graph.bounds import bounds_of
+from decompose.graph.builder import Builder
+from decompose.graph.drawing import Case, Draw, Fixed
+from decompose.graph.node import Graph
+from decompose.graph.tensor import Extent, Tensor
+
+__all__ = [
+    "Builder",
+    "Case",
+    "Draw",
+    "Extent",
+    "Fixed",
+    "Graph",
+    "Remedy",
+    "Tensor",
+    "bounds_of",
+    "cases",
+    "dtypes",
+    "pattern",
+]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Cases:
+    """How to draw valid nodes of some operators, and which inputs they are defined for."""
+
+    ops: tuple[str, ...]
+    draw: Callable[[Draw], Case]
+    gentle: Collection[int]
+    undefined: Collection[str]
+    reference: Callable[..., Any] | None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pattern:
+    """One way to compute an operator from others."""
+
+    ops: tuple[str, ...]
+    function: Callable[..., Any]
+    finite: bool
+    error: float
+    wide: bool
+    draw: Callable[[Draw], Case] | None
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @property
+    def formula(self) -> str:
+        """The first paragraph of the docstring."""
+        return " ".join((inspect.getdoc(self.function) or self.name).split("\n\n")[0].split())
+
+    def __call__(self, *arguments: Any, **attributes: Any) -> Any:
+        return self.function(*arguments, **attributes)
+
+
+def pattern(
+    *ops: str,
+    finite: bool = False,
+    error: float = 0.0,
+    wide: bool = False,
+    draw: Callable[[Draw], Case] | None = None,
+) -> Callable[[Callable[..., Any]], Pattern]:
+    """Make `function(b, *inputs, **attributes)` a pattern for `ops`: 'Relu' or 'domain::Op'.
+
+    Absent inputs and attributes arrive as None. A node with an input or a non-default attribute
+    that the function does not name is refused, never ignored.
+
+    finite: it holds only for finite inputs. It ranks after exact patterns, and the report says so.
+    error: the measured bound of an approximation, as a share of max(1, |result|).
+    wide: compute float16 and bfloat16 in float32.
+    draw: test cases for this pattern, where the operator's own rarely meet its conditions.
+    """
+    if not ops or not all(isinstance(op, str) for op in ops):
+        raise TypeError('name the operator to replace, as in @pattern("LeakyRelu")')
+    return lambda function: Pattern(ops, function, finite, error, wide, draw)
+
+
+def cases(
+    *ops: str,
+    gentle: Collection[int] = (),
+    undefined: Collection[str] = (),
+    reference: Callable[..., Any] | None = None,
+) -> Callable[[Callable[[Draw], Case]], Cases]:
+    """Make `function(d)` the source of test cases for every pattern of `ops`.
+
+    The check fills floating-point inputs with hostile values of the kinds 'ties', 'wide',
+    'offset', 'mask', 'huge', 'inf' and 'nan'.
+
+    gentle: positions of inputs that keep their values, such as thresholds and scales.
+    undefined: the kinds for which the operator itself has no dependable answer.
+    reference: `f(*arrays, **attributes)` in numpy, for an operator that no runtime here has.
+    """
+    return lambda function: Cases(ops, function, gentle, undefined, reference)

@@ -1,0 +1,1 @@
+"""Format-neutral graphs, in which every operator has its newest ONNX meaning."""

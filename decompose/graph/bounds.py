@@ -1,0 +1,69 @@
+"""Proven ranges of integer tensors, which tell when a narrower type is safe."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+
+import numpy as np
+
+from decompose.graph.node import Node
+from decompose.graph.value import Value
+
+Bounds = tuple[int, int]
+_LONGEST_AXIS = 2**31 - 1  # what an axis of unknown size is taken to stay within
+_CORNERS = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Max": max, "Min": min}
+_SELECTED = {"Concat": slice(None), "Where": slice(1, 3)} | dict.fromkeys(
+    """Expand Flatten Gather GatherElements GatherND Identity ReduceMax ReduceMin Reshape Slice
+    Split Squeeze Tile Transpose Unsqueeze""".split(),  # noqa: SIM905
+    slice(0, 1),
+)
+
+
+def bounds_of(value: Value) -> Bounds | None:
+    """The least and the greatest element that an integer or boolean tensor can hold."""
+    if value.element is None or value.element.kind not in "biu":
+        return None
+    if value.is_constant:
+        return (int(value.value.min()), int(value.value.max())) if value.value.size else (0, 0)
+    return value.bounds or _type_bounds(value.element)
+
+
+def propagate(node: Node) -> None:
+    for index, result in enumerate(node.outputs):
+        if result is None or result.is_constant or result.element != np.int64:
+            continue
+        bounds = _derive(node, index)
+        if bounds is not None and max(map(abs, bounds)) < 2**63 - 1:
+            result.bounds = _coarsen(bounds)
+
+
+def _derive(node: Node, index: int) -> Bounds | None:
+    if node.op in ("ArgMax", "ArgMin") or (node.op == "TopK" and index == 1):
+        x = node.operands[0]
+        return 0, (x.known_elements if x.is_static else _LONGEST_AXIS)
+    if node.op in ("Shape", "NonZero", "NonMaxSuppression"):
+        return 0, _LONGEST_AXIS
+    if node.op == "Cast":
+        return bounds_of(node.operands[0])
+    if node.op not in _SELECTED and node.op not in _CORNERS:
+        return None
+    sources = node.operands[_SELECTED.get(node.op, slice(None))]
+    ranges = [bounds for value in sources if (bounds := bounds_of(value))]
+    if len(ranges) != len(sources):
+        return None
+    if node.op in _CORNERS and len(ranges) == 2:
+        ends = [_CORNERS[node.op](a, b) for a, b in itertools.product(*ranges)]
+    else:
+        ends = [end for bounds in ranges for end in bounds]
+    return min(ends), max(ends)
+
+
+def _coarsen(bounds: Bounds) -> Bounds:
+    """Widen to powers of two, so that similar nodes share one plan."""
+    low, high = bounds
+    return -(1 << (-low - 1).bit_length()) if low < 0 else 0, (1 << max(high, 0).bit_length()) - 1
+
+
+def _type_bounds(dtype: np.dtype) -> Bounds:
+    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))

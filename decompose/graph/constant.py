@@ -1,0 +1,34 @@
+"""Values that are known before the model runs."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+
+class Constant:
+    """An array that is loaded or computed only when something reads it."""
+
+    def __init__(self, source: np.ndarray | Callable[[], np.ndarray]) -> None:
+        self._source = source
+
+    @functools.cached_property
+    def array(self) -> np.ndarray:
+        array = np.asarray(self._source() if callable(self._source) else self._source).view()
+        array.flags.writeable = False  # shared between patterns and with the caller
+        return array
+
+    @functools.cached_property
+    def key(self) -> Hashable:
+        """Equal for equal values. A lazy constant is equal only to itself, and stays unread."""
+        return self if callable(self._source) else array_key(self.array)
+
+
+def array_key(array: np.ndarray) -> Hashable:
+    if array.dtype == object:
+        return array.shape, tuple(array.flat)
+    data = array.tobytes()
+    return array.dtype, array.shape, data if len(data) <= 64 else hashlib.blake2b(data).digest()

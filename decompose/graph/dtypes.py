@@ -1,0 +1,39 @@
+"""Element types, as numpy dtypes."""
+
+from __future__ import annotations
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike
+from onnx import TensorProto, helper
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+HALVES = (np.dtype(np.float16), BFLOAT16)
+FLOATS = (*HALVES, np.dtype(np.float32), np.dtype(np.float64))
+
+
+def is_float(dtype: np.dtype | None) -> bool:
+    return dtype is not None and dtype in FLOATS
+
+
+def epsilon(dtype: DTypeLike) -> float:
+    return float(ml_dtypes.finfo(dtype).eps)
+
+
+def largest(dtype: DTypeLike) -> float:
+    """The largest finite value of a floating-point type."""
+    return float(ml_dtypes.finfo(dtype).max)
+
+
+def to_code(dtype: DTypeLike) -> int:
+    """The number that ONNX gives this type, as in Cast's `to`."""
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def from_code(code: int) -> np.dtype:
+    return np.dtype(helper.tensor_dtype_to_np_dtype(code))
+
+
+def schema_name(dtype: np.dtype) -> str:
+    """The type as operator schemas write it, such as 'tensor(float)'."""
+    return f"tensor({TensorProto.DataType.Name(to_code(dtype)).lower()})"

@@ -1,0 +1,72 @@
+"""Computing nodes whose inputs are all known."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from decompose.errors import DecomposeError, gist
+from decompose.graph import schema
+from decompose.graph.constant import Constant
+from decompose.graph.node import Node
+
+# Cheap, deterministic, and right in onnx.reference. Other operators fold once they are lowered.
+FOLDABLE = frozenset(
+    """Abs Add And ArgMax ArgMin Cast CastLike Ceil Clip Concat ConstantOfShape Cos Div Equal Exp
+    Expand Flatten Floor Gather Greater GreaterOrEqual Identity Less LessOrEqual Log MatMul Max Min
+    Mod Mul Neg Not Or Pow Range Reciprocal ReduceMax ReduceMin ReduceProd ReduceSum Relu Reshape
+    Round Sign Sin Slice Split Sqrt Squeeze Sub Tile Transpose Unsqueeze Where Xor""".split()  # noqa: SIM905
+)
+EAGER_ELEMENTS = 4096  # larger results wait until something reads them
+MAX_GROWTH_BYTES = 1 << 20  # a result may pass this only by widening its inputs' type
+
+
+def fold(node: Node) -> None:
+    """Give the node's results their values, where that is possible and small."""
+    operands, results = node.operands, node.results
+    if node.op not in FOLDABLE or not all(value.is_constant for value in operands):
+        return
+    if not all(value.is_static and value.element is not None for value in results):
+        return
+    grows = sum(v.known_elements for v in results) > sum(v.known_elements for v in operands)
+    if grows and sum(value.known_bytes for value in results) > MAX_GROWTH_BYTES:
+        return
+    if node.op == "Identity":
+        results[0].constant = operands[0].constant
+        return
+    constants = [None if value is None else value.constant for value in node.inputs]
+    types = [(value.dtype, value.shape) for value in results]
+
+    @functools.cache
+    def compute() -> list[np.ndarray]:
+        arrays = evaluate(node, [None if c is None else c.array for c in constants])
+        if [array.shape for array in arrays] != [shape for _, shape in types]:
+            raise DecomposeError(f"{node.op} {node.label!r} does not have its inferred shape")
+        return [array.astype(dtype, copy=False) for array, (dtype, _) in zip(arrays, types)]
+
+    if max(value.known_elements for value in (*operands, *results)) > EAGER_ELEMENTS:
+        for index, result in enumerate(results):
+            result.constant = Constant(functools.partial(lambda i: compute()[i], index))
+        return
+    try:
+        for result, array in zip(results, compute()):
+            result.constant = Constant(array)
+    except DecomposeError:
+        return  # it may sit in a branch that never runs
+
+
+def evaluate(node: Node, arrays: Sequence[np.ndarray | None]) -> list[np.ndarray]:
+    from onnx.reference import ReferenceEvaluator
+
+    names = ["" if array is None else f"i{index}" for index, array in enumerate(arrays)]
+    outputs = [f"o{index}" for index in range(len(node.outputs))]
+    proto = schema.make_node(node.op, names, outputs, node.attributes, schema.schema_of(node.op))
+    feeds = {name: array for name, array in zip(names, arrays) if name}
+    try:
+        with np.errstate(all="ignore"):
+            results = ReferenceEvaluator(proto).run(None, feeds)
+    except Exception as error:
+        raise DecomposeError(f"{node.op} {node.label!r} is invalid: {gist(error)}") from error
+    return [np.asarray(r) for r, output in zip(results, node.outputs) if output is not None]

@@ -1,0 +1,104 @@
+"""Working out the types, shapes and values of a node's results from those of its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+
+import onnx
+from onnx import helper, numpy_helper, shape_inference
+
+from decompose.errors import gist
+from decompose.graph import bounds, control_flow, folding, schema, symbols
+from decompose.graph.node import Graph, Node, attributes_key
+from decompose.graph.value import Value
+
+Definition = Callable[[Node], Graph | None]
+
+
+class Inference:
+    """Declared types are often stale, so they count only where nothing else is known.
+
+    `define` gives a node as a graph of simpler ones. It types the operators that the standard
+    does not know, or whose schema infers nothing.
+    """
+
+    def __init__(self, define: Definition) -> None:
+        self._define = define
+        self._inferred: dict[Hashable, list[Value | None] | str] = {}
+
+    def infer(self, node: Node) -> str | None:
+        """Update the node's results in place. Returns why the node is invalid, if it is."""
+        if node.op == "Constant":
+            return None
+        for result in node.results:
+            result.constant = result.entries = result.bounds = None
+        if node.bodies:
+            control_flow.infer_bodies(node, self.infer)
+            return None
+        if schema.schema_of(node.op) is None:
+            self._learn_from_definition(node)
+            return None
+        types = self._schema_types(node)
+        if isinstance(types, str):
+            for result in node.results:
+                result.dims = None
+            return types
+        for output, known in zip(node.outputs, types):
+            if output is not None:
+                output.learn(known or Value(output.element))
+        symbols.propagate(node)
+        if any(v.dims is None and v.container is None for v in node.results) and all(
+            value.dims is not None for value in node.operands
+        ):
+            self._learn_from_definition(node)
+        folding.fold(node)
+        bounds.propagate(node)
+        return None
+
+    def _learn_from_definition(self, node: Node) -> None:
+        if definition := self._define(node):
+            for result, known in zip(node.results, definition.outputs):
+                result.learn(known)
+
+    def _schema_types(self, node: Node) -> list[Value | None] | str:
+        key = (
+            node.op,
+            attributes_key(node.attributes),
+            tuple([None if value is None else _type_key(value) for value in node.inputs]),
+            tuple([value is None for value in node.outputs]),
+        )
+        if key not in self._inferred:
+            self._inferred[key] = _ask_schema(node)
+        return self._inferred[key]
+
+
+def _steers_shape(value: Value) -> bool:
+    limit = folding.EAGER_ELEMENTS if value.element == "int64" else 16
+    return value.is_constant and len(value.dims or ()) <= 1 and value.known_elements <= limit
+
+
+def _type_key(value: Value) -> Hashable:
+    if value.container is not None or _steers_shape(value):
+        return value.key
+    return str(value.element), value.dims
+
+
+def _ask_schema(node: Node) -> list[Value | None] | str:
+    definition = schema.schema_of(node.op)
+    assert definition is not None
+    given = {f"i{index}": value for index, value in enumerate(node.inputs) if value is not None}
+    inputs = ["" if value is None else f"i{index}" for index, value in enumerate(node.inputs)]
+    outputs = ["" if value is None else f"o{index}" for index, value in enumerate(node.outputs)]
+    if any(value.element is None and value.container is None for value in given.values()):
+        return [None] * len(outputs)
+    try:
+        types = shape_inference.infer_node_outputs(
+            definition,
+            schema.make_node(node.op, inputs, outputs, node.attributes, definition),
+            {"": onnx.TypeProto()} | {name: schema.type_proto(v) for name, v in given.items()},
+            {n: numpy_helper.from_array(v.value) for n, v in given.items() if _steers_shape(v)},
+            opset_imports=[helper.make_opsetid(definition.domain, definition.since_version)],
+        )
+    except (onnx.checker.ValidationError, shape_inference.InferenceError, ValueError) as error:
+        return gist(error)
+    return [schema.typed_value(types[name]) if name in types else None for name in outputs]

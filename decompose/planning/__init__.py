@@ -1,0 +1,1 @@
+"""Choosing the cheapest accurate lowering of a node, or saying why there is none."""

@@ -1,0 +1,56 @@
+"""How lowerings are ranked: accuracy first, then estimated work."""
+
+from __future__ import annotations
+
+import enum
+import math
+from typing import NamedTuple
+
+from decompose.graph.node import Node
+from decompose.graph.value import Value
+
+NODE_OVERHEAD = 4000  # starting one node costs about as much as touching this many elements
+_UNKNOWN_SIZE = 16
+_PRODUCTS_PER_ELEMENT = 8  # matrix kernels multiply this much faster than memory moves
+_VIEWS = frozenset(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"))
+_PARTIAL_READERS = frozenset(("Gather", "GatherElements", "GatherND", "Shape", "Slice"))
+
+
+class Looseness(enum.IntEnum):
+    EXACT = 0
+    WITHIN_ROUNDING = 1
+    FINITE_ONLY = 2
+    APPROXIMATE = 3
+    IMPOSSIBLE = 4
+
+
+class Cost(NamedTuple):
+    looseness: Looseness
+    work: float
+
+
+FREE = Cost(Looseness.EXACT, 0)
+IMPOSSIBLE = Cost(Looseness.IMPOSSIBLE, math.inf)
+
+
+def work_of(node: Node) -> float:
+    """Roughly the elements that a node reads and writes."""
+    if node.op in _VIEWS:
+        return NODE_OVERHEAD / 2
+    written = sum(map(_elements, node.results))
+    read = written if node.op in _PARTIAL_READERS else sum(map(_elements, node.operands))
+    return NODE_OVERHEAD + written + read + _products(node) / _PRODUCTS_PER_ELEMENT
+
+
+def _elements(value: Value) -> int:
+    return math.prod(dim if isinstance(dim, int) else _UNKNOWN_SIZE for dim in value.dims or ())
+
+
+def _products(node: Node) -> float:
+    if node.op not in ("MatMul", "Gemm", "Conv", "ConvTranspose"):
+        return 0
+    (x, weights), y = node.operands[:2], node.results[0]
+    if node.op in ("MatMul", "Gemm"):
+        return _elements(y) * _elements(Value(dims=(x.dims or ())[-1:]))
+    per_output = _elements(Value(dims=(weights.dims or ())[1:]))
+    return _elements(y if node.op == "Conv" else x) * per_output

@@ -1,0 +1,88 @@
+"""From a node that the target rejects to a graph of nodes that it takes."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+
+from decompose.authoring import Pattern
+from decompose.errors import Refusal
+from decompose.graph.node import Graph, Mapping, Node, copy_node
+from decompose.graph.value import Value
+from decompose.planning.cost import Cost
+from decompose.planning.explanation import explain
+from decompose.planning.search import Goal, Objection, Search
+from decompose.planning.tracing import Tracer
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Lowering:
+    """A complete plan. The graph reads the node's operands and gives its results."""
+
+    graph: Graph
+    patterns: tuple[Pattern, ...]  # the outermost first
+    cost: Cost
+
+    @property
+    def finite_only(self) -> bool:
+        return any(pattern.finite for pattern in self.patterns)
+
+    @property
+    def error(self) -> float:
+        return sum(pattern.error for pattern in self.patterns)
+
+
+class Planner:
+    """Plans once per distinct node."""
+
+    def __init__(self, tracer: Tracer, objection: Objection) -> None:
+        self._tracer = tracer
+        self._search = Search(tracer, objection)
+        self._plans: dict[Goal, Lowering | Refusal] = {}
+
+    def plan(self, node: Node, objection: Refusal) -> Lowering | Refusal:
+        goal = self._search.goal(dataclasses.replace(node, origin=None))
+        if goal.objection is None:  # the objection is to this very node, not to its kind
+            goal = Goal(node, objection, self._tracer.registry.tiers(node.op))
+        if goal not in self._plans:
+            self._plans[goal] = self._solve(goal)
+        return self._plans[goal]
+
+    def plan_with(self, pattern: Pattern, node: Node) -> Lowering | Refusal:
+        """The best plan that starts with `pattern`."""
+        return self._solve(Goal(node, Refusal("it is to be replaced"), [[pattern]]))
+
+    def _solve(self, goal: Goal) -> Lowering | Refusal:
+        self._search.solve(goal)
+        if goal.best is None:
+            return explain(goal)
+        try:
+            self._tracer.builder(goal.node).reserve(nodes=_node_count(goal))
+        except Refusal as refusal:
+            return refusal
+        graph = Graph([value.twin() for value in goal.node.operands], [], [])
+        graph.outputs = _flatten(goal, graph.inputs, graph.nodes)
+        graph.nodes = graph.live_nodes()
+        patterns = dict.fromkeys(g.best.pattern for g in goal.chosen() if g.best)
+        return Lowering(graph, tuple(patterns), goal.cost)
+
+
+def _node_count(root: Goal) -> int:
+    @functools.cache
+    def count(goal: Goal) -> int:
+        return sum(count(child) * n for child, n in goal.best.counts.items()) if goal.best else 1
+
+    return count(root)
+
+
+def _flatten(goal: Goal, operands: list[Value], nodes: list[Node]) -> list[Value]:
+    assert goal.best is not None
+    trace = goal.best.trace
+    mapping: Mapping = dict(zip(trace.inputs, operands, strict=True))
+    for node, child in zip(trace.nodes, goal.best.goals):
+        if child.objection is None:
+            nodes.append(copy_node(node, mapping))
+        else:
+            inner = [mapping.get(value, value) for value in node.operands]
+            mapping.update(zip(node.results, _flatten(child, inner, nodes)))
+    return [mapping.get(value, value) for value in trace.outputs]

@@ -1,0 +1,69 @@
+"""Finding the patterns and the test cases of an operator."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Iterable
+from typing import TypeVar
+
+from decompose.authoring import Cases, Pattern
+from decompose.errors import DecomposeError, unknown
+from decompose.graph import schema
+
+T = TypeVar("T")
+
+
+def _declared(kind: type[T]) -> list[T]:
+    """Every object of this kind in the patterns package, in a stable order."""
+    package = importlib.import_module("decompose.patterns")
+    names = sorted(module.name for module in pkgutil.iter_modules(package.__path__))
+    modules = [importlib.import_module(f"{package.__name__}.{name}") for name in names]
+    found = (item for module in modules for item in vars(module).values())
+    return list(dict.fromkeys(item for item in found if isinstance(item, kind)))
+
+
+@functools.cache
+def builtin_patterns() -> tuple[Pattern, ...]:
+    return tuple(_declared(Pattern))
+
+
+@functools.cache
+def builtin_cases() -> dict[str, Cases]:
+    by_op: dict[str, Cases] = {}
+    for cases in _declared(Cases):
+        for op in cases.ops:
+            if by_op.setdefault(op, cases) is not cases:
+                raise DecomposeError(f"{op} has two sources of test cases")
+    return by_op
+
+
+def _by_op(patterns: Iterable[Pattern]) -> dict[str, list[Pattern]]:
+    by_op: dict[str, list[Pattern]] = {}
+    for pattern in patterns:
+        for op in pattern.ops:
+            by_op.setdefault(op, []).append(pattern)
+    return by_op
+
+
+class Registry:
+    """The caller's patterns and ours."""
+
+    def __init__(self, own: Iterable[Pattern] = ()) -> None:
+        own = [own] if isinstance(own, Pattern) else list(own)
+        for pattern in own:
+            if not isinstance(pattern, Pattern):
+                raise DecomposeError(f"{pattern!r} is not a pattern: decorate it with @pattern")
+            for op in pattern.ops:
+                if "::" not in op and schema.plain(op) not in schema.standard_ops():
+                    error = unknown("operator", op, schema.standard_ops())
+                    raise DecomposeError(
+                        f"pattern {pattern.name}: {error} A custom one is written 'domain::{op}'."
+                    )
+        self.own = _by_op(own)
+        self._builtin = _by_op(builtin_patterns())
+
+    def tiers(self, op: str) -> list[list[Pattern]]:
+        """Groups of patterns; a later group is tried only when the earlier one fails."""
+        return [tier for tier in (self.own.get(op), self._builtin.get(op)) if tier]

@@ -1,0 +1,148 @@
+"""The search for the cheapest complete lowering.
+
+A goal is a distinct node; each pattern that holds for it is an option, whose nodes are goals in
+turn. Costs are iterated to a fixed point, which is safe on cycles such as Max, Where, Relu, Max.
+Goals not yet looked at count as free, and only those in the best plan so far are opened.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Callable, Hashable, Iterator
+
+from decompose.authoring import Pattern
+from decompose.errors import Refusal
+from decompose.graph.node import Graph, Node
+from decompose.planning.cost import FREE, IMPOSSIBLE, Cost, Looseness, work_of
+from decompose.planning.tracing import Tracer, exceeds_rounding
+
+MAX_DEPTH = 10  # patterns within patterns
+MAX_OPENED = 5000  # goals opened for one node of the model
+
+Objection = Callable[[Node], Refusal | None]
+
+
+@dataclasses.dataclass(eq=False)
+class Goal:
+    node: Node
+    objection: Refusal | None  # None: the target takes the node as it is
+    untried: list[list[Pattern]]
+    cost: Cost = IMPOSSIBLE
+    settled: bool = False
+    opened: bool = False
+    best: Option | None = None
+    options: list[Option] = dataclasses.field(default_factory=list)
+    refusals: list[Refusal] = dataclasses.field(default_factory=list)
+
+    @property
+    def possible(self) -> bool:
+        return self.cost < IMPOSSIBLE
+
+    def chosen(self) -> Iterator[Goal]:
+        """This goal and those of its best plan, each once."""
+        seen, pending = {self}, [self]
+        while pending:
+            yield (goal := pending.pop())
+            fresh = [g for g in (goal.best.counts if goal.best else ()) if g not in seen]
+            seen.update(fresh)
+            pending += reversed(fresh)
+
+
+@dataclasses.dataclass(eq=False)
+class Option:
+    pattern: Pattern
+    looseness: Looseness
+    trace: Graph
+    goals: list[Goal]  # one for each node of the trace
+    counts: collections.Counter[Goal]
+
+    def cost(self) -> Cost:
+        looseness = max([self.looseness, *(goal.cost.looseness for goal in self.counts)])
+        # The 1 makes a goal dearer than its parts, so no best plan holds a cycle.
+        return Cost(looseness, 1 + sum(goal.cost.work * n for goal, n in self.counts.items()))
+
+
+class Search:
+    def __init__(self, tracer: Tracer, objection: Objection) -> None:
+        self._tracer = tracer
+        self._objection = objection
+        self._goals: dict[Hashable, Goal] = {}
+
+    def goal(self, node: Node) -> Goal:
+        if (goal := self._goals.get(key := node.signature)) is None:
+            objection = self._objection(node)
+            goal = self._goals[key] = Goal(node, objection, self._tracer.registry.tiers(node.op))
+            if objection is None:
+                goal.cost, goal.settled = Cost(Looseness.EXACT, work_of(node)), True
+        return goal
+
+    def solve(self, root: Goal) -> None:
+        """Leave the root's best plan in `root.best`, or its cost impossible."""
+        opened = 0
+        while not root.settled:
+            depths = _unsettled(root)
+            openable = {g for g, depth in depths.items() if g.untried and depth < MAX_DEPTH}
+            if opened >= MAX_OPENED:
+                openable.clear()
+            _relax(list(depths), {goal for goal in openable if not goal.opened})
+            if root.possible:
+                frontier = [g for g in root.chosen() if g in openable and not g.opened]
+            else:
+                frontier = [goal for goal in depths if goal in openable and goal.opened]
+                frontier = [goal for goal in frontier if not goal.possible]
+            for goal in frontier:
+                self._open(goal)
+            opened += len(frontier)
+            if not frontier:
+                for goal in root.chosen():
+                    goal.settled = True
+
+    def _open(self, goal: Goal) -> None:
+        goal.opened = True
+        for pattern in goal.untried.pop(0):
+            try:
+                trace = self._tracer.trace(pattern, goal.node)
+            except Refusal as refusal:
+                goal.refusals.append(refusal.with_traceback(None))
+                continue
+            goals = [self.goal(node) for node in trace.nodes]
+            looseness = _looseness(pattern, goal.node)
+            goal.options.append(
+                Option(pattern, looseness, trace, goals, collections.Counter(goals))
+            )
+
+
+def _looseness(pattern: Pattern, node: Node) -> Looseness:
+    if exceeds_rounding(pattern, node):
+        return Looseness.APPROXIMATE
+    if pattern.finite:
+        return Looseness.FINITE_ONLY
+    return Looseness.WITHIN_ROUNDING if pattern.error else Looseness.EXACT
+
+
+def _unsettled(root: Goal) -> dict[Goal, int]:
+    """The open questions below `root`, nearest first, with their depths."""
+    depths, pending = {root: 0}, collections.deque([root])
+    while pending:
+        goal = pending.popleft()
+        for option in goal.options:
+            for child in option.counts:
+                if not child.settled and child not in depths:
+                    depths[child] = depths[goal] + 1
+                    pending.append(child)
+    return depths
+
+
+def _relax(goals: list[Goal], unopened: set[Goal]) -> None:
+    for goal in goals:
+        goal.cost, goal.best = FREE if goal in unopened else IMPOSSIBLE, None
+    changed = True
+    while changed:
+        changed = False
+        for goal in reversed(goals):
+            if goal.options:
+                best = min(goal.options, key=Option.cost)  # the first declared wins a tie
+                if (cost := best.cost()) <= goal.cost and cost < IMPOSSIBLE:
+                    changed |= cost < goal.cost
+                    goal.cost, goal.best = cost, best

@@ -1,0 +1,171 @@
+"""Running a pattern on symbolic tensors, to learn what it emits."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from decompose.authoring import Pattern
+from decompose.errors import DecomposeError, Refusal, Remedy, gist
+from decompose.graph import dtypes, schema
+from decompose.graph.builder import Builder, Conditions
+from decompose.graph.inference import Inference
+from decompose.graph.node import Graph, Mapping, Node, copy_node
+from decompose.graph.tensor import Tensor
+from decompose.graph.value import Value
+from decompose.planning.registry import Registry
+
+ROUNDING_ULPS = 8  # an approximation this close counts as the type's own rounding
+_Parameter = inspect.Parameter
+
+
+def exceeds_rounding(pattern: Pattern, node: Node) -> bool:
+    floats = [value.dtype for value in node.results if dtypes.is_float(value.element)]
+    return pattern.error > ROUNDING_ULPS * min(map(dtypes.epsilon, floats), default=0)
+
+
+class Tracer:
+    """Traces patterns. The inputs of a trace match `node.operands`, its outputs `node.results`."""
+
+    def __init__(self, registry: Registry, conditions: Conditions) -> None:
+        self.registry = registry
+        self.conditions = conditions
+        self.inference = Inference(self.define)
+        self._definitions: dict[Hashable, Graph | None] = {}
+        self._defining: set[str] = set()
+
+    def builder(self, node: Node) -> Builder:
+        return Builder(self.inference, self.conditions, node)
+
+    def define(self, node: Node) -> Graph | None:
+        """The node as simpler ones, by the first pattern that holds."""
+        if node.op in self._defining:
+            return None
+        if (key := node.signature) not in self._definitions:
+            self._defining.add(node.op)
+            try:
+                self._definitions[key] = self._first_trace(node)
+            finally:
+                self._defining.remove(node.op)
+        return self._definitions[key]
+
+    def _first_trace(self, node: Node) -> Graph | None:
+        for tier in self.registry.tiers(node.op):
+            for pattern in tier:
+                try:
+                    return self.trace(pattern, node)
+                except Refusal:
+                    continue
+        return None
+
+    def trace(self, pattern: Pattern, node: Node) -> Graph:
+        """Raises Refusal where the pattern does not hold."""
+        b = self.builder(node)
+        operands = [b.adopt(value) for value in node.operands]
+        given = iter(operands)
+        inputs = [None if value is None else next(given) for value in node.inputs]
+        _name_inputs(node, inputs)
+        captured: Mapping = dict(zip(node.operands, operands))
+        attributes = copy_node(node, captured).attributes if node.bodies else node.attributes
+        half = next((x.dtype for x in operands if x.element in dtypes.HALVES), None)
+        if pattern.wide:
+            inputs = [_widen(x) for x in inputs]
+        arguments, keywords = _bind(pattern, node.op, inputs, attributes)
+        try:
+            returned = pattern.function(b, *arguments, **keywords)
+        except (Refusal, DecomposeError):
+            raise
+        except Exception as error:
+            raise _fault(pattern, node, f"raised {type(error).__name__}: {gist(error)}") from error
+        outputs = _outputs(pattern, node, returned, half if pattern.wide else None)
+        if exceeds_rounding(pattern, node) and not self.conditions.approximate:
+            reason = (
+                f"the closest form errs by up to {pattern.error:.0e}, more than the type rounds"
+            )
+            raise Refusal(reason, Remedy.APPROXIMATE)
+        return b.finish(operands, outputs)
+
+
+def _name_inputs(node: Node, inputs: Sequence[Tensor | None]) -> None:
+    names = schema.input_names(node.op)
+    for index, x in enumerate(inputs):
+        if x is not None:
+            x.hint = f"its input {names[index]!r}" if index < len(names) else f"its input {index}"
+
+
+def _widen(x: Tensor | None) -> Tensor | None:
+    if x is None or x.element not in dtypes.HALVES:
+        return x
+    wide = x.cast(np.float32)
+    wide.hint = x.hint
+    return wide
+
+
+@functools.cache
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    return list(inspect.signature(function).parameters.values())[1:]
+
+
+def _bind(
+    pattern: Pattern, op: str, inputs: Sequence[Tensor | None], attributes: dict[str, Any]
+) -> tuple[list[Tensor | None], dict[str, Any]]:
+    parameters = _parameters(pattern.function)
+    kinds = [parameter.kind for parameter in parameters]
+    positions = kinds.count(_Parameter.POSITIONAL_ONLY) + kinds.count(
+        _Parameter.POSITIONAL_OR_KEYWORD
+    )
+    arguments = [*inputs, *[None] * (positions - len(inputs))]
+    if _Parameter.VAR_POSITIONAL not in kinds:
+        for extra in arguments[positions:]:
+            if extra is not None:
+                raise Refusal(f"{extra.hint} must be absent")
+        del arguments[positions:]
+    keywords = {
+        parameter.name: None if parameter.default is parameter.empty else parameter.default
+        for parameter in parameters
+        if parameter.kind is _Parameter.KEYWORD_ONLY
+    }
+    for name, value in attributes.items():
+        if name in keywords or _Parameter.VAR_KEYWORD in kinds:
+            keywords[name] = value
+        elif isinstance(value, np.ndarray) or value != schema.defaults(op).get(name):
+            raise Refusal(f"its attribute {name} must be left at its default")
+    return arguments, keywords
+
+
+def _outputs(pattern: Pattern, node: Node, returned: Any, half: np.dtype | None) -> list[Tensor]:
+    values = list(returned) if isinstance(returned, list | tuple) else [returned]
+    if returned is None or not all(v is None or isinstance(v, Tensor) for v in values):
+        raise _fault(
+            pattern, node, f"returned {type(returned).__name__}, not the builder's tensors"
+        )
+    outputs = []
+    for index, wanted in enumerate(node.outputs):
+        if wanted is None:
+            continue
+        if index >= len(values) or (output := values[index]) is None:
+            raise Refusal(f"its output {index} must be unused")
+        if half is not None and output.element == np.float32:
+            output = output.cast(half if wanted.element is None else wanted.element)
+        # A custom operator's declared types may be stale, and its pattern is what defines it.
+        if schema.schema_of(node.op) is not None and _conflict(output, wanted):
+            raise _fault(pattern, node, f"returned {output!r} for an output of {wanted!r}")
+        outputs.append(output)
+    return outputs
+
+
+def _conflict(a: Value, b: Value) -> bool:
+    if a.element is not None and b.element is not None and a.element != b.element:
+        return True
+    if a.dims is None or b.dims is None:
+        return False
+    sizes = [(x, y) for x, y in zip(a.dims, b.dims) if isinstance(x, int) and isinstance(y, int)]
+    return len(a.dims) != len(b.dims) or any(x != y for x, y in sizes)
+
+
+def _fault(pattern: Pattern, node: Node, what: str) -> DecomposeError:
+    return DecomposeError(f"pattern {pattern.name}, on {node.op} {node.label!r}, {what}")

@@ -1,0 +1,1 @@
+"""Each operator as equivalent subgraphs of others: one file per family."""

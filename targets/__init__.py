@@ -1,0 +1,1 @@
+"""What each toolchain accepts: one data file per target, and the loader."""

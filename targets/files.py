@@ -1,0 +1,173 @@
+"""Reading target files. docs/targets.md describes the format."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from decompose.errors import DecomposeError, unknown
+from decompose.graph import dtypes, schema
+from decompose.targets.limits import Limits
+from decompose.targets.names import canonical
+
+FORMAT = 1
+OLDEST_OPSET = 7
+_FOLDER = Path(__file__).parent
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_TYPES = ["bool", *_INTEGERS, *map(str, dtypes.FLOATS)]
+_FACT_KEYS = {"description": str, "source": str, "evidence": str, "framework": str}
+_FACT_KEYS |= {"min_opset": int, "max_opset": int, "max_rank": int, "static_shapes": bool}  # type: ignore[dict-item]
+_FILE_KEYS = {"format": int, "name": str, "extends": str, "operators": list, "without": list}
+_FILE_KEYS |= {"types": list, "ops": dict} | _FACT_KEYS
+_LIMIT_KEYS = dict.fromkeys(("min_rank", "max_rank", "min_opset", "max_opset", "max_outputs"), int)
+_LIMIT_KEYS |= {"types": list, "constant": list, "broadcast": str}  # type: ignore[dict-item]
+
+OpLimits = dict[str, tuple[Limits, ...]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Facts:
+    """What holds for a whole target."""
+
+    description: str = ""
+    source: str = ""
+    evidence: str = "stated"
+    framework: str = "onnx"
+    min_opset: int | None = None
+    max_opset: int | None = None
+    max_rank: int | None = None
+    static_shapes: bool = False
+
+    def __post_init__(self) -> None:
+        _check_choice("evidence", self.evidence, ["stated", "defined", "documented", "measured"])
+        _check_choice("framework", self.framework, ["onnx", "tensorflow"])
+        for name, least in (("min_opset", 1), ("max_opset", OLDEST_OPSET), ("max_rank", 1)):
+            value = getattr(self, name)
+            if value is not None and (type(value) is not int or value < least):
+                raise DecomposeError(f"{name} is a whole number from {least}, not {value!r}")
+
+
+def shipped() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.toml"))
+
+
+def read(
+    name_or_path: str | os.PathLike[str], within: tuple[Path, ...] = ()
+) -> tuple[str, Facts, OpLimits]:
+    """`within` are the files that extend this one."""
+    path = _locate(os.fspath(name_or_path), within[-1].parent if within else Path())
+    if path.resolve() in within:
+        raise DecomposeError(f"{path.name} extends itself")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if path.suffix.lower() == ".toml":
+            return _parse(tomllib.loads(text), path, (*within, path.resolve()))
+        return path.stem, Facts(), dict.fromkeys(_listed_names(text), (Limits(),))
+    except UnicodeDecodeError as error:
+        raise DecomposeError(f"{path}: save it as UTF-8 text ({error.reason})") from error
+    except (OSError, tomllib.TOMLDecodeError, DecomposeError) as error:
+        raise DecomposeError(f"{path}: {error}") from error
+
+
+def _locate(name: str, folder: Path) -> Path:
+    if name.lower() in shipped():
+        return _FOLDER / f"{name.lower()}.toml"
+    path = folder / Path(name).expanduser()
+    if path.is_file():
+        return path
+    if path.suffix.lower() in (".toml", ".txt", ".csv", ".md") or os.sep in name:
+        raise unknown("target file", name, map(str, path.parent.glob(f"*{path.suffix}")))
+    raise unknown("target", name, shipped())
+
+
+def _listed_names(text: str) -> list[str]:
+    words = re.split(r"""[\s,;"'\[\]]+""", re.sub(r"#.*", "", text))
+    if not (names := [canonical(word) for word in words if word]):
+        raise DecomposeError("it names no operator")
+    return names
+
+
+def _parse(
+    table: dict[str, Any], path: Path, within: tuple[Path, ...]
+) -> tuple[str, Facts, OpLimits]:
+    if table.get("format", FORMAT) != FORMAT:
+        raise DecomposeError(f"format {table['format']!r} is not {FORMAT}; upgrade decompose")
+    if isinstance(table.get("ops"), list) and "operators" not in table:
+        table["operators"] = table.pop("ops")
+    _check_keys(table, _FILE_KEYS)
+    _, base, limits = read(table["extends"], within) if "extends" in table else ("", Facts(), {})
+    own = {key: table[key] for key in _FACT_KEYS if key in table}
+    facts = dataclasses.replace(
+        base, **{"description": "", "source": "", "evidence": "stated"} | own
+    )
+    for name in table.get("operators", ()):
+        limits.setdefault(canonical(name, facts.framework, limits), (Limits(),))
+    for name, given in table.get("ops", {}).items():
+        op = canonical(name, facts.framework, limits)
+        alternatives = given if isinstance(given, list) and given else [given]
+        limits[op] = tuple(_limits(op, entry, facts.framework) for entry in alternatives)
+    for name in table.get("without", ()):
+        limits.pop(canonical(name, facts.framework, limits), None)
+    if "types" in table:
+        limits = _with_types(limits, _types(table["types"]))
+    if not limits:
+        raise DecomposeError("it names no operator: give `operators` or `extends`")
+    return table.get("name", path.stem), facts, limits
+
+
+def _with_types(limits: OpLimits, types: tuple[str, ...]) -> OpLimits:
+    """Cast stays open: it is how other types get in and out."""
+    return {
+        op: tuple(
+            entry if entry.types or op == "Cast" else dataclasses.replace(entry, types=types)
+            for entry in alternatives
+        )
+        for op, alternatives in limits.items()
+    }
+
+
+def _limits(op: str, table: Any, framework: str) -> Limits:
+    if not isinstance(table, dict):
+        raise DecomposeError(f"ops.{op} is a table of limits, not {table!r}")
+    own = {key: value for key, value in table.items() if key in _LIMIT_KEYS}
+    attributes = {key: value for key, value in table.items() if key not in own}
+    _check_keys(own, _LIMIT_KEYS)
+    _check_choice("broadcast", own.get("broadcast", "any"), ["any", "scalar", "none"])
+    if framework == "onnx" and (definition := schema.schema_of(op)):
+        for key in attributes:
+            _check_choice(f"key of ops.{op}", key, [*definition.attributes, *_LIMIT_KEYS])
+        for name in own.get("constant", ()):
+            if not isinstance(name, int):
+                _check_choice(f"input of {op}", name, list(schema.input_names(op)))
+    own["constant"] = tuple(own.get("constant", ()))
+    own["types"] = _types(own["types"]) if "types" in own else None
+    allowed = {k: _frozen(v if isinstance(v, list) else [v]) for k, v in attributes.items()}
+    return Limits(**own, attributes=allowed)
+
+
+def _types(names: list[Any]) -> tuple[str, ...]:
+    for name in names:
+        _check_choice("type", name, _TYPES)
+    return tuple(names)
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
+def _check_keys(table: dict[str, Any], kinds: dict[str, Any]) -> None:
+    for key, value in table.items():
+        _check_choice("key", key, list(kinds))
+        if type(value) is not kinds[key]:
+            raise DecomposeError(
+                f"{key} takes a value of type {kinds[key].__name__}, not {value!r}"
+            )
+
+
+def _check_choice(kind: str, value: Any, choices: list[str]) -> None:
+    if value not in choices:
+        raise unknown(kind, str(value), choices)

@@ -1,0 +1,34 @@
+"""Operator names as people type them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+
+from decompose.errors import DecomposeError, unknown
+from decompose.graph import schema
+
+
+@functools.cache
+def _standard() -> dict[str, str]:
+    """By lower case, with and without the domain."""
+    ops = sorted(schema.standard_ops())
+    return {schema.parts(op)[1].lower(): op for op in ops} | {op.lower(): op for op in ops}
+
+
+def canonical(name: str, framework: str = "onnx", listed: Iterable[str] = ()) -> str:
+    """The operator that `name` means. `listed` are names that the target already has."""
+    if not isinstance(name, str):
+        raise DecomposeError(f"an operator's name is a string, not {name!r}")
+    known = {op.lower(): op for op in listed}
+    wanted = name.strip().removeprefix("ai.onnx::")
+    if op := known.get(wanted.lower()):
+        return op
+    if framework != "onnx":
+        return wanted
+    if op := _standard().get(wanted.lower()):
+        return op
+    if "::" in wanted:
+        return wanted
+    error = unknown("operator", name, [*schema.standard_ops(), *known.values()])
+    raise DecomposeError(f"{error} A custom one is written 'domain::{wanted}'.")

@@ -1,0 +1,121 @@
+"""A target: the operators that a toolchain takes, and their limits."""
+
+from __future__ import annotations
+
+import copy
+import os
+import types
+from collections.abc import Iterable, Mapping
+
+from decompose.errors import DecomposeError, Refusal, Remedy
+from decompose.graph import schema
+from decompose.graph.node import Node
+from decompose.targets import files
+from decompose.targets.limits import Limits, highest_rank
+from decompose.targets.names import canonical
+
+_UNLIMITED = (Limits(),)
+
+
+class Target:
+    """`ops` are ONNX names in any letter case, or 'domain::Op' outside the standard."""
+
+    def __init__(
+        self,
+        name: str,
+        ops: Iterable[str],
+        *,
+        max_opset: int | None = None,
+        max_rank: int | None = None,
+        static_shapes: bool = False,
+    ) -> None:
+        if isinstance(ops, str):
+            raise DecomposeError(f"ops is a list of operator names, not the one string {ops!r}")
+        self.name = name
+        self._facts = files.Facts(
+            max_opset=max_opset, max_rank=max_rank, static_shapes=static_shapes
+        )
+        self._limits: Mapping[str, tuple[Limits, ...]] = {canonical(op): _UNLIMITED for op in ops}
+
+    @classmethod
+    def load(cls, name_or_path: str | os.PathLike[str]) -> Target:
+        """A shipped target by name, a TOML file, or a text file of operator names."""
+        name, facts, limits = files.read(name_or_path)
+        target = cls(name, ())
+        target._facts, target._limits = facts, types.MappingProxyType(limits)
+        return target
+
+    def without(self, *ops: str) -> Target:
+        """A copy that lacks `ops`."""
+        dropped = [canonical(op, self._facts.framework, self._limits) for op in ops]
+        target = copy.copy(self)
+        target.name = f"{self.name} without {', '.join(dropped)}" if dropped else self.name
+        target._limits = {op: limits for op, limits in self._limits.items() if op not in dropped}
+        return target
+
+    @property
+    def ops(self) -> frozenset[str]:
+        return frozenset(self._limits)
+
+    @property
+    def max_opset(self) -> int | None:
+        return self._facts.max_opset
+
+    @property
+    def max_rank(self) -> int | None:
+        return self._facts.max_rank
+
+    @property
+    def static_shapes(self) -> bool:
+        return self._facts.static_shapes
+
+    def __repr__(self) -> str:
+        return f"<Target {self.name}: {len(self._limits)} operators>"
+
+
+class Rules:
+    """The engine's view of a target, kept out of Target's public surface."""
+
+    def __init__(self, target: Target | str | os.PathLike[str] | Iterable[str]) -> None:
+        if isinstance(target, str | os.PathLike):
+            target = Target.load(target)
+        elif not isinstance(target, Target):
+            if not isinstance(target, Iterable):
+                raise DecomposeError(f"a target is a name, a path or a Target, not {target!r}")
+            target = Target("the target", target)
+        self.name, self.facts, self.limits = target.name, target._facts, target._limits
+
+    def objection(self, node: Node, opset: int | None) -> Refusal | None:
+        """Why the target does not take `node`."""
+        op = schema.plain(node.op)
+        if op not in self.limits:
+            return Refusal(f"{self.name} has no {op}")
+        refusals = [limits.objection(node, opset) for limits in self.limits[op]]
+        if all(refusals):
+            nearest = max(filter(None, refusals), key=lambda refusal: refusal.remedy is not None)
+            return Refusal(f"{self.name} takes {op} only {nearest.reason}", nearest.remedy)
+        # Reshapes to and from a high rank cancel once their neighbours are lowered.
+        if node.op != "Reshape" and (refusal := self.rank_objection(node)):
+            return refusal
+        return self._shape_objection(node)
+
+    def rank_objection(self, node: Node) -> Refusal | None:
+        limit = self.facts.max_rank
+        if limit is not None and (rank := highest_rank(node)) > limit:
+            return Refusal(f"{self.name} takes tensors up to rank {limit}, not {rank}")
+        return None
+
+    def constant_positions(self, node: Node, opset: int | None) -> list[int]:
+        """The inputs that must be stored constants for the target to take `node`."""
+        alternatives = self.limits.get(schema.plain(node.op), ())
+        met = (limits for limits in alternatives if not limits.objection(node, opset))
+        return min((limits.constant_positions(node.op) for limits in met), key=len, default=[])
+
+    def _shape_objection(self, node: Node) -> Refusal | None:
+        """Only the node where a shape stops being fixed is blamed, not all that follow it."""
+        if not self.facts.static_shapes or all(value.is_static for value in node.results):
+            return None
+        if schema.schema_of(node.op) is None or not all(v.is_static for v in node.operands):
+            return None
+        reason = f"the shape of its result depends on the data, and {self.name} needs fixed shapes"
+        return Refusal(reason, Remedy.CONSTANTS)
