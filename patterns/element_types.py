@@ -1,0 +1,162 @@
+"""Computing an operator in another element type, where the target or its opset lacks this one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from decompose.authoring import Builder, Case, Draw, Tensor, bounds_of, dtypes, pattern
+from decompose.patterns.generic_draws import typed_case
+from decompose.patterns.index_math import INT32_MAX
+
+_MOVING = ("Concat", "Expand", "Gather", "Pad", "Slice", "Split", "Tile", "Transpose", "Where")
+_COMPARING = ("ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+_SELECTING = ("Clip", "Max", "Min", "ReduceMax", "ReduceMin", "TopK")
+_WRAPPING = ("Add", "Sub", "Mul", "MatMul", "CumSum")  # the low bits depend only on low bits
+_EXACT = (*_MOVING, *_COMPARING, *_SELECTING)
+_SIGNED = ("Abs", "Neg", "Relu")
+_SMOOTH = (
+    *("Div", "Exp", "Sigmoid", "Tanh", "Softmax", "Gemm", "ReduceSum", "ReduceMean"),
+    *("Conv", "ConvTranspose", "AveragePool", "GlobalAveragePool", "MaxPool"),
+)
+_OTHER_REAL = ("Ceil", "Floor", "Round", "Sqrt", "Log", "Pow", "Sin", "Cos", "Reciprocal")
+_DATA_INPUTS = {"Where": slice(1, 3), "Pad": slice(0, 3, 2)} | dict.fromkeys(
+    ("Expand", "Gather", "Slice", "Split", "Tile", "TopK", "CumSum"), slice(1)
+)
+_FLOAT32_INTEGERS = 2**24
+
+Inputs = Sequence[Tensor | None]
+
+
+def _data_positions(op: str, inputs: Inputs) -> range:
+    default = slice(1) if op.startswith("Reduce") else slice(None)
+    return range(len(inputs))[_DATA_INPUTS.get(op, default)]
+
+
+def _data(op: str, inputs: Inputs) -> list[Tensor]:
+    return [x for index in _data_positions(op, inputs) if (x := inputs[index]) is not None]
+
+
+def _converted(
+    b: Builder,
+    inputs: Inputs,
+    attributes: dict[str, Any],
+    convert: Callable[[Tensor], Tensor],
+    restore: Callable[[Tensor], Tensor],
+) -> list[Tensor]:
+    data = _data_positions(b.op, inputs)
+    operands = [convert(x) if x is not None and i in data else x for i, x in enumerate(inputs)]
+    results = b.emit_many(b.op, len(b.wanted), *operands, **attributes)
+    restored = 0 if b.op in _COMPARING else len(results) if b.op == "Split" else 1
+    return [*map(restore, results[:restored]), *results[restored:]]
+
+
+def _computed_in(
+    b: Builder, dtype: type, inputs: Inputs, attributes: dict[str, Any]
+) -> list[Tensor]:
+    own = _data(b.op, inputs)[0].dtype
+    return _converted(b, inputs, attributes, lambda x: x.cast(dtype), lambda y: y.cast(own))
+
+
+def _drawing(*types: str) -> Callable[[Draw], Case]:
+    return lambda d: typed_case(d, np.dtype("int8" if d.op in _SIGNED else d.choice(*types)))
+
+
+def _within(b: Builder, inputs: Inputs, limit: int) -> bool:
+    """Whether the data, and all that is computed from it, is proven to be at most `limit` big."""
+
+    def fits(x: Tensor) -> bool:
+        return (bounds := bounds_of(x)) is not None and max(map(abs, bounds)) <= limit
+
+    if not all(map(fits, data := _data(b.op, inputs))):
+        return False
+    if b.op in ("Add", "Sub", "Mul"):
+        return fits(b.emit(b.op, *(x.cast(np.int64) for x in data)))
+    return not (b.op.startswith("Reduce") and 0 in (data[0].dims or ()))
+
+
+def _require_filled(b: Builder, x: Tensor) -> None:
+    """The maximum of nothing is the lowest value of its own type."""
+    empty = b.op in ("ReduceMax", "ReduceMin") and 0 in (x.dims or ())
+    b.require(not empty, "the data must not be empty")
+
+
+@pattern(
+    *_EXACT,
+    *_WRAPPING,
+    *_SIGNED,
+    *_SMOOTH,
+    *_OTHER_REAL,
+    draw=lambda d: typed_case(d, np.dtype(np.float16)),
+)
+def half_in_float32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
+    """Cast float16 or bfloat16 to float32, compute, and cast back."""
+    b.require(_data(b.op, inputs)[0].dtype in dtypes.HALVES, "the data must be 16-bit floats")
+    return _computed_in(b, np.float32, inputs, attributes)
+
+
+@pattern(*_EXACT, *_WRAPPING, *_SIGNED, "Div", draw=_drawing("int8", "uint8", "int16", "uint16"))
+def narrow_integer_in_int32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
+    """Cast to int32, compute, and cast back, which wraps round as the narrow type does."""
+    x = _data(b.op, inputs)[0]
+    b.require(x.dtype.kind in "biu" and x.dtype.itemsize < 4, "the data must be narrow integers")
+    _require_filled(b, x)
+    return _computed_in(b, np.int32, inputs, attributes)
+
+
+@pattern(*_EXACT, *_WRAPPING, draw=_drawing("uint32", "uint64"))
+def unsigned_in_int64(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
+    """Cast to int64; where order matters, uint64 has its top bit flipped."""
+    x = _data(b.op, inputs)[0]
+    b.require(x.dtype in (np.uint32, np.uint64), "the data must be uint32 or uint64")
+    _require_filled(b, x)
+    if x.dtype == np.uint32 or b.op in (*_MOVING, *_WRAPPING):
+        return _computed_in(b, np.int64, inputs, attributes)
+    top = np.uint64(2**63)
+    return _converted(
+        b, inputs, attributes, lambda v: (v + top).cast(np.int64), lambda y: y.cast(x.dtype) + top
+    )
+
+
+def _bounded_int64_case(d: Draw) -> Case:
+    return typed_case(d, np.dtype(np.int64), fixed=True)
+
+
+@pattern(*_EXACT, "Add", "Sub", "Mul", "Div", *_SIGNED, draw=_bounded_int64_case)
+def int64_in_int32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
+    """Compute in int32, where every value is proven to fit."""
+    b.require(_data(b.op, inputs)[0].dtype == np.int64, "the data must be int64")
+    b.require(_within(b, inputs, INT32_MAX), "its values must be proven to fit int32")
+    return _computed_in(b, np.int32, inputs, attributes)
+
+
+@pattern(*_EXACT, "Add", "Sub", "Mul", *_SIGNED, draw=_drawing("int8", "uint8"))
+def small_integer_in_float32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
+    """Compute in float32, where every value is proven to be an integer that it holds exactly."""
+    own = _data(b.op, inputs)[0].dtype
+    b.require(own.kind in "biu", "the data must be integers")
+    fits = _within(b, inputs, _FLOAT32_INTEGERS)
+    b.require(fits, "its values must be proven to stay within 2**24")
+    # Only a cast between integers wraps round.
+    step = own if b.op in _EXACT else np.dtype(np.int32)
+    return _converted(
+        b, inputs, attributes, lambda x: x.cast(np.float32), lambda y: y.cast(step).cast(own)
+    )
+
+
+@pattern(
+    *_MOVING,
+    *("Clip", "Max", "Min", "ReduceMax", "ReduceMin"),
+    *_WRAPPING,
+    *_SIGNED,
+    *_SMOOTH,
+    finite=True,
+    error=1e-5,
+    draw=lambda d: typed_case(d, np.dtype(np.float64)),
+)
+def float64_in_float32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
+    """Round to float32, compute, and cast back. The values must be within float32's range."""
+    b.require(_data(b.op, inputs)[0].dtype == np.float64, "the data must be float64")
+    return _computed_in(b, np.float32, inputs, attributes)
