@@ -1,0 +1,131 @@
+"""Between real numbers and their quantised codes."""
+
+from __future__ import annotations
+
+import ml_dtypes
+import numpy as np
+
+from decompose.authoring import Builder, Case, Draw, Tensor, cases, dtypes, pattern
+
+
+def saturate(b: Builder, steps: Tensor, zero: Tensor | None, dtype: np.dtype) -> Tensor:
+    """The integer code nearest to `steps` above the float32 `zero`."""
+    limits = ml_dtypes.iinfo(dtype)
+    rounded = b.Round(steps)
+    return b.Clip(rounded if zero is None else rounded + zero, limits.min, limits.max).cast(dtype)
+
+
+def real_zero(zero: Tensor | None) -> Tensor | None:
+    """A zero point as float32, or None where it changes nothing."""
+    if zero is None or (zero.is_constant and not zero.value.astype(np.float32).any()):
+        return None
+    return zero.cast(np.float32)
+
+
+def along_axis(parameter: Tensor, rank: int, axis: int) -> Tensor:
+    """A scale or zero point for a whole tensor or for each slice, shaped to broadcast."""
+    if parameter.is_static and parameter.known_elements == 1:
+        return parameter.reshape()
+    return parameter.unsqueeze(range(1, rank - axis % rank))
+
+
+def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+    if not block_size or (parameter.is_static and parameter.known_elements == 1):
+        return along_axis(parameter, x.rank, axis)
+    return parameter.take(np.arange(x.size(axis), dtype=np.int32) // block_size, x.axis(axis))
+
+
+def _is_integer(dtype: np.dtype) -> bool:
+    return "int" in dtype.name
+
+
+@pattern("QuantizeLinear")
+def quantize_by_rounding(
+    b: Builder,
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None,
+    *,
+    axis: int,
+    block_size: int,
+    output_dtype: int,
+    precision: int,
+    **options: int,
+) -> Tensor:
+    """clip(round(x / scale) + zero_point)"""
+    unsigned = dtypes.to_code(np.uint8)
+    dtype = dtypes.from_code(output_dtype or unsigned) if zero_point is None else zero_point.dtype
+    # Unless told otherwise, onnxruntime divides halves in float32.
+    working = dtypes.from_code(precision) if precision else np.dtype(np.float32)
+    steps = (x.cast(working) / _spread(scale.cast(working), x, axis, block_size)).cast(np.float32)
+    zero = real_zero(zero_point)
+    if _is_integer(dtype):
+        return saturate(
+            b, steps, None if zero is None else _spread(zero, x, axis, block_size), dtype
+        )
+    b.require(zero is None, "the zero point of a floating-point code must be a constant zero")
+    return b.Cast(steps, to=dtypes.to_code(dtype), saturate=options["saturate"])
+
+
+@pattern("DequantizeLinear")
+def dequantize_by_scaling(
+    b: Builder,
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None,
+    *,
+    axis: int,
+    block_size: int,
+    output_dtype: int,
+) -> Tensor:
+    """(x - zero_point) * scale"""
+    steps = x.cast(np.float32)
+    if (zero := real_zero(zero_point)) is not None:
+        steps = steps - _spread(zero, x, axis, block_size)
+    real = steps * _spread(scale.cast(np.float32), x, axis, block_size)
+    return real.cast(dtypes.from_code(output_dtype) if output_dtype else scale.dtype)
+
+
+def draw_codes(d: Draw, shape: list[int], dtype: str) -> np.ndarray:
+    limits = ml_dtypes.iinfo(dtype)
+    return d.integers(shape, int(limits.min), int(limits.max), dtype)
+
+
+def draw_scales(d: Draw, shape: list[int], dtype: str = "float32") -> np.ndarray:
+    """Some are powers of two, which make ties."""
+    return np.asarray(d.random.choice([0.5, 0.25, 0.013, 0.07, 2.0], tuple(shape)), dtype)
+
+
+@cases("QuantizeLinear", "DequantizeLinear", gentle=(1,), undefined=("nan",))
+def linear_quantisation_cases(d: Draw) -> Case:
+    shape, real = d.shape(1, 4, high=5), d.choice("float32", "float32", "float16")
+    code = d.choice("uint8", "int8", "uint16", "int16")
+    axis, block_size = d.axis(len(shape)), d.choice(0, 0, 2, 3)
+    blocks = list(shape)
+    blocks[axis] = -(-shape[axis] // max(block_size, 1))
+    granules = blocks if block_size else d.choice([], [shape[axis]])
+    if block_size and np.prod(blocks) == 1:  # runtimes take a single block for a scalar
+        granules, block_size = [], 0
+    zero = d.maybe_fixed(draw_codes(d, granules, code)) if d.flag() else None
+    scale = d.maybe_fixed(draw_scales(d, granules, real))
+    if d.op == "DequantizeLinear":
+        return d.case(draw_codes(d, shape, code), scale, zero, axis=axis, block_size=block_size)
+    named = dtypes.to_code(code) if zero is None and d.flag() else None
+    x = d.array(shape, real)
+    return d.case(x, scale, zero, axis=axis, block_size=block_size, output_dtype=named)
+
+
+@pattern("DynamicQuantizeLinear")
+def dynamic_quantize_by_range(b: Builder, x: Tensor) -> list[Tensor]:
+    """Quantise so that 0 to 255 spans the values and zero"""
+    low = b.Min(x.min(range(x.rank)), 0)
+    span = b.Max(x.max(range(x.rank)), 0) - low
+    scale = b.Where(span > 0, span / 255, 1)
+    zero = b.Round(b.Clip(-low / scale, 0, 255))
+    return [saturate(b, x / scale, zero, np.dtype(np.uint8)), scale, zero.cast(np.uint8)]
+
+
+@cases("DynamicQuantizeLinear", undefined=("huge", "inf", "nan"))
+def dynamic_quantize_cases(d: Draw) -> Case:
+    x = d.array(d.shape(1))
+    return d.case(d.choice(x, abs(x), -abs(x), x * 0), outputs=3)

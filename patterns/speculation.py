@@ -1,0 +1,70 @@
+"""Whether nodes may run on values that their condition was there to keep from them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from decompose.authoring import Builder, Remedy, Tensor, bounds_of, dtypes
+
+_ELEMENTWISE = frozenset(
+    """Abs Add And Cast CastLike Ceil Clip Cos Div Elu Equal Erf Exp Floor Gelu Greater
+    GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Min
+    Mod Mul Neg Not Or Pow Reciprocal Relu Round Sigmoid Sign Sin Softplus Sqrt Sub Sum Tanh Where
+    Xor""".split()  # noqa: SIM905
+)
+# Their first input is only data. Any other integer that is computed may be an index or a size.
+_TAKE_ANY_DATA = frozenset(
+    """ArgMax ArgMin CumSum Expand Flatten GatherElements GatherND OneHot Pad ReduceMax ReduceMean
+    ReduceMin ReduceProd ReduceSum Reshape Shape Size Slice Split Squeeze Tile TopK Transpose Trilu
+    Unsqueeze""".split()  # noqa: SIM905
+)
+_TAKE_ANY_SHAPE = frozenset(("Shape", "Size", "Transpose", "Unsqueeze"))
+
+
+def require_harmless(b: Builder, results: Sequence[Tensor], where: str) -> None:
+    """Refuse unless no input can make the nodes behind `results` fail, or never end."""
+    for node in b.finish([], results).walk():
+        danger = f"{node.op} in {where} could fail if it ran whatever the condition"
+        b.require(_takes_its_values(node), danger)
+        b.require(_takes_its_shapes(node), f"{danger}: its shapes are not fixed", Remedy.SHAPES)
+
+
+def same_shape(first: Tensor, second: Tensor) -> bool:
+    return first.dims is not None and first.dims == second.dims and None not in first.dims
+
+
+def _takes_its_values(node: Any) -> bool:
+    if node.op == "Loop" or "::" in node.op or any(x.element is None for x in node.operands):
+        return False
+    if node.op in ("Div", "Mod") and not dtypes.is_float(node.inputs[1].element):
+        divisor = node.inputs[1]
+        low, _ = bounds_of(divisor) or (0, 0)
+        return low > 0 or (divisor.is_constant and not {0, -1} & set(divisor.value.flat))
+    if node.op == "Gather":
+        data, indices = node.inputs
+        size = data.dims[node.attributes["axis"]] if data.dims else None
+        low, high = bounds_of(indices) or (0, 0)
+        return isinstance(size, int) and -size <= low and high < size
+    if node.op in _ELEMENTWISE or node.op in ("Concat", "If", "MatMul", "Scan"):
+        return True
+    steering = node.operands[node.op in _TAKE_ANY_DATA :]
+    return all(x.is_constant or x.dtype.kind not in "iu" for x in steering)
+
+
+def _takes_its_shapes(node: Any) -> bool:
+    if node.op == "If" or all(x.is_static for x in (*node.operands, *node.results)):
+        return True
+    if any(x.dims is None for x in (*node.operands, *node.results)):
+        return False
+    if node.op == "MatMul":
+        x, weights = node.inputs
+        return weights.is_static and weights.rank <= 2 and isinstance(x.dims[-1], int)
+    if node.op not in _ELEMENTWISE:
+        return node.op in _TAKE_ANY_SHAPE
+    for axis in range(-node.results[0].rank, 0):
+        sizes = [x.dims[axis] for x in dict.fromkeys(node.operands) if x.rank >= -axis]
+        stretched = [size for size in sizes if size != 1]
+        if len(stretched) > 1 and (len(set(stretched)) > 1 or None in stretched):
+            return False
+    return True
