@@ -16,7 +16,7 @@ from decompose.patterns.heads import (
     shared_product,
     split_heads,
 )
-from decompose.patterns.regrouping import positions
+from decompose.patterns.index_math import iota, scalar
 
 # Large scores make the softmax a step, which turns rounding into any difference at all.
 ILL_CONDITIONED = ("wide", "offset", "mask", "huge", "inf", "nan")
@@ -44,15 +44,15 @@ def _position_limits(
     """The conditions on a key's position: within the valid length, and near the query."""
     if lengths is None and left < 0 and right < 0:
         return []
-    keys, queries = positions(b, k.extents[2]), positions(b, q.extents[2])[:, None]
+    keys, queries = iota(b, k.extents[2]), iota(b, q.extents[2], trailing=1)
     limits = []
     if lengths is not None:
         ends = lengths.cast(np.int32).reshape(-1, 1, 1, 1)
-        queries = queries + (ends - b.shape(q.extents[2:3]).cast(np.int32))
+        queries = queries + (ends - scalar(b, q.extents[2]))
         if right != 0:  # a causal query never looks past the end
             limits.append(keys < ends)
     elif past is not None:
-        queries = queries + b.shape(past.extents[2:3]).cast(np.int32)
+        queries = queries + scalar(b, past.extents[2])
     if left >= 0:
         limits.append(keys > queries - (left + 1))
     if right >= 0:

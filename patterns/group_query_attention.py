@@ -16,12 +16,8 @@ from decompose.patterns.heads import (
     shared_product,
     split_heads,
 )
-from decompose.patterns.regrouping import positions
+from decompose.patterns.index_math import iota, scalar
 from decompose.patterns.rotary import rotated
-
-
-def _int32(b: Builder, extent: Extent) -> Tensor:
-    return b.shape([extent]).cast(np.int32)
 
 
 def _capacity(b: Builder, total: Tensor, past: Tensor | None) -> Extent:
@@ -40,9 +36,9 @@ def _updated_cache(
     """The first `start` rows of the past, then the new rows, then zeros."""
     table = b.Pad(appended(b, past, new), [0, 0, 0, 0, 0, 0, 1, 0])
     batch, heads, length, _ = table.extents
-    old = _int32(b, 0 if past is None else past.extents[2])
-    rows = b.Where(slots < start, slots, b.Min(slots - start + old, _int32(b, length - 1)))
-    first_rows = positions(b, batch * heads) * _int32(b, length)
+    old = scalar(b, 0 if past is None else past.extents[2])
+    rows = b.Where(slots < start, slots, b.Min(slots - start + old, scalar(b, length - 1)))
+    first_rows = iota(b, batch * heads) * scalar(b, length)
     return table.reshape(-1, new.size(3)).take(rows + first_rows.reshape(-1, new.size(1), 1))
 
 
@@ -88,14 +84,14 @@ def group_query_attention_by_softmax(
         q = split_heads(b, query, num_heads)
         k, v = split_heads(b, key, kv_num_heads), split_heads(b, value, kv_num_heads)
     ends = last_tokens.reshape(-1, 1, 1) + 1  # [B, 1, 1]
-    start = b.Max(ends - _int32(b, q.extents[2]), 0)  # a padded prompt ends before its last token
-    places = start + positions(b, q.extents[2])  # [B, 1, S]
+    start = b.Max(ends - scalar(b, q.extents[2]), 0)  # a padded prompt ends before its last token
+    places = start + iota(b, q.extents[2])  # [B, 1, S]
     if do_rotary:
         b.require(cos is not None and sin is not None, "do_rotary needs cos_cache and sin_cache")
         assert cos is not None and sin is not None
         angles = cos.take(places), sin.take(places)
         q, k = (rotated(b, x, *angles, rotary_interleaved) for x in (q, k))
-    slots = positions(b, _capacity(b, total, past_key))
+    slots = iota(b, _capacity(b, total, past_key))
     k = _updated_cache(b, past_key, k, start, slots)
     v = _updated_cache(b, past_value, v, start, slots)
     horizon = (b.Min(places + 1, ends) if causal else ends)[..., None]
@@ -126,7 +122,7 @@ def group_query_attention_cases(d: Draw) -> Case:
     last_tokens[0] = total - 1
     parts = [d.array([batch, tokens, n * width]) for n in (heads, shared, shared)]
     return d.case(
-        *d.choice([*parts], [np.concatenate(parts, 2), None, None]),
+        *(parts if d.flag() else [np.concatenate(parts, 2), None, None]),
         *(d.array([batch, shared, capacity, width]) if capacity else None for _ in range(2)),
         Fixed(last_tokens),
         Fixed(np.array(total, np.int32)),

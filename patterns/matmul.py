@@ -7,7 +7,8 @@ import math
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Fixed, Tensor, cases, pattern
-from decompose.patterns.regrouping import merge_axes, positions, reshape_tail
+from decompose.patterns.index_math import iota
+from decompose.patterns.regrouping import merge_axes, reshape_tail
 
 UNORDERED = ("huge", "inf", "nan")  # kinds of input whose sum depends on the order of adding
 
@@ -181,14 +182,14 @@ def grouped_matmul_by_all_groups(
     every = x @ reshape_tail(b, by_input, 1, count * width)
     if bias is not None:
         every = every + bias.reshape(-1)
-    first_rows = (positions(b, x.extents[0]) * count)[:, None]
+    first_rows = iota(b, x.extents[0], trailing=1) * count
     return every.reshape(-1, width).take(groups.cast(np.int32) + first_rows)
 
 
 @cases("MatMul", undefined=UNORDERED)
 def matmul_cases(d: Draw) -> Case:
     batch, (m, k, n) = d.shape(0, 2), d.shape(3, 3)
-    dtype = d.choice(d.float_type(), np.float32, np.int32)
+    dtype = d.choice(d.float_type(), d.float_type(), np.dtype(np.int32))
     left = d.choice([*d.broadcastable(batch), m, k], [*batch, m, k], [k])
     right = d.choice([*d.broadcastable(batch), k, n], [k, n], [k])
     return d.case(d.array(left, dtype), d.maybe_fixed(d.array(right, dtype)))

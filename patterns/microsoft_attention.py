@@ -14,7 +14,7 @@ from decompose.patterns.heads import (
     scaled_scores,
     split_heads,
 )
-from decompose.patterns.regrouping import positions
+from decompose.patterns.index_math import iota, scalar
 
 _MASK_FILTER_VALUE = -10000.0
 
@@ -26,7 +26,7 @@ def _padding_bias(b: Builder, mask: Tensor, q: Tensor, k: Tensor, filler: float)
         kept = (mask > 0).unsqueeze([1, 2] if mask.rank == 2 else [1])
     else:
         count, batch = (mask.dims or ())[0], (q.dims or ())[0]
-        keys, edges = positions(b, k.extents[2]), mask.reshape(-1, 1, 1, 1)
+        keys, edges = iota(b, k.extents[2]), mask.reshape(-1, 1, 1, 1)
         if count is not None and count == batch:
             kept = keys < edges
         else:
@@ -51,8 +51,8 @@ def _attend(
     """The keys of a causal layer end with those of the queries."""
     padding = None if mask is None else _padding_bias(b, mask, q, k, filler)
     if causal:
-        past = b.shape([k.extents[2] - q.extents[2]]).cast(np.int32)
-        visible = positions(b, k.extents[2]) < positions(b, q.extents[2])[:, None] + (past + 1)
+        past = scalar(b, k.extents[2] - q.extents[2])
+        visible = iota(b, k.extents[2]) < iota(b, q.extents[2], trailing=1) + (past + 1)
         padding = masked(b, padding, [visible], q)
     scores = biased(scaled_scores(q, k, scale or None), bias, padding)
     return join_heads(b, b.Softmax(scores, axis=3) @ v)

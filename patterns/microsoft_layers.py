@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Fixed, Tensor, cases, pattern
+from decompose.patterns.index_math import iota
 from decompose.patterns.matmul import UNORDERED, draw_gemm, transposed
-from decompose.patterns.normalization import OVERFLOWING
-from decompose.patterns.regrouping import positions
+from decompose.patterns.normalization_cases import OVERFLOWING
 
 _SKIP_NORMS = (
     "com.microsoft::SkipLayerNormalization",
@@ -137,7 +137,7 @@ def embed_layer_norm_by_gather(
     mask_index_type: int | None,
 ) -> list[Tensor]:
     """LayerNormalization of the sum of the embeddings, and the number of ones in each mask."""
-    position_ids = positions(b, ids.extents[1]) if position_ids is None else position_ids
+    position_ids = iota(b, ids.extents[1]) if position_ids is None else position_ids
     total = words.take(ids) + places.take(position_ids)
     if segments is not None and segment_ids is not None:
         total = total + segments.take(segment_ids)
@@ -198,7 +198,7 @@ def skip_norm_cases(d: Draw) -> Case:
         d.array(d.choice(shape, shape[1:], [1, *shape[1:]])),
         d.maybe_fixed(d.array(shape[2:])),
         *optional,
-        outputs=d.choice(1, (True, False, False, True)),
+        outputs=d.choice((True,), (True, False, False, True)),
         epsilon=d.choice(None, 0.1),
     )
 

@@ -2,19 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-import operator
-from collections.abc import Sequence
 
-import numpy as np
-
-from decompose.authoring import Builder, Extent, Tensor
-
-
-def product(extents: Sequence[Extent]) -> Extent:
-    ordered = sorted(extents, key=lambda extent: isinstance(extent, Tensor))
-    return functools.reduce(operator.mul, ordered, 1)
+from decompose.authoring import Builder, Tensor
+from decompose.patterns.index_math import product
 
 
 def reshape_tail(b: Builder, x: Tensor, kept: int, *sizes: int) -> Tensor:
@@ -32,13 +23,6 @@ def merge_axes(x: Tensor, *counts: int) -> Tensor:
         return x.unsqueeze([axis for axis, count in enumerate(counts) if not count])
     extents, edges = x.extents, itertools.pairwise(itertools.accumulate(counts, initial=0))
     return x.reshape(*(product(extents[start:stop]) for start, stop in edges))
-
-
-def positions(b: Builder, count: Extent) -> Tensor:
-    """0, 1, ..., count - 1 as int32."""
-    if isinstance(count, Tensor):
-        return b.Range(0, count.cast(np.int32).squeeze(0), 1)
-    return b.constant(np.arange(count), np.int32)
 
 
 def along_axis(x: Tensor, axis: int, rank: int) -> Tensor:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Tensor, cases, pattern
+from decompose.patterns.index_math import iota
 from decompose.patterns.matmul import UNORDERED
-from decompose.patterns.regrouping import positions, reshape_tail
+from decompose.patterns.regrouping import reshape_tail
 
 
 def rotated(b: Builder, x: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:
@@ -66,7 +67,7 @@ def microsoft_rotary_embedding(
     """The standard RotaryEmbedding; a single position is that of the first token."""
     b.require(not is_packed_batching and scale == 1, "it must be neither packed nor scaled")
     if position_ids.rank < 2:
-        steps = positions(b, x.extents[-2]).cast(np.int64)
+        steps = iota(b, x.extents[-2], np.int64)
         position_ids = (steps + position_ids).expand(x.extents[0], x.extents[-2])
     if x.rank == 3 and not rotary_embedding_dim:
         num_heads = num_heads or x.size(2) // (2 * cos.size(1))
@@ -90,7 +91,7 @@ def rotary_embedding_cases(d: Draw) -> Case:
     tables = [d.maybe_fixed(d.array([6, half], dtype)) for _ in range(2)]
     if d.op == "RotaryEmbedding":
         direct = [d.array([batch, tokens, half], dtype) for _ in range(2)]
-        inputs = d.choice([*tables, ids], [*direct])
+        inputs = [*tables, ids] if d.flag() else [*direct]
     else:
         inputs = [d.choice(ids, d.integers([1], 0, 3)), *tables]
     return d.case(

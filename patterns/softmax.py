@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Tensor, cases, pattern
-from decompose.patterns.regrouping import along_axis, merge_axes, positions
+from decompose.patterns.index_math import iota
+from decompose.patterns.regrouping import merge_axes
 
 
 def _spanned_axes(b: Builder, x: Tensor, axis: int) -> list[int]:
@@ -69,7 +70,7 @@ def hardmax_by_argmax(b: Builder, x: Tensor, *, axis: int) -> Tensor:
     if 0 in (x.dims or ()):
         return x
     first_best = b.ArgMax(x, axis=axis, keepdims=1).cast(np.int32)
-    places = along_axis(positions(b, x.extents[axis]), axis, x.rank)
+    places = iota(b, x.extents[axis], trailing=x.rank - 1 - axis)
     return b.Equal(first_best, places).cast(x.dtype)
 
 
