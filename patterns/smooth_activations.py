@@ -147,24 +147,3 @@ def gelu_by_tanh(b: Builder, x: Tensor, *, approximate: str) -> Tensor:
     b.require(approximate == "tanh", "approximate must be 'tanh'")
     scale = math.sqrt(2 / math.pi)
     return x * 0.5 * (b.Tanh(x * (x * x * (0.044715 * scale) + scale)) + 1)
-
-
-@cases("SwiGLU", "GeGLU")
-def gated_cases(d: Draw) -> Case:
-    shape, dtype = d.shape(), d.float_type()
-    gate, value = d.array(shape, dtype), d.array(shape, dtype)
-    if d.op == "SwiGLU":
-        return d.case(gate, value, alpha=d.choice(None, 1.702))
-    return d.case(gate, value, approximate=d.choice(None, "tanh"))
-
-
-@pattern("SwiGLU")
-def swiglu_by_swish(b: Builder, gate: Tensor, value: Tensor, *, alpha: float) -> Tensor:
-    """Swish(gate) * value"""
-    return b.Swish(gate, alpha=alpha) * value
-
-
-@pattern("GeGLU", wide=True)
-def geglu_by_gelu(b: Builder, gate: Tensor, value: Tensor, *, approximate: str) -> Tensor:
-    """Gelu(gate) * value"""
-    return b.Gelu(gate, approximate=approximate) * value
