@@ -10,6 +10,7 @@ import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Tensor, cases, pattern
 from decompose.patterns import sampling
+from decompose.patterns.index_math import product
 
 _PLAIN = ("mmcv::MMCVDeformConv2d", "mmdeploy::MMCVDeformConv2d")
 _MODULATED = ("mmcv::MMCVModulatedDeformConv2d", "mmdeploy::MMCVModulatedDeformConv2d")
@@ -37,7 +38,7 @@ def deform_conv_by_sampling(
     b.require(list(kernel_shape or kernel) == kernel, "kernel_shape must be that of the weights")
     axes, taps, channels = len(kernel), math.prod(kernel), per_group * group
     batch, outputs = x.extents[0], [offset.size(2 + axis) for axis in range(axes)]
-    images, points = sampling.product([batch, offset_group]), math.prod(outputs)
+    images, points = product([batch, offset_group]), math.prod(outputs)
     b.reserve(nbytes=2**axes * channels * taps * points * x.dtype.itemsize)
     shifts = offset.reshape(images, taps, axes, points).split([1] * axes, 2)
     tap, point = (np.indices(shape).reshape(axes, -1) for shape in (kernel, outputs))

@@ -9,6 +9,7 @@ import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Fixed, Tensor, cases, dtypes, pattern
 from decompose.patterns import sampling
+from decompose.patterns.index_math import product, scalar
 
 _MODES = {"bilinear": "linear", "bicubic": "cubic"} | {m: m for m in ("linear", "nearest", "cubic")}
 _PADDINGS = ("zeros", "border", "reflection")
@@ -20,11 +21,11 @@ def _pixel_places(b: Builder, x: Tensor, grid: Tensor, align_corners: int) -> li
     """The grid in pixels: one [1, N, P] for each axis of `x`, in the order of those axes."""
     batch, *points, _ = grid.extents
     axes = x.rank - 2
-    flat = grid.reshape(sampling.product([batch, *points]), axes).transpose(1, 0) + 1
-    columns = flat.reshape(axes, batch, sampling.product(points)).split([1] * axes, 0)
+    flat = grid.reshape(product([batch, *points]), axes).transpose(1, 0) + 1
+    columns = flat.reshape(axes, batch, product(points)).split([1] * axes, 0)
     places = []
     for column, extent in zip(reversed(columns), x.extents[2:]):
-        size = sampling.scalar(b, extent, grid.dtype)
+        size = scalar(b, extent, grid.dtype)
         # These round as onnxruntime's steps do, which decides the ties of 'nearest'.
         places.append(column * ((size - 1) / 2) if align_corners else column * (size / 2) - 0.5)
     return places

@@ -12,7 +12,7 @@ import numpy as np
 
 from decompose.authoring import Builder, Extent, Remedy, Tensor, bounds_of, dtypes, pattern
 from decompose.patterns.box_overlap import Boxes, measure, overlaps
-from decompose.patterns.sampling import positions, product, scalar
+from decompose.patterns.index_math import iota, product, scalar
 
 PADDED = "decompose::PaddedNonMaxSuppression"
 _NODES_PER_PICK = 18
@@ -29,7 +29,7 @@ class _Contest:
     iou_threshold: Tensor
 
     def __post_init__(self) -> None:
-        self._places = positions(self.b, self.scores.extents[3])
+        self._places = iota(self.b, self.scores.extents[3])
 
     def best(self, scores: Tensor) -> Tensor:
         """The first of the highest in each lane: int32 [batch, classes, 1]."""
@@ -98,7 +98,7 @@ def _pick_in_all_lanes(contest: _Contest, steps: int, limit: Tensor) -> tuple[Te
     """Each lane's picks in order, and which of them are real: [batch, classes, steps]."""
     b, scores, table = contest.b, contest.scores, _box_table(contest.boxes)
     batch, _, _, count = scores.extents
-    starts = positions(b, batch)[:, None, None] * scalar(b, count, np.int32)
+    starts = iota(b, batch, trailing=2) * scalar(b, count, np.int32)
     picks, peaks = [], []
     for _ in range(steps):
         picks.append(pick := contest.best(scores))

@@ -9,6 +9,7 @@ import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Tensor, cases, pattern
 from decompose.patterns import sampling
+from decompose.patterns.index_math import product, scalar
 
 # Adaptive samples lie over half a pixel apart, so four reach a pixel; two more absorb rounding.
 _SAMPLES_NEAR_A_PIXEL = 6
@@ -91,12 +92,12 @@ def roi_align_by_gather(
     ):
         inward = bins.width * (sample[axis].reshape(-1, 1, 1) + 0.5) / sampling_ratio
         place = bins.start + bins.width * cell[axis].ravel() + inward  # [samples, regions, cells]
-        size = sampling.scalar(b, x.extents[2 + axis], x.dtype)
+        size = scalar(b, x.extents[2 + axis], x.dtype)
         place, near = _on_image(b, place.reshape(1, samples, -1), size)
         below = b.Floor(place)
         pixels.append(b.concat([below, b.Min(below + 1, size - 1)], 0))
         weights.append(sampling.linear_weights(b, place - below) * near.cast(x.dtype))
-    plane = sampling.scalar(b, sampling.product(x.extents[2:]), np.int32)
+    plane = scalar(b, product(x.extents[2:]), np.int32)
     rows = sampling.corner_rows(b, pixels, [1, *x.extents[2:]]).reshape(4 * samples, regions, cells)
     rows = rows + images.cast(np.int32)[:, None] * plane
     shares = sampling.corner_weights(weights).reshape(4 * samples, regions, cells)

@@ -7,36 +7,15 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from decompose.authoring import Builder, Extent, Tensor
+from decompose.patterns.index_math import iota, product, scalar
 
 _CUBIC_A = -0.75
 _FARTHEST = 2.0**22  # float32 still holds half pixels here
-
-
-def scalar(b: Builder, extent: Extent, dtype: DTypeLike) -> Tensor:
-    """A size as a tensor of rank 0."""
-    if isinstance(extent, Tensor):
-        return extent.reshape().cast(dtype)
-    return b.constant(extent, dtype)
-
-
-def product(extents: Sequence[Extent]) -> Extent:
-    fixed = math.prod(extent for extent in extents if not isinstance(extent, Tensor))
-    unknown = [extent for extent in extents if isinstance(extent, Tensor)]
-    return functools.reduce(operator.mul, unknown) * fixed if unknown else fixed
-
-
-def positions(b: Builder, extent: Extent, dtype: DTypeLike = np.int32) -> Tensor:
-    """0, 1, ..., extent - 1"""
-    if isinstance(extent, Tensor):
-        return b.Range(0, extent.reshape(), 1).cast(dtype)
-    return b.constant(np.arange(extent), dtype)
 
 
 def within_reach(b: Builder, position: Tensor) -> Tensor:
@@ -81,14 +60,14 @@ def corner_rows(b: Builder, pixels: Sequence[Tensor], sizes: Sequence[Extent]) -
     )
     rows = pixels[0].cast(np.int32)
     for pixel, size in zip(pixels[1:], sizes[2:], strict=True):
-        rows = rows * scalar(b, size, np.int32)
+        rows = rows * scalar(b, size)
         if rows.size(0) > 1:
             rows = _merge_taps(rows[:, None] + pixel.cast(np.int32))
         else:
             rows = rows + pixel.cast(np.int32)
     if sizes[0] == 1:
         return rows
-    return rows + positions(b, sizes[0])[:, None] * scalar(b, stride, np.int32)
+    return rows + iota(b, sizes[0], trailing=1) * scalar(b, stride)
 
 
 def _merge_taps(pairs: Tensor) -> Tensor:
