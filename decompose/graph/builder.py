@@ -57,6 +57,10 @@ class Builder:
         if not condition:
             raise Refusal(reason, remedy)
 
+    def only_if(self, condition: object) -> None:
+        """Step aside without a reason, where the pattern has nothing to do with this node."""
+        self.require(condition, "")
+
     def reserve(self, *, nodes: int = 0, nbytes: int = 0) -> None:
         """Refuse now if about this many nodes, or one tensor this large, would pass the limits."""
         if nodes > self.conditions.max_nodes:

@@ -21,7 +21,7 @@ def explain(root: Goal) -> Refusal:
         owner, refusal = way_out
         through = "" if owner is root else f"it needs {plain(owner.node.op)}, where "
         return Refusal(through + refusal.reason, refusal.remedy, refusal.amount)
-    reasons = list(dict.fromkeys(refusal.reason for refusal in root.refusals))[:_MAX_LISTED]
+    reasons = list(dict.fromkeys(r.reason for r in root.refusals if r.reason))[:_MAX_LISTED]
     if lacking := _lacking(root):
         reasons.insert(0, lacking)
     if not reasons:
