@@ -93,7 +93,7 @@ def _require_filled(b: Builder, x: Tensor) -> None:
 )
 def half_in_float32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
     """Cast float16 or bfloat16 to float32, compute, and cast back."""
-    b.require(_data(b.op, inputs)[0].dtype in dtypes.HALVES, "the data must be 16-bit floats")
+    b.only_if(_data(b.op, inputs)[0].dtype in dtypes.HALVES)
     return _computed_in(b, np.float32, inputs, attributes)
 
 
@@ -101,7 +101,7 @@ def half_in_float32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> li
 def narrow_integer_in_int32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
     """Cast to int32, compute, and cast back, which wraps round as the narrow type does."""
     x = _data(b.op, inputs)[0]
-    b.require(x.dtype.kind in "biu" and x.dtype.itemsize < 4, "the data must be narrow integers")
+    b.only_if(x.dtype.kind in "biu" and x.dtype.itemsize < 4)
     _require_filled(b, x)
     return _computed_in(b, np.int32, inputs, attributes)
 
@@ -110,7 +110,7 @@ def narrow_integer_in_int32(b: Builder, *inputs: Tensor | None, **attributes: An
 def unsigned_in_int64(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
     """Cast to int64; where order matters, uint64 has its top bit flipped."""
     x = _data(b.op, inputs)[0]
-    b.require(x.dtype in (np.uint32, np.uint64), "the data must be uint32 or uint64")
+    b.only_if(x.dtype in (np.uint32, np.uint64))
     _require_filled(b, x)
     if x.dtype == np.uint32 or b.op in (*_MOVING, *_WRAPPING):
         return _computed_in(b, np.int64, inputs, attributes)
@@ -127,7 +127,7 @@ def _bounded_int64_case(d: Draw) -> Case:
 @pattern(*_EXACT, "Add", "Sub", "Mul", "Div", *_SIGNED, draw=_bounded_int64_case)
 def int64_in_int32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
     """Compute in int32, where every value is proven to fit."""
-    b.require(_data(b.op, inputs)[0].dtype == np.int64, "the data must be int64")
+    b.only_if(_data(b.op, inputs)[0].dtype == np.int64)
     b.require(_within(b, inputs, INT32_MAX), "its values must be proven to fit int32")
     return _computed_in(b, np.int32, inputs, attributes)
 
@@ -136,7 +136,7 @@ def int64_in_int32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> lis
 def small_integer_in_float32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
     """Compute in float32, where every value is proven to be an integer that it holds exactly."""
     own = _data(b.op, inputs)[0].dtype
-    b.require(own.kind in "biu", "the data must be integers")
+    b.only_if(own.kind in "biu")
     fits = _within(b, inputs, _FLOAT32_INTEGERS)
     b.require(fits, "its values must be proven to stay within 2**24")
     # Only a cast between integers wraps round.
@@ -158,5 +158,5 @@ def small_integer_in_float32(b: Builder, *inputs: Tensor | None, **attributes: A
 )
 def float64_in_float32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
     """Round to float32, compute, and cast back. The values must be within float32's range."""
-    b.require(_data(b.op, inputs)[0].dtype == np.float64, "the data must be float64")
+    b.only_if(_data(b.op, inputs)[0].dtype == np.float64)
     return _computed_in(b, np.float32, inputs, attributes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from decompose.authoring import Builder, Case, Draw, Fixed, Tensor, cases, pattern
+from decompose.authoring import Builder, Case, Draw, Tensor, cases, pattern
 from decompose.patterns.index_draws import any_type
 from decompose.patterns.index_math import flattened, product, scalar, sorting_order
 
@@ -61,7 +61,7 @@ def compress_cases(d: Draw) -> Case:
     x = d.array(d.shape(1, 3), any_type(d))
     axis = d.choice(d.axis(x.ndim), None)
     condition = d.array([d.integer(1, x.size if axis is None else x.shape[axis])], bool)
-    return d.case(x, d.choice(condition, condition, Fixed(condition)), axis=axis)
+    return d.case(x, d.maybe_fixed(condition), axis=axis)
 
 
 @pattern("Unique")

@@ -4,7 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from decompose.authoring import Builder, Case, Draw, Fixed, Tensor, cases, dtypes, pattern
+from decompose.authoring import (
+    Builder,
+    Case,
+    Draw,
+    Fixed,
+    Tensor,
+    bounds_of,
+    cases,
+    dtypes,
+    pattern,
+)
 from decompose.patterns.index_draws import any_type, coordinates, positions
 from decompose.patterns.index_math import (
     around,
@@ -103,6 +113,8 @@ def gather_by_gather_elements(b: Builder, x: Tensor, indices: Tensor, *, axis: i
 def gather_by_masked_sum(b: Builder, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     """sum over the axis of where(position == index, x, 0)"""
     require_numbers(b, x)
+    largest = max(map(abs, bounds_of(x) or (0,)))
+    b.require(largest <= 2**53, "onnxruntime sums integers in float64, which would round these")
     kept = b.Where(_choices(b, x, indices, axis).unsqueeze(2), around(x, axis).unsqueeze(1), 0)
     return kept.sum(2).reshape(*replaced(x.extents, axis, *indices.extents))
 

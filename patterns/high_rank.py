@@ -23,14 +23,14 @@ def _case(d: Draw) -> Case:
     return typed_case(d, np.dtype(np.float32), d.shape(5, 6, low=d.choice(2, 1), high=3))
 
 
-def _require_high_rank(b: Builder, *ranks: int) -> None:
-    b.require(max(ranks) > _MAX_RANK, f"the rank is not above {_MAX_RANK}")
+def _require_high_rank(b: Builder, *tensors: Tensor) -> None:
+    b.only_if(any(len(x.dims or ()) > _MAX_RANK for x in tensors))
 
 
 @pattern(*_UNARY, draw=_case)
 def unary_in_four_axes(b: Builder, x: Tensor, *others: Tensor | None, **attributes: Any) -> Tensor:
     """Merge the leading axes."""
-    _require_high_rank(b, x.rank)
+    _require_high_rank(b, x)
     sizes = x.extents
     merged = x.reshape(product(sizes[:-3]), *sizes[-3:])
     return b.emit(b.op, merged, *others, **attributes).reshape(*sizes)
@@ -70,7 +70,7 @@ def _merge_broadcast(
 @pattern(*BINARY, "Where", "PRelu", draw=_case)
 def broadcast_in_four_axes(b: Builder, *inputs: Tensor, **attributes: Any) -> Tensor:
     """Merge neighbouring axes that broadcast alike; Expand operands if over four remain."""
-    _require_high_rank(b, *(x.rank for x in inputs))
+    _require_high_rank(b, *inputs)
     operands, shape = _merge_broadcast(b, inputs, 0)
     return b.emit(b.op, *operands, **attributes).reshape(*shape)
 
@@ -78,7 +78,7 @@ def broadcast_in_four_axes(b: Builder, *inputs: Tensor, **attributes: Any) -> Te
 @pattern("MatMul", draw=_case)
 def matmul_in_four_axes(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     """Merge the batch axes."""
-    _require_high_rank(b, x.rank, y.rank)
+    _require_high_rank(b, x, y)
     rows = x.extents[-2:-1]
     columns = y.extents[-1:] if y.rank > 1 else []
     (left, right), batch = _merge_broadcast(b, [x, y], 2)
@@ -88,7 +88,7 @@ def matmul_in_four_axes(b: Builder, x: Tensor, y: Tensor) -> Tensor:
 @pattern("Softmax", "LogSoftmax", "Hardmax", "LpNormalization", draw=_case)
 def normalisation_in_three_axes(b: Builder, x: Tensor, *, axis: int, **attributes: Any) -> Tensor:
     """Merge the axes before the one it works on, and those after."""
-    _require_high_rank(b, x.rank)
+    _require_high_rank(b, x)
     lines = around(x, axis)
     lines = lines.squeeze(2) if x.axis(axis) == x.rank - 1 else lines
     return b.emit(b.op, lines, axis=1, **attributes).reshape(*x.extents)
@@ -97,14 +97,14 @@ def normalisation_in_three_axes(b: Builder, x: Tensor, *, axis: int, **attribute
 @pattern("CumSum", draw=_case)
 def cumsum_in_three_axes(b: Builder, x: Tensor, axis: Tensor, **attributes: Any) -> Tensor:
     """Merge the axes before the summed one, and those after."""
-    _require_high_rank(b, x.rank)
+    _require_high_rank(b, x)
     return b.CumSum(around(x, axis.value.item()), 1, **attributes).reshape(*x.extents)
 
 
 @pattern("ArgMax", "ArgMin", draw=_case)
 def arg_extreme_in_three_axes(b: Builder, x: Tensor, *, axis: int, **options: int) -> Tensor:
     """Merge the axes before the searched one, and those after."""
-    _require_high_rank(b, x.rank)
+    _require_high_rank(b, x)
     shape = replaced(x.extents, axis, *[1] * options["keepdims"])
     return b.emit(b.op, around(x, axis), axis=1, **options).reshape(*shape)
 
@@ -114,7 +114,7 @@ def parts_in_three_axes(
     b: Builder, x: Tensor, sizes: Tensor | None, *, axis: int, **attributes: Any
 ) -> list[Tensor]:
     """Merge the axes before the one it works on, and those after."""
-    _require_high_rank(b, x.rank)
+    _require_high_rank(b, x)
     count = 2 if b.op == "TopK" else len(b.wanted)
     parts = b.emit_many(b.op, count, around(x, axis), sizes, axis=1, **attributes)
     return [part.reshape(*replaced(x.extents, axis, part.extents[1])) for part in parts]
@@ -123,7 +123,7 @@ def parts_in_three_axes(
 @pattern("Concat", draw=_case)
 def concat_in_three_axes(b: Builder, *parts: Tensor, axis: int) -> Tensor:
     """Merge the axes before the joined one, and those after."""
-    _require_high_rank(b, parts[0].rank)
+    _require_high_rank(b, *parts)
     joined = b.concat([around(part, axis) for part in parts], 1)
     return joined.reshape(*replaced(parts[0].extents, axis, joined.extents[1]))
 
@@ -131,7 +131,7 @@ def concat_in_three_axes(b: Builder, *parts: Tensor, axis: int) -> Tensor:
 @pattern("Gather", draw=_case)
 def gather_in_three_axes(b: Builder, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     """Flatten the indices, and merge the axes before the indexed one, and those after."""
-    _require_high_rank(b, x.rank, indices.rank, x.rank + indices.rank - 1)
+    _require_high_rank(b, x, indices, b.Gather(x, indices, axis=axis))
     taken = around(x, axis).take(flattened(indices), 1)
     return taken.reshape(*replaced(x.extents, axis, *indices.extents))
 
@@ -150,7 +150,7 @@ def slice_in_three_axes(
     b: Builder, x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None, steps: Tensor | None
 ) -> Tensor:
     """One axis at a time, with those before it merged, and those after."""
-    _require_high_rank(b, x.rank)
+    _require_high_rank(b, x)
 
     def cut(i: int) -> Callable[[Tensor], Tensor]:
         step = None if steps is None else steps[i : i + 1]
@@ -164,7 +164,7 @@ def pad_in_three_axes(
     b: Builder, x: Tensor, pads: Tensor, value: Tensor | None, axes: Tensor | None, *, mode: str
 ) -> Tensor:
     """One axis at a time, with those before it merged, and those after."""
-    _require_high_rank(b, x.rank)
+    _require_high_rank(b, x)
     padded = range(x.rank) if axes is None else [x.axis(axis) for axis in axes.value]
 
     def pad(before: int, after: int) -> Callable[[Tensor], Tensor]:
@@ -177,7 +177,7 @@ def pad_in_three_axes(
 @pattern("Tile", "Expand", draw=_case)
 def repeat_in_three_axes(b: Builder, x: Tensor, sizes: Tensor) -> Tensor:
     """One axis at a time, with those before it merged, and those after."""
-    _require_high_rank(b, x.rank, sizes.size(0))
+    _require_high_rank(b, b.emit(b.op, x, sizes))
     if b.op == "Expand":
         x, repeats = expansion(x, sizes)
         sizes = b.shape(repeats)

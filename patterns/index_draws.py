@@ -11,11 +11,11 @@ from decompose.authoring import Draw, Fixed
 
 
 def number_type(d: Draw) -> np.dtype:
-    return np.dtype(d.choice(d.float_type(), np.float32, np.int32, np.int64))
+    return d.choice(d.float_type(), np.dtype(d.choice("float32", "int32", "int64")))
 
 
 def any_type(d: Draw) -> np.dtype:
-    return np.dtype(d.choice(number_type(d), number_type(d), np.bool_, np.uint8))
+    return d.choice(number_type(d), number_type(d), np.dtype(d.choice("bool", "uint8")))
 
 
 def fixed_ints(values: Sequence[int] | int) -> Fixed:

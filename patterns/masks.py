@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from decompose.authoring import Builder, Case, Draw, Extent, Fixed, Tensor, cases, dtypes, pattern
+from decompose.authoring import Builder, Case, Draw, Extent, Tensor, cases, dtypes, pattern
 from decompose.patterns.index_draws import number_type
 from decompose.patterns.index_math import INT32_MAX, from_front, iota
 
@@ -34,7 +34,7 @@ def one_hot_cases(d: Draw) -> Case:
     index_type, value_type = d.choice(("int64", "float32"), ("int64", "int64"), ("float32",) * 2)
     depth = d.integer(1, 5)
     indices = d.integers(d.shape(1, 3), -depth - 1, depth + 1, index_type)
-    values = d.choice(d.array([2], value_type), Fixed(np.array([0, 1], value_type)))
+    values = d.maybe_fixed(d.choice(d.array([2], value_type), np.array([0, 1], value_type)))
     size = d.maybe_fixed(np.array(d.choice(depth, [depth]), index_type))
     return d.case(indices, size, values, axis=d.axis(indices.ndim + 1))
 

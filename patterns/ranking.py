@@ -30,7 +30,7 @@ def last_arg_extreme_by_reversal(
     b: Builder, x: Tensor, *, axis: int, keepdims: int, select_last_index: int
 ) -> Tensor:
     """length - 1 - the first such index in the reversed data"""
-    b.require(select_last_index, "select_last_index is not set")
+    b.only_if(select_last_index)
     first = b.emit(b.op, x.along(axis, slice(None, None, -1)), axis=axis, keepdims=keepdims)
     return (scalar(b, x.extents[axis] - 1) - first.cast(np.int32)).cast(np.int64)
 
@@ -84,7 +84,7 @@ def top_k_cases(d: Draw) -> Case:
 @pattern("TopK")
 def top_k_by_mirror(b: Builder, x: Tensor, k: Tensor, *, axis: int, largest: int) -> list[Tensor]:
     """The smallest of x are the largest of -x."""
-    b.require(not largest, "the largest are asked for")
+    b.only_if(not largest)
     values, indices = b.emit_many("TopK", 2, mirrored(b, x), k, axis=axis)
     return [mirrored(b, values), indices]
 
@@ -94,7 +94,7 @@ def top_k_on_last_axis(
     b: Builder, x: Tensor, k: Tensor, *, axis: int, **order: int
 ) -> list[Tensor]:
     """Move the axis last, and back afterwards."""
-    b.require(axis != -1, "the axis is already the last")
+    b.only_if(axis != -1)
     results = b.emit_many("TopK", 2, x.moveaxis(axis, -1), k, axis=-1, **order)
     return [result.moveaxis(-1, axis) for result in results]
 
@@ -104,7 +104,7 @@ def top_k_by_full_sort(
     b: Builder, x: Tensor, k: Tensor, *, axis: int, largest: int
 ) -> list[Tensor]:
     """Sort the whole axis, and Slice off the first k."""
-    b.require(not k.is_constant, "k is a constant")
+    b.only_if(not k.is_constant)
     results = b.emit_many("TopK", 2, x, [x.size(axis)], axis=axis, largest=largest)
     return [b.Slice(result, [0], k, [x.axis(axis)]) for result in results]
 

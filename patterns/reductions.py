@@ -62,7 +62,7 @@ def _empty_case(d: Draw) -> Case:
 @pattern(*COMBINERS, draw=_empty_case)
 def reduce_of_nothing(b: Builder, x: Tensor, axes: Tensor | None, **options: int) -> Tensor:
     """The neutral element, for empty data."""
-    b.require(0 in (x.dims or ()), "the data must be empty")
+    b.only_if(0 in (x.dims or ()))
     shape = b.emit(b.op, x, axes, **options).shape
     return b.constant(neutral_element(b.op, x.dtype), x.dtype).expand(*shape)
 
@@ -83,7 +83,7 @@ def reduce_over_listed_axes(
 @pattern(*_PRIMITIVE, wide=True, draw=_float_case)
 def reduce_in_three_axes(b: Builder, x: Tensor, axes: Tensor | None, **options: int) -> Tensor:
     """Each run of neighbouring axes in turn, as the middle axis of three."""
-    b.require(x.rank != 3, "the data already has three axes")
+    b.only_if(x.rank != 3)
     b.require(b.op != "ReduceMean" or dtypes.is_float(x.dtype), "the data must be floating-point")
     return _by_axis_runs(x, axes, lambda lines: b.emit(b.op, lines, [1], keepdims=0), **options)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Extent, Tensor, cases, dtypes, pattern
 from decompose.patterns.generic_draws import BINARY, typed_case
-from decompose.patterns.index_draws import any_type, fixed_ints
+from decompose.patterns.index_draws import any_type
 from decompose.patterns.index_math import around, iota, replaced
 
 
@@ -105,23 +105,38 @@ def tile_by_gather(b: Builder, x: Tensor, repeats: Tensor) -> Tensor:
 def tile_cases(d: Draw) -> Case:
     x = d.array(d.shape(1, 3, high=3), any_type(d))
     repeats = [d.choice(1, 2, 3, 11 if x.size < 5 else 1) for _ in x.shape]
-    return d.case(x, d.choice(fixed_ints(repeats), fixed_ints(repeats), np.array(repeats)))
+    return d.case(x, d.maybe_fixed(np.array(repeats)))
 
 
 def _broadcast_case(d: Draw) -> Case:
     return typed_case(d, np.dtype(np.float32))
 
 
-def _common_shape(inputs: Sequence[Tensor]) -> tuple[int, ...]:
-    return np.broadcast_shapes(*(x.shape for x in inputs))
+def _common_shape(b: Builder, inputs: Sequence[Tensor]) -> list[Extent]:
+    b.only_if(all(x.dims is not None for x in inputs))
+    shape: list[Extent] = []
+    for axis in range(-max(x.rank for x in inputs), 0):
+        owners = {(x.dims or ())[axis]: x for x in inputs if x.rank >= -axis}
+        sizes = [size for size in owners if size != 1]
+        if fixed := [size for size in sizes if isinstance(size, int)]:
+            shape.append(fixed[0])
+        else:
+            b.only_if(len(sizes) <= 1 and None not in sizes)
+            shape.append(owners[sizes[0]].extents[axis] if sizes else 1)
+    return shape
+
+
+def _expanded(b: Builder, inputs: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor]:
+    shape = b.shape(_common_shape(b, inputs))
+    wide = [b.Expand(x, shape) if expand else x for x, expand in zip(inputs, wanted)]
+    return [x if x.dims == y.dims else y for x, y in zip(inputs, wide)]
 
 
 @pattern(*BINARY, "Where", "PRelu", draw=_broadcast_case)
 def broadcast_by_expand(b: Builder, *inputs: Tensor, **attributes: Any) -> Tensor:
     """Expand every operand to the shape of the result."""
-    b.require(len({x.dims for x in inputs}) > 1, "the operands already have one shape")
-    shape = _common_shape(inputs)
-    return b.emit(b.op, *(x.expand(*shape) for x in inputs), **attributes)
+    b.only_if(len({x.dims for x in inputs}) > 1)
+    return b.emit(b.op, *_expanded(b, inputs, [True] * len(inputs)), **attributes)
 
 
 def _single_element_case(d: Draw) -> Case:
@@ -134,8 +149,8 @@ def _single_element_case(d: Draw) -> Case:
 def broadcast_of_scalars_only(b: Builder, *inputs: Tensor, **attributes: Any) -> Tensor:
     """Operands of one element become scalars, and the others are expanded."""
     single = [x.is_static and x.known_elements == 1 for x in inputs]
-    b.require(any(single) and not all(single), "some operands, but not all, must be one element")
-    b.require(len({x.dims for x in inputs} - {()}) > 1, "only scalars are broadcast already")
-    shape = _common_shape(inputs)
-    operands = [x.reshape() if one else x.expand(*shape) for x, one in zip(inputs, single)]
+    b.only_if(any(single) and not all(single))
+    b.only_if(len({x.dims for x in inputs} - {()}) > 1)
+    wide = _expanded(b, inputs, [not one for one in single])
+    operands = [x.reshape() if one else x for x, one in zip(wide, single)]
     return b.emit(b.op, *operands, **attributes)

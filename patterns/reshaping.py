@@ -67,7 +67,7 @@ def _zero_keeping_case(d: Draw) -> Case:
 @pattern("Reshape", draw=_zero_keeping_case)
 def reshape_without_allowzero(b: Builder, x: Tensor, shape: Tensor, *, allowzero: int) -> Tensor:
     """A plain Reshape; an empty result is a constant, or is cut from a filler."""
-    b.require(allowzero, "allowzero is not set")
+    b.only_if(allowzero)
     if (x.is_static and x.known_elements) or (shape.is_constant and shape.value.all()):
         return b.Reshape(x, shape)
     if shape.is_constant:

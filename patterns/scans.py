@@ -46,11 +46,16 @@ def running_total_by_doubling(
     return _scan(b, x, along, combine, reverse)
 
 
-@pattern("CumSum", wide=True)
+def _float_cumsum_case(d: Draw) -> Case:
+    return _running_total_case(d, d.float_type())
+
+
+@pattern("CumSum", wide=True, draw=_float_cumsum_case)
 def cumsum_by_masked_sum(
     b: Builder, x: Tensor, axis: Tensor, *, exclusive: int, reverse: int
 ) -> Tensor:
     """y[j] = sum over i of where(i <= j, x[i], 0)"""
+    b.only_if(dtypes.is_float(x.dtype))  # onnxruntime's ReduceSum rounds and saturates integers
     along = x.axis(axis.value.item())
     size, trailing = x.size(along), x.rank - 1 - along
     b.require(size <= 64, "the axis must have at most 64 elements")
@@ -62,7 +67,11 @@ def cumsum_by_masked_sum(
 
 @cases("CumSum", "CumProd", undefined=("huge",))
 def running_total_cases(d: Draw) -> Case:
-    x = d.array(d.shape(1, 3, high=6), number_type(d))
+    return _running_total_case(d, number_type(d))
+
+
+def _running_total_case(d: Draw, dtype: np.dtype) -> Case:
+    x = d.array(d.shape(1, 3, high=6), dtype)
     axis = Fixed(np.array(d.axis(x.ndim), d.choice(np.int64, np.int32)))
     return d.case(x, axis, exclusive=d.flag(), reverse=d.flag())
 

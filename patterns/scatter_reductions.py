@@ -20,7 +20,7 @@ def _drawing(*reductions: str) -> Callable[[Draw], Case]:
 
 
 def _reducer(b: Builder, x: Tensor, reduction: str) -> str:
-    b.require(reduction in _REDUCERS, "the reduction must be add, mul, max or min")
+    b.only_if(reduction in _REDUCERS)
     b.require(x.dtype != bool, "the data must be numbers")
     return _REDUCERS[reduction]
 
@@ -35,6 +35,8 @@ def scatter_reduction_by_pairs(
 ) -> Tensor:
     """Reduce each update with all that share its index, so that repeats write the same value."""
     reducer = _reducer(b, x, reduction)
+    # onnxruntime's ReduceSum and ReduceProd round and saturate integers.
+    b.only_if(dtypes.is_float(x.dtype) or reduction in ("max", "min"))
     if 0 in (updates.dims or ()):
         return x
     view = Rows.of(b, x, indices, updates)
@@ -73,7 +75,7 @@ def scatter_mean_by_sum(
     b: Builder, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str
 ) -> Tensor:
     """(x + the sum of its updates) / (1 + their number); integers round down."""
-    b.require(reduction == "mean", "the reduction must be mean")
+    b.only_if(reduction == "mean")
     is_float = dtypes.is_float(x.dtype)
     b.require(is_float or x.dtype != np.uint64, "the data must not be uint64")
     dtype, depth = x.dtype if is_float else np.dtype(np.int64), indices.size(-1)

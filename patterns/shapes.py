@@ -30,7 +30,7 @@ def _counted(x: Tensor, axis: int) -> Extent:
 @pattern("Shape", draw=lambda d: d.case(d.array(d.shape(1)), start=d.choice(1, -1, 2)))
 def shape_part_by_slice(b: Builder, x: Tensor, *, start: int, end: int | None) -> Tensor:
     """Shape(x)[start:end]"""
-    b.require(start or end is not None, "the whole shape is asked for")
+    b.only_if(start or end is not None)
     return b.Shape(x)[start:end]
 
 

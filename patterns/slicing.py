@@ -6,7 +6,7 @@ import itertools
 
 import numpy as np
 
-from decompose.authoring import Builder, Case, Draw, Extent, Fixed, Tensor, cases, pattern
+from decompose.authoring import Builder, Case, Draw, Extent, Tensor, cases, pattern
 from decompose.patterns.index_draws import any_type, fixed_ints, number_type
 from decompose.patterns.index_math import INT32_MAX, INT64_MAX, require_numbers, scalar
 
@@ -64,7 +64,7 @@ def slice_by_range(
 ) -> Tensor:
     """Gather(x, Range(start, end, step)), with the ends clamped at run time."""
     known = x.is_static and starts.is_constant and ends.is_constant
-    b.require(not known, "the positions are known beforehand")
+    b.only_if(not known)
     sizes = x.extents
     for i, (axis, step) in enumerate(zip(sliced_axes(x, starts, axes), _strides(starts, steps))):
         if ends.is_constant:
@@ -96,7 +96,7 @@ def strided_slice_by_reshape(
 ) -> Tensor:
     """Fold the axis into rows of `step` elements, and keep the first column."""
     cuts = fixed_cuts(b, x, starts, ends, axes, steps)
-    b.require(any(kept.step > 1 for kept in cuts.values()), "no step is above 1")
+    b.only_if(any(kept.step > 1 for kept in cuts.values()))
     for axis, kept in cuts.items():
         b.require(kept and kept.step > 0, "the slice must go forwards and not be empty")
         last = x.along(axis, slice(kept[-1], kept[-1] + 1))
@@ -198,4 +198,4 @@ def concat_cases(d: Draw) -> Case:
     for size in d.shape(1, 3, low=0):
         shape[axis] = size
         parts.append(d.array(shape, dtype))
-    return d.case(parts[0], *[d.choice(part, part, Fixed(part)) for part in parts[1:]], axis=axis)
+    return d.case(parts[0], *[d.maybe_fixed(part) for part in parts[1:]], axis=axis)

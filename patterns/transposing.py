@@ -38,7 +38,7 @@ def transpose_in_fewer_axes(b: Builder, x: Tensor, *, perm: Sequence[int] | None
     """Merge the axes that move together; if over four remain, move one group at a time."""
     order, sizes = _order(x, perm), x.extents
     runs = _runs(x, order)
-    b.require(len(runs) < x.rank or x.rank > 4, "no axes move together")
+    b.only_if(len(runs) < x.rank or x.rank > 4)
     current = sorted(runs)
 
     def merged(*parts: list[list[int]]) -> Tensor:
