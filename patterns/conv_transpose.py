@@ -62,6 +62,8 @@ def conv_transpose_by_col2im(
 ) -> Tensor:
     """Multiply each pixel by the weight matrix, and add the resulting blocks up with Col2Im."""
     window = _window(b, x, w, attributes)
+    dense = all(slide.dilation == 1 for slide in window)
+    b.require(dense or len(window) == 2, "onnxruntime's Col2Im dilates correctly only in 2-D")
     batch, sizes = x.extents[0], [x.size(axis) for axis in range(2, x.rank)]
     pixels = x.reshape(batch, group, w.size(0) // group, math.prod(sizes))
     blocks = w.reshape(group, w.size(0) // group, -1).transpose(0, 2, 1) @ pixels
@@ -167,6 +169,8 @@ def conv_transpose_cases(d: Draw) -> Case:
 def col2im_cases(d: Draw) -> Case:
     sizes, attributes = sliding.draw_window(d, d.choice(2, 1, 3), auto_pad=False)
     block = attributes.pop("kernel_shape")
+    if len(block) != 2:  # where onnxruntime dilates wrongly
+        attributes.pop("dilations", None)
     blocks = math.prod(sliding.counts(sizes, sliding.stated_window(block, attributes)))
     x = d.array([d.integer(1, 2), d.integer(1, 2) * math.prod(block), blocks])
     return d.case(x, Fixed(np.array(sizes)), Fixed(np.array(block)), **attributes)

@@ -48,6 +48,12 @@ def pad_by_concat(
                 [x.along(axis, slice(1))] * before,
                 [x.along(axis, slice(-1, None))] * after,
             )
+        elif mode == "reflect":  # one slice each, as many converters cannot slice backwards
+            b.reserve(nodes=before + after)
+            head = [x.along(axis, slice(i, i + 1)) for i in range(before, 0, -1)]
+            tail = [x.along(axis, slice(-i - 1, -i)) for i in range(1, after + 1)]
+            fits = isinstance(size := x.extents[axis], Tensor) or max(before, after) < size
+            b.require(fits, "a reflection must be shorter than its axis")
         else:
             pixels = _sources(b, x.size(axis), before, after, mode)
             head, tail = _runs(x, axis, pixels[:before]), _runs(x, axis, pixels[-after:][:after])
@@ -153,7 +159,7 @@ def _sources(b: Builder, size: int, before: int, after: int, mode: str) -> np.nd
 
 
 def _runs(x: Tensor, axis: int, pixels: np.ndarray) -> list[Tensor]:
-    """Slices that together hold `pixels`. None runs backwards, which many converters lack."""
+    """Slices that together hold `pixels`."""
     runs = np.split(pixels, np.flatnonzero(np.diff(pixels) != 1) + 1)
     return [x.along(axis, slice(int(run[0]), int(run[-1]) + 1)) for run in runs if run.size]
 

@@ -20,8 +20,7 @@ _POOLS = ("AveragePool", "MaxPool", "LpPool")
 
 def pool_case(d: Draw, rank: int | None = None, indices: bool = False) -> Case:
     sizes, attributes = sliding.draw_window(d, rank or d.choice(2, 1, 3))
-    if "auto_pad" not in attributes:
-        attributes["ceil_mode"] = d.flag()
+    attributes["ceil_mode"] = d.flag()
     if d.op == "AveragePool":
         attributes["count_include_pad"] = d.flag()
     elif d.op == "LpPool":
@@ -56,9 +55,8 @@ def pool_3d_as_2d(b: Builder, x: Tensor, **attributes: Any) -> Tensor:
     """Pool each layer in 2-D, then pool across the layers."""
     b.require(x.rank > 4, "it must be 3-D or more")
     window = _window(b, x, attributes)
-    b.require(not _counts_overhang(window, attributes), "ceil_mode must not cut counted padding")
-    across, *planar = window
-    own = _own(attributes)
+    across, *planar = sliding.changed(window, overhang=0)
+    own = _own(attributes) | {"ceil_mode": any(slide.overhang for slide in window)}
     batch, channels, depth, *plane = x.extents
     y = b.emit(b.op, x.reshape(batch, channels * depth, *plane), **sliding.spelled(planar), **own)
     plane = y.extents[2:]
@@ -71,7 +69,8 @@ def pool_3d_as_2d(b: Builder, x: Tensor, **attributes: Any) -> Tensor:
 def pool_with_explicit_pads(b: Builder, x: Tensor, **attributes: Any) -> Tensor:
     """The pool with the pads that auto_pad and ceil_mode stand for."""
     window = _window(b, x, attributes)
-    b.require(not _counts_overhang(window, attributes), "ceil_mode must not cut counted padding")
+    miscounts = attributes.get("count_include_pad") and any(s.overhang for s in window)
+    b.require(not miscounts, "what ceil_mode adds must not count as padding")
     fits = all(max(s.before, s.after + s.overhang) < s.kernel for s in window)
     b.require(fits, "the padding must be smaller than the kernel")
     return b.emit(b.op, x, **sliding.spelled(window), **_own(attributes))
@@ -153,11 +152,6 @@ def _own(attributes: Attributes) -> Attributes:
 
 def _area(window: Window) -> int:
     return math.prod(slide.kernel for slide in window)
-
-
-def _counts_overhang(window: Window, attributes: Attributes) -> bool:
-    """Whether stating the overhang as padding would wrongly add it to an average's divisor."""
-    return bool(attributes.get("count_include_pad")) and any(s.overhang for s in window)
 
 
 def _combine_taps(b: Builder, x: Tensor, window: Window, combine: Callable[..., Tensor]) -> Tensor:

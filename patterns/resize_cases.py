@@ -28,7 +28,7 @@ def resize_cases(d: Draw) -> Case:
 
 @cases("Resize@10", "Upsample", gentle=(1,), undefined=("inf", "nan"))
 def old_resize_cases(d: Draw) -> Case:
-    factors = (2, 1, 1.5, 3, 2.7) + ((0.5, 0.7) if d.op != "Upsample" else ())
+    factors = (2, 1, 1.5, 3, 2.7, 1.1) + ((0.5, 0.7) if d.op != "Upsample" else ())
     scales = np.array([1, 1, d.choice(*factors), d.choice(*factors)], np.float32)
     x = d.array(d.shape(4, 4, 2, 5))
     return d.case(x, _mostly_fixed(d, scales), mode=d.choice("nearest", "linear"))
@@ -87,9 +87,11 @@ def _case(d: Draw, x: np.ndarray, resized: list[int], **attributes: Any) -> Case
         roi = _mostly_fixed(d, np.array(starts + ends, np.float32))
         attributes["extrapolation_value"] = d.choice(None, 7.0)
     if transformation != CROP and d.flag():
-        scales = [d.choice(2, 0.5, 1, 1.5, 0.6, 2.3) if axis in resized else 1 for axis in listed]
+        scales = [
+            d.choice(2, 0.5, 1, 1.5, 0.6, 2.3, 1.1) if axis in resized else 1 for axis in listed
+        ]
         return d.case(x, roi, _mostly_fixed(d, np.array(scales, np.float32)), **attributes)
-    if listed == resized and max(x.shape) <= 2 * min(x.shape):
+    if transformation != CROP and listed == resized and max(x.shape) <= 2 * min(x.shape):
         attributes["keep_aspect_ratio_policy"] = d.choice(None, "not_larger", "not_smaller")
     sizes = [d.integer(1, 9) if axis in resized else x.shape[axis] for axis in listed]
     return d.case(x, roi, None, _mostly_fixed(d, np.array(sizes, np.int64)), **attributes)

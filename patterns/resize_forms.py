@@ -50,6 +50,7 @@ def resize_as_image(
     b.require(attributes["mode"] == "nearest" or x.dtype.kind == "f", "integers would round twice")
     plain = attributes | {"axes": None}
     for move in stretches(b, x, roi, scales, sizes, attributes):
+        b.require(move.new != move.old, "every scaled axis must change its size")
         before, after = x.shape[: move.axis], x.shape[move.axis + 1 :]
         outer, inner = int(np.prod(before)), int(np.prod(after))
         image = x.reshape(1, outer, move.old, inner)
@@ -105,9 +106,12 @@ def old_resize_as_resize(b: Builder, x: Tensor, scales: Tensor, *, mode: str) ->
     form = {"mode": mode, _TRANSFORMATION: "asymmetric"}
     if b.op == "Upsample" or mode != "nearest":
         return b.Resize(x, None, scales, nearest_mode="floor", **form)
-    for rounding, factors in (("ceil", b.Min(scales, 1)), ("floor", b.Max(scales, 1))):
-        if not factors.is_constant or (factors.value != 1).any():
-            x = b.Resize(x, None, factors, nearest_mode=rounding, **form)
+    if scales.is_constant and not scales.value.min() < 1 < scales.value.max():
+        rounding = "ceil" if scales.value.min() < 1 else "floor"
+        return b.Resize(x, None, scales, nearest_mode=rounding, **form)
+    for move in stretches(b, x, None, scales, None, form | {"antialias": 0}):
+        up, down = (move.nearest("asymmetric", rounding) for rounding in ("ceil", "floor"))
+        x = x.take(b.Where(move.scale < 1, up, down), move.axis)
     return x
 
 

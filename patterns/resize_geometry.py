@@ -1,12 +1,15 @@
 """Where each output pixel of a Resize lies in its input, axis by axis.
 
 All is written on tensors, so it folds to constants when sizes are fixed and runs in the model when
-they are not. It is float32 in onnxruntime's order of steps, which decides ties between pixels.
+they are not. It follows onnxruntime's types and order of steps, which decide ties between pixels.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import functools
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -51,7 +54,9 @@ class Stretch:
             return self._unless_unscaled(pixels, centres)
         b.require(transformation == "half_pixel_symmetric", f"{transformation!r} is not defined")
         old = real(b, self.old)
-        return old / 2 * (1 - new / (self.scale * old)) + (centres - 0.5)
+        offset = old / 2 * (1 - new / (self.scale * old))
+        centres = (pixels + 0.5).cast(np.float64) / self.scale.cast(np.float64)
+        return (offset.cast(np.float64) + centres - 0.5).cast(np.float32)
 
     def nearest(self, transformation: str, rounding: str) -> Tensor:
         """int32[new]: the input pixel that each output pixel copies."""
@@ -128,6 +133,13 @@ def stretches(
             common = b.emit("Min" if policy == "not_larger" else "Max", *factors)
             factors = [common] * len(axes)
             new = [_extent(b.Floor(common * real(b, n) + 0.5).cast(np.int64)) for n in old]
+    if sizes is None or attributes["keep_aspect_ratio_policy"] != "stretch":
+        together = (
+            [[i] for i in range(len(axes))] if attributes["antialias"] else [range(len(axes))]
+        )
+        for group in together:
+            if all(_may_keep_size(factors[i], rounded=sizes is not None) for i in group):
+                _unscale_if_same(b, old, new, factors, group)
     cropping = attributes["coordinate_transformation_mode"] == CROP
     found = []
     for i, axis in enumerate(axes):
@@ -138,6 +150,22 @@ def stretches(
             whole = _is(region[0], 0) and _is(region[1], 1)
             b.require(whole, "runtimes disagree about cropping an axis that keeps its size")
     return sorted(found, key=lambda stretch: stretch.axis)
+
+
+def _may_keep_size(scale: Tensor, *, rounded: bool) -> bool:
+    return not scale.is_constant or (0 if rounded else 1) <= scale.value.item() < 2
+
+
+def _unscale_if_same(
+    b: Builder, old: list[Extent], new: list[Extent], scales: list[Tensor], group: Sequence[int]
+) -> None:
+    """Like PyTorch, onnxruntime copies what keeps its size, even if its scale is not quite 1."""
+    scaled = [i for i in group if not _is(scales[i], 1)]
+    if scaled:
+        changes = [abs(real(b, new[i]) - real(b, old[i])) for i in scaled]
+        changed = functools.reduce(operator.add, changes) > 0
+        for i in scaled:
+            scales[i] = b.Where(changed, scales[i], 1)
 
 
 def _region(b: Builder, roi: Tensor | None, index: int, count: int) -> tuple[Tensor, Tensor]:

@@ -52,6 +52,8 @@ def window_of(b: Builder, x: Tensor, kernel: Sequence[int], attributes: Attribut
     auto_pad, window = attributes.get("auto_pad", "NOTSET"), []
     for axis, slide in enumerate(stated_window(kernel, attributes), 2):
         if auto_pad.startswith("SAME"):
+            agreed = slide.span == slide.kernel or b.op == "Conv"
+            b.require(agreed, "runtimes disagree about SAME padding for a dilated pool")
             in_last_window = 1 if slide.stride == 1 else (x.size(axis) - 1) % slide.stride + 1
             total = slide.span - in_last_window
             b.require(total >= -1, "runtimes disagree about SAME padding with strides this long")
