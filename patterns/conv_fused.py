@@ -49,7 +49,7 @@ def fused_conv_in_steps(
 def fused_conv_cases(d: Draw) -> Case:
     activation = d.choice(*_ACTIVATIONS)
     parameters = [0.25, 0.75][: len(_ACTIVATIONS[activation])] or None
-    fused = {"activation": activation, "activation_params": parameters}
+    fused: dict[str, Any] = {"activation": activation, "activation_params": parameters}
     if d.flag():
         x, residual = d.array([1, 2, 3, 4]), d.array([1, 3, 3, 4])
         return d.case(x, d.array([3, 2, 1, 1]), d.array([3]), residual, **fused)

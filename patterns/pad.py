@@ -155,7 +155,7 @@ def _sources(b: Builder, size: int, before: int, after: int, mode: str) -> np.nd
     b.require(size > 0, f"an empty axis has nothing to {mode}")
     b.require(mode in ("edge", "reflect", "wrap"), f"the mode {mode!r} is not defined")
     b.reserve(nbytes=4 * (before + size + after))
-    return np.pad(np.arange(size, dtype=np.int32), (before, after), mode)  # type: ignore[call-overload,no-any-return]
+    return np.pad(np.arange(size, dtype=np.int32), (before, after), mode)  # type: ignore[call-overload]
 
 
 def _runs(x: Tensor, axis: int, pixels: np.ndarray) -> list[Tensor]:
@@ -179,7 +179,7 @@ def pad_cases(d: Draw) -> Case:
     pads = np.array(before + after, np.int64)
     fill = d.maybe_fixed(d.array([], x.dtype)) if d.flag() else None
     listed = None if axes is None else Fixed(np.array(axes, np.int64))
-    return d.case(x, d.choice(Fixed(pads), Fixed(pads), pads), fill, listed, mode=mode)
+    return d.case(x, Fixed(pads) if d.integer(0, 2) < 2 else pads, fill, listed, mode=mode)
 
 
 @cases("CenterCropPad")
