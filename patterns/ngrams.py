@@ -29,7 +29,9 @@ def ngrams_by_comparison(
     b.require(x.dtype.kind == "i" and pool_int64s, "its tokens must be integers")
     b.require(len(set(ngram_indexes)) == len(ngram_indexes), "its n-grams must not share outputs")
     b.require(x.size(-1) > 0, "the sequence must not be empty")
-    counts, places, first = [], [], 0
+    counts: list[Tensor] = []
+    places: list[int] = []
+    first = 0
     for length, section in enumerate(np.split(np.array(pool_int64s), ngram_counts[1:]), 1):
         grams = section.reshape(-1, length)
         if len(grams) and min_gram_length <= length <= min(max_gram_length, x.size(-1)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from typing import Any
 
 import numpy as np
 
@@ -114,7 +115,7 @@ def packing_cases(d: Draw) -> Case:
     radix, group = d.choice((None, None), (3, 5), (5, 3), (3, 39), (256, 7), (10, 1))
     bits = None if radix else d.integer(1, 8)
     base, size, width = _grouping(bits, radix, group)
-    grouping = {"axis": axis, "bits": bits, "radix": radix, "group_size": group}
+    grouping: dict[str, Any] = {"axis": axis, "bits": bits, "radix": radix, "group_size": group}
     if d.op == "Pack":
         codes = d.integers(shape, 0, base - 1, np.uint8)
         return d.case(codes, output_type=dtypes.to_code(storage), **grouping)

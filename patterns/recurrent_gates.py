@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from decompose.authoring import Builder, Tensor
 
@@ -42,11 +43,11 @@ def read_activations(
         name = _BY_LOWER_CASE[given.lower()]
         parameters = {key: next(supplies[key], usual) for key, usual in ACTIVATIONS[name].items()}
         b.require(None not in parameters.values(), f"the parameters of {name} must be given")
-        functions.append(functools.partial(_activate, b, name, **parameters))
+        functions.append(functools.partial(_activate, b, name, parameters))
     return functions
 
 
-def _activate(b: Builder, name: str, x: Tensor, **parameters: float) -> Tensor:
+def _activate(b: Builder, name: str, parameters: dict[str, Any], x: Tensor) -> Tensor:
     if name == "Affine":
         return x * parameters["alpha"] + parameters["beta"]
     if name == "ScaledTanh":
