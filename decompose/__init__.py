@@ -1,1 +1,20 @@
-"""Rewrite a model into the operators that a toolchain accepts, and check the result."""
+"""Rewrite a model into the operators that a device's converter accepts, and check the result."""
+
+from decompose.api import analyze, compare, rewrite
+from decompose.authoring import pattern
+from decompose.errors import DecomposeError, DecomposeWarning, UnsupportedError, VerificationError
+from decompose.reporting.report import Report
+from decompose.targets.target import Target
+
+__all__ = [
+    "DecomposeError",
+    "DecomposeWarning",
+    "Report",
+    "Target",
+    "UnsupportedError",
+    "VerificationError",
+    "analyze",
+    "compare",
+    "pattern",
+    "rewrite",
+]

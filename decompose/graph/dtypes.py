@@ -37,3 +37,7 @@ def from_code(code: int) -> np.dtype:
 def schema_name(dtype: np.dtype) -> str:
     """The type as operator schemas write it, such as 'tensor(float)'."""
     return f"tensor({TensorProto.DataType.Name(to_code(dtype)).lower()})"
+
+
+def smallest_normal(dtype: DTypeLike) -> float:
+    return float(ml_dtypes.finfo(dtype).smallest_normal)

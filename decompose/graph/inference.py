@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 
+import numpy as np
 import onnx
 from onnx import helper, numpy_helper, shape_inference
 
 from decompose.errors import gist
 from decompose.graph import bounds, control_flow, folding, schema, symbols
 from decompose.graph.node import Graph, Node, attributes_key
-from decompose.graph.value import Value
+from decompose.graph.value import Literal, Value
 
 Definition = Callable[[Node], Graph | None]
 
@@ -38,6 +39,7 @@ class Inference:
         if schema.schema_of(node.op) is None:
             self._learn_from_definition(node)
             return None
+        _type_literals(node)
         types = self._schema_types(node)
         if isinstance(types, str):
             for result in node.results:
@@ -70,6 +72,13 @@ class Inference:
         if key not in self._inferred:
             self._inferred[key] = _ask_schema(node)
         return self._inferred[key]
+
+
+def _type_literals(node: Node) -> None:
+    for value in node.inputs:
+        if type(value) is Literal and (element := node.operands[0].element) is not None:
+            with np.errstate(over="ignore"):
+                value.learn(Value.of(value.value.astype(element)))
 
 
 def _steers_shape(value: Value) -> bool:

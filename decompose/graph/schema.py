@@ -103,7 +103,9 @@ def make_attribute(name: str, value: Any, schema: defs.OpSchema | None) -> Attri
     if isinstance(value, np.ndarray):
         return helper.make_attribute(name, numpy_helper.from_array(value))
     declared = schema.attributes.get(name) if schema else None
-    kind: Any = int(declared.type) if declared else AttributeProto.INTS if value == () else None
+    kind: Any = (
+        int(declared.type) if declared else AttributeProto.INTS if value in ((), []) else None
+    )
     if kind == AttributeProto.FLOAT:
         value = float(value)
     elif isinstance(value, str):

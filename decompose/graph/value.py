@@ -122,3 +122,9 @@ class Value:
             "..." if self.dims is None else ",".join(str(d).replace("None", "?") for d in self.dims)
         )
         return f"{self.element}[{dims}]"
+
+
+class Literal(Value):
+    """A number that an old opset kept in an attribute. It takes the type of the node's data."""
+
+    __slots__ = ()

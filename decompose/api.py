@@ -1,0 +1,119 @@
+"""The public functions. docs/reference.md describes every argument."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from decompose import pipeline
+from decompose.authoring import Pattern
+from decompose.checking.comparing import compare_models
+from decompose.errors import DecomposeWarning
+from decompose.formats.opening import open_model
+from decompose.graph.builder import MAX_BYTES, MAX_NODES
+from decompose.options import Arrays, Options, Samples, Shapes
+from decompose.reporting import text
+from decompose.reporting.report import Comparison, Report
+from decompose.targets.target import Target
+
+TargetLike = Target | str | os.PathLike[str] | Iterable[str]
+
+
+def rewrite(
+    model: Any,
+    target: TargetLike,
+    *,
+    shapes: Shapes | None = None,
+    constants: Arrays | None = None,
+    inputs: Samples | None = None,
+    max_detections: int | None = None,
+    approximate: bool = False,
+    partial: bool = False,
+    verify: bool = True,
+    patterns: Iterable[Pattern] = (),
+    output: str | os.PathLike[str] | None = None,
+    report: str | os.PathLike[str] | None = None,
+    max_nodes: int = MAX_NODES,
+    max_bytes: int = MAX_BYTES,
+) -> Any:
+    """A model that uses only what `target` accepts and computes what `model` does.
+
+    Returns the kind of object given, or the loaded model for a path; `model` is never changed.
+    Raises UnsupportedError with every blocker, or VerificationError if the check finds a mismatch.
+
+    shapes: fix the sizes of inputs. constants: turn inputs into constants.
+    inputs: real samples for the check, as one dict of arrays or several.
+    max_detections: give NonMaxSuppression this many rows, and add an output that counts them.
+    approximate: allow patterns that are looser than the type's own rounding.
+    partial: leave what cannot be lowered, with a warning.
+    patterns: your own, tried before the built-in ones.
+    output, report: also write the model, or a report, to this path.
+    max_nodes, max_bytes: the most nodes, and the largest tensor, in one replacement.
+    """
+    options = Options(
+        shapes=shapes,
+        constants=constants,
+        inputs=inputs,
+        max_detections=max_detections,
+        approximate=approximate,
+        partial=partial,
+        verify=verify,
+        patterns=patterns,
+        max_nodes=max_nodes,
+        max_bytes=max_bytes,
+    )
+    result, found = pipeline.run(model, target, options, output, report)
+    _warn([*([] if found.fits else [text.refusal(found)]), *found.warnings])
+    return result.unwrap()
+
+
+def analyze(
+    model: Any,
+    target: TargetLike,
+    *,
+    shapes: Shapes | None = None,
+    constants: Arrays | None = None,
+    max_detections: int | None = None,
+    approximate: bool = False,
+    patterns: Iterable[Pattern] = (),
+    report: str | os.PathLike[str] | None = None,
+    max_nodes: int = MAX_NODES,
+    max_bytes: int = MAX_BYTES,
+) -> Report:
+    """What `rewrite` would replace and what blocks it, without running or writing a model."""
+    options = Options(
+        shapes=shapes,
+        constants=constants,
+        max_detections=max_detections,
+        approximate=approximate,
+        patterns=patterns,
+        max_nodes=max_nodes,
+        max_bytes=max_bytes,
+    )
+    return pipeline.dry_run(model, target, options, report)
+
+
+def compare(
+    original: Any,
+    other: Any,
+    *,
+    shapes: Shapes | None = None,
+    constants: Arrays | None = None,
+    inputs: Samples | None = None,
+    max_detections: int | None = None,
+) -> Comparison:
+    """Check that two models compute the same thing, or raise VerificationError.
+
+    Give `constants` and `max_detections` as they were given to `rewrite`.
+    """
+    options = Options(shapes, constants, inputs, max_detections)
+    found = compare_models(open_model(original).runnable(), open_model(other).runnable(), options)
+    _warn(found.warnings)
+    return found
+
+
+def _warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        warnings.warn(message, DecomposeWarning, stacklevel=3)

@@ -1,0 +1,162 @@
+"""Checking one replacement alone, against the node that it replaces."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from decompose.authoring import Cases
+from decompose.checking import agreement, hostile, samples
+from decompose.checking.agreement import Gap, Leeway
+from decompose.checking.onnx_models import OnnxRunnable, with_float16_rounding
+from decompose.checking.runtime import ONNXRUNTIME, Feeds, RunFailure
+from decompose.errors import Refusal, VerificationError
+from decompose.formats.base import Dialect, Document
+from decompose.graph import schema
+from decompose.graph.node import Graph
+from decompose.graph.value import Value
+from decompose.rewriting.replacement import Replacement
+
+Arrays = list[np.ndarray]
+_NOISE_RUNS = 3
+_EXTREME = ("huge", *hostile.NOT_FINITE)  # onnx.reference is no authority on these
+
+
+class _Piece:
+    """A graph that takes the arrays of its non-constant inputs by position."""
+
+    def __init__(self, graph: Graph, owner: Document | Dialect) -> None:
+        try:
+            model = owner.export(graph)
+        except Refusal as refusal:
+            raise RunFailure(refusal.reason) from refusal
+        if any(value.element == np.float16 for node in graph.nodes[:-1] for value in node.results):
+            model = with_float16_rounding(model)
+        self._names = [info.name for info in model.graph.input]
+        self.model = OnnxRunnable(model)
+
+    def run(self, arrays: Arrays) -> list[Any]:
+        return self.model.run(dict(zip(self._names, arrays, strict=True)))
+
+
+@dataclasses.dataclass
+class PieceCheck:
+    replacement: Replacement
+    document: Document
+    dialect: Dialect
+    cases: Cases | None
+    seed: int = 0
+
+    def run(self, arrays: Sequence[np.ndarray | None]) -> float:
+        """The largest error on the sample. `arrays` match the operands; None is to be generated.
+
+        Raises VerificationError on a mismatch, and RunFailure when there is nothing to check with.
+        """
+        inputs, random = self.replacement.original.inputs, np.random.default_rng(self.seed)
+        live = [index for index, value in enumerate(inputs) if not value.is_constant]
+        oracle, trusted = self._oracle()
+        base = _completed([inputs[i] for i in live], [arrays[i] for i in live], oracle)
+        candidate = _Piece(self.replacement.lowering.graph, self.dialect)
+        errors = []
+        for kind, varied in hostile.variations(base, self._gentle(live), self._skipped(), random):
+            if kind in _EXTREME and not trusted():
+                continue
+            try:
+                want = oracle(varied)
+            except RunFailure:
+                if kind == "given":
+                    raise
+                continue
+            gap = self._gap(want, self._run(candidate, varied, kind, trusted()), varied, oracle)
+            if gap.fault:
+                raise self._mismatch(kind, f"its result {gap.fault}")
+            errors.append(gap.error)
+        return errors[0]
+
+    def _oracle(self) -> tuple[Callable[[Arrays], list[Any]], Callable[[], bool]]:
+        """What gives the right answer, and whether it can be trusted on extreme values."""
+        if self.cases and self.cases.reference:
+            return self._reference, lambda: False
+        piece = _Piece(self.replacement.original, self.document)
+        piece.model.load()
+        return piece.run, lambda: piece.model.engine == ONNXRUNTIME
+
+    def _reference(self, arrays: Arrays) -> list[Any]:
+        assert self.cases and self.cases.reference
+        node, given = self.replacement.node, iter(arrays)
+        inputs = [v and (v.value if v.is_constant else next(given)) for v in node.inputs]
+        with np.errstate(all="ignore"):
+            results = self.cases.reference(*inputs, **node.attributes)
+        listed = results if isinstance(results, list | tuple) else [results]
+        return [np.asarray(r) for r, output in zip(listed, node.outputs) if output is not None]
+
+    def _gentle(self, live: list[int]) -> list[int]:
+        """`gentle` counts absent and constant inputs too."""
+        gentle = self.cases.gentle if self.cases else ()
+        present = [i for i, value in enumerate(self.replacement.node.inputs) if value is not None]
+        return [n for n, i in enumerate(live) if i < len(present) and present[i] in gentle]
+
+    def _skipped(self) -> list[str]:
+        finite = hostile.NOT_FINITE if self.replacement.lowering.finite_only else ()
+        return [*finite, *(self.cases.undefined if self.cases else ())]
+
+    def _run(self, candidate: _Piece, arrays: Arrays, kind: str, strict: bool) -> list[Any]:
+        try:
+            return candidate.run(arrays)
+        except RunFailure as failure:
+            if strict or not candidate.model.lacking:
+                raise self._mismatch(kind, f"it does not run: {failure}") from failure
+            raise
+
+    def _gap(
+        self, want: list[Any], got: list[Any], arrays: Arrays, oracle: Callable[[Arrays], list[Any]]
+    ) -> Gap:
+        inputs = self.replacement.original.inputs
+        leeway = Leeway(
+            stated=self.replacement.lowering.error,
+            input_peak=agreement.peak(arrays),
+            nan_is_undefined=True,
+            coarsest=agreement.tolerance(value.element for value in inputs[:1]),
+        )
+        gaps = [agreement.gap(a, b, leeway) for a, b in zip(want, got, strict=True)]
+        if any(gap.fault for gap in gaps):
+            noises = _noise(want, arrays, oracle)
+            leeways = (dataclasses.replace(leeway, noise=noise) for noise in noises)
+            gaps = list(map(agreement.gap, want, got, leeways))
+        return agreement.worst(gaps)
+
+    def _mismatch(self, kind: str, what: str) -> VerificationError:
+        node, patterns = self.replacement.node, self.replacement.lowering.patterns
+        return VerificationError(
+            f"the replacement of {schema.plain(node.op)} {node.label!r}"
+            f" ({', '.join(pattern.name for pattern in patterns)}) is wrong"
+            f" on {hostile.DESCRIPTIONS[kind]}: {what}",
+            node.label,
+        )
+
+
+def _completed(
+    inputs: list[Value], arrays: list[np.ndarray | None], oracle: Callable[[Arrays], list[Any]]
+) -> Arrays:
+    if all(array is not None for array in arrays):
+        return arrays  # type: ignore[return-value]
+    named = [Value(name=str(index)).learn(value) for index, value in enumerate(inputs)]
+
+    def run(feeds: Feeds) -> list[Any]:
+        return oracle(list(feeds.values()))
+
+    return list(samples.generated(named, run, count=1)[0][0].values())
+
+
+def _noise(want: list[Any], arrays: Arrays, oracle: Callable[[Arrays], list[Any]]) -> list[float]:
+    random, noise = np.random.default_rng(0), [0.0] * len(want)
+    for _ in range(_NOISE_RUNS):
+        try:
+            moved = oracle([hostile.nudged(array, random) for array in arrays])
+        except RunFailure:
+            continue
+        noise = list(map(max, noise, map(agreement.distance, want, moved)))
+    return noise

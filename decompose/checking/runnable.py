@@ -1,0 +1,47 @@
+"""What the check asks of a whole model, in any format."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from typing import Any, Protocol
+
+from decompose.checking.runtime import Feeds
+from decompose.graph.value import Value
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """One tensor of a model, and the node that computes it."""
+
+    tensor: str
+    op: str
+    node: str
+
+
+class Runnable(Protocol):
+    """Methods that run the model raise RunFailure."""
+
+    @property
+    def inputs(self) -> Sequence[Value]:
+        """One that has a default in the model holds it as its constant."""
+
+    @property
+    def outputs(self) -> Sequence[str]: ...
+
+    @property
+    def engine(self) -> str:
+        """What ran the model last."""
+
+    def load(self) -> object: ...
+
+    def run(self, feeds: Feeds) -> list[Any]: ...
+
+    def steps(self) -> Sequence[Step]:
+        """In running order."""
+
+    def capture(self, tensors: Collection[str], feeds: Feeds) -> dict[str, Any]:
+        """The values of these inner tensors."""
+
+    def replay(self, known: Feeds, feeds: Feeds) -> dict[str, Any]:
+        """Compute the outputs and each known tensor, with every node reading the known values."""

@@ -1,0 +1,100 @@
+"""The check of one rewrite: each distinct replacement alone, then the whole model."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from typing import Any
+
+from decompose.checking import agreement
+from decompose.checking.models import ModelCheck
+from decompose.checking.pieces import PieceCheck
+from decompose.checking.runnable import Runnable
+from decompose.checking.runtime import Feeds, RunFailure
+from decompose.formats.base import Document
+from decompose.graph import schema
+from decompose.options import Options
+from decompose.planning.registry import builtin_cases
+from decompose.reporting.report import Comparison
+from decompose.rewriting.fitting import Fitting
+from decompose.rewriting.replacement import Replacement
+
+
+@dataclasses.dataclass
+class Verification:
+    errors: dict[Replacement, float] = dataclasses.field(default_factory=dict)  # of those checked
+    whole: Comparison | None = None
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+
+def verify(source: Document, result: Document, fitting: Fitting, options: Options) -> Verification:
+    """Raises VerificationError. What could not be checked becomes a warning."""
+    found, original = Verification(), source.runnable()
+    check = _model_check(original, result.runnable(), fitting, options)
+    try:
+        references = check.references(options.inputs)
+    except RunFailure as failure:
+        references = []
+        found.warnings.append(f"the whole model was not checked: {failure}.")
+    feeds = references[0][0] | check.constants if references else None
+    tensors = _operands(original, fitting, feeds)
+    unchecked: dict[str, RunFailure] = {}
+    for replacement in options.progress(fitting.replacements, "checking"):
+        op = replacement.node.op
+        piece = PieceCheck(replacement, source, fitting.dialect, builtin_cases().get(op))
+        try:
+            found.errors[replacement] = piece.run(_arrays(replacement, tensors))
+        except RunFailure as failure:
+            unchecked.setdefault(schema.plain(op), failure)
+    found.warnings += [f"{op} was not checked alone: {why}." for op, why in unchecked.items()]
+    if references:
+        try:
+            found.whole = check.compare(references)
+            found.warnings += found.whole.warnings
+        except RunFailure as failure:
+            found.warnings.append(f"the whole model was not checked: {failure}.")
+    return found
+
+
+def _model_check(
+    original: Runnable, other: Runnable, fitting: Fitting, options: Options
+) -> ModelCheck:
+    types = {value.element for node in fitting.graph.nodes for value in node.results}
+    return ModelCheck(
+        original,
+        other,
+        other.inputs,
+        {value.name or "": value.value for value in fitting.pinned if value.is_constant},
+        rows=int(options.max_detections or 0) if fitting.count else 0,
+        stated=sum(item.lowering.error * len(item.nodes) for item in fitting.replacements),
+        coarsest=agreement.tolerance(types),
+    )
+
+
+def _operands(original: Runnable, fitting: Fitting, feeds: Feeds | None) -> dict[str, Any]:
+    """What the replaced nodes read when the original runs on the first sample."""
+    if feeds is None:
+        return {}
+    wanted = {
+        name
+        for replacement in fitting.replacements
+        for name, value in zip(replacement.tensors, replacement.original.inputs)
+        if not value.is_constant
+    }
+    inner = [step.tensor for step in original.steps() if step.tensor in wanted]
+    defaults = {value.name or "": value.value for value in original.inputs if value.is_constant}
+    with contextlib.suppress(RunFailure):  # generated operands then stand in
+        return defaults | feeds | (original.capture(inner, feeds) if inner else {})
+    return defaults | feeds
+
+
+def _arrays(replacement: Replacement, tensors: dict[str, Any]) -> list[Any]:
+    arrays = []
+    for name, value in zip(replacement.tensors, replacement.original.inputs):
+        array = tensors.get(name or "")
+        shape = getattr(array, "shape", None)
+        dims = shape if value.dims is None else value.dims
+        fits = shape is not None and dims is not None and len(shape) == len(dims)
+        fits = fits and all(d == n for d, n in zip(dims or (), shape or ()) if isinstance(d, int))
+        arrays.append(array if fits else None)  # padding changes the shapes of some tensors
+    return arrays

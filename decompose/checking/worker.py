@@ -1,0 +1,69 @@
+"""The child process that runs models, so that a crash of the runtime is only a failed run.
+
+It is started by its path and imports nothing of decompose. Requests and replies are pickled.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+Run = Callable[[dict[str, Any]], list[Any]]
+
+
+def _onnxruntime(model: bytes, folder: str | None) -> Run:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    # Optimisation would fuse a decomposition back into the operator it replaces.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1  # sums then have one order on every machine
+    if folder:
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, folder)
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return lambda feeds: session.run(None, feeds)
+
+
+def _reference(model: bytes, folder: str | None) -> Run:
+    import onnx
+    from onnx.reference import ReferenceEvaluator
+
+    proto = onnx.ModelProto.FromString(model)
+    if folder:
+        onnx.load_external_data_for_model(proto, folder)
+    evaluator = ReferenceEvaluator(proto)
+    return lambda feeds: list(evaluator.run(None, feeds))
+
+
+def _serve() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what a library prints must not reach the pipe
+    warnings.simplefilter("ignore")
+    engines = {"onnxruntime": _onnxruntime, "onnx.reference": _reference}
+    loaded: dict[int, Run] = {}
+    while True:
+        try:
+            released, handle, source, feeds = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
+        for old in released:
+            loaded.pop(old, None)
+        reply: list[Any] | str
+        try:
+            if source is not None:
+                loaded[handle] = engines[source[0]](*source[1:])
+            reply = [] if feeds is None else loaded[handle](feeds)
+        except Exception as error:
+            reply = f"{type(error).__name__}: {error}"
+        pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    _serve()

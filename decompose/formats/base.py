@@ -1,0 +1,70 @@
+"""What the engine asks of a format."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import onnx
+
+from decompose.errors import Refusal
+from decompose.graph.node import Graph, Node
+from decompose.targets.target import Rules
+
+if TYPE_CHECKING:
+    from decompose.checking.runnable import Runnable
+
+
+class Dialect(Protocol):
+    """A target together with one way of spelling for it, such as one opset."""
+
+    @property
+    def rules(self) -> Rules: ...
+
+    @property
+    def version(self) -> str: ...
+
+    def objection(self, node: Node) -> Refusal | None:
+        """Why `node` cannot be written for the target as it is."""
+
+    def constant_positions(self, node: Node) -> Sequence[int]:
+        """The inputs that must be stored constants, and not results of other nodes."""
+
+    def attribute_positions(self, node: Node) -> Sequence[int]:
+        """The constant inputs that are written into the node itself."""
+
+    def export(self, piece: Graph) -> onnx.ModelProto:
+        """A replacement as an ONNX model, for the check."""
+
+
+class Document(Protocol):
+    """One model in its own format. It never changes."""
+
+    @property
+    def label(self) -> str:
+        """What messages call it."""
+
+    @property
+    def version(self) -> str:
+        """Such as 'opset 17'."""
+
+    def read(self, rules: Rules) -> Graph:
+        """A fresh neutral graph."""
+
+    def dialects(self, rules: Rules, graph: Graph) -> Sequence[Dialect]:
+        """The preferred one first."""
+
+    def export(self, piece: Graph) -> onnx.ModelProto:
+        """Some of this model's nodes as an ONNX model, for the check."""
+
+    def write(self, graph: Graph, dialect: Any) -> Document:
+        """This model with `graph` in it, or this very document when nothing differs."""
+
+    def runnable(self) -> Runnable:
+        """The whole model, for the check."""
+
+    def save(self, path: str | os.PathLike[str]) -> None: ...
+
+    def unwrap(self) -> Any:
+        """A new object of the kind that the caller gave."""

@@ -1,0 +1,1 @@
+"""ONNX: load, read, spell, write, save."""

@@ -1,0 +1,110 @@
+"""An ONNX model, as the engine sees it."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from typing import Any
+
+import onnx
+from onnx import helper
+
+from decompose.checking.onnx_models import OnnxRunnable
+from decompose.errors import DecomposeError
+from decompose.formats.onnx import files, reader, versions, writer
+from decompose.formats.onnx.dialect import OnnxDialect, dialects_for
+from decompose.formats.onnx.versions import Opsets
+from decompose.graph import schema
+from decompose.graph.node import Graph
+from decompose.targets.target import Rules
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class OnnxDocument:
+    model: onnx.ModelProto
+    label: str = "the model"
+    folder: str | None = None  # where its external data is
+    from_surgeon: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.model.HasField("graph") or not self.model.graph.output:
+            raise DecomposeError(f"{self.label} holds no ONNX graph with outputs")
+        if (opset := self.opsets.get("", 0)) > schema.NEWEST_OPSET:
+            raise DecomposeError(
+                f"{self.label} uses opset {opset}, and onnx {onnx.__version__} knows only up to"
+                f" {schema.NEWEST_OPSET}. Upgrade onnx, or export at an older opset."
+            )
+
+    @property
+    def opsets(self) -> Opsets:
+        imported: Opsets = {}
+        for owner in (*self.model.functions, self.model):
+            imported |= versions.opsets_of(owner)
+        return imported
+
+    @property
+    def version(self) -> str:
+        return f"opset {self.opsets.get('', 'none')}"
+
+    def read(self, rules: Rules) -> Graph:
+        if rules.facts.framework != "onnx":
+            raise DecomposeError(f"{rules.name} reads {rules.facts.framework} graphs, not ONNX")
+        return reader.read(self.model, self.folder, rules.limits)
+
+    def dialects(self, rules: Rules, graph: Graph) -> list[OnnxDialect]:
+        return dialects_for(rules, self.opsets, graph)
+
+    def export(self, piece: Graph) -> onnx.ModelProto:
+        return writer.standalone(piece, self.opsets)
+
+    def write(self, graph: Graph, dialect: OnnxDialect) -> OnnxDocument:
+        source, model = self.model, onnx.ModelProto()
+        reshaped = self._interface_differs(graph)
+        writer.Writer(graph, dialect.opsets, model.graph, refine=reshaped).write()
+        same_opset = dialect.opsets.get("") == self.opsets.get("")
+        if same_opset and not reshaped and model.graph.node == source.graph.node:
+            return self
+        writer.copy_fields(source, model, but=("graph", "opset_import", "functions"))
+        opsets = self._import(graph, dialect, model)
+        needed = writer.ir_version_for(opsets)
+        lowered = opsets[""] < self.opsets.get("", 0)
+        model.ir_version = (
+            needed if lowered and not model.functions else max(source.ir_version, needed)
+        )
+        return dataclasses.replace(self, model=model)
+
+    def _interface_differs(self, graph: Graph) -> bool:
+        source = self.model.graph
+        given = {value.name: value.dims for value in graph.inputs}
+        stored = {tensor.name for tensor in source.initializer}
+        for info in source.input:
+            if info.name in stored:
+                if info.name not in given and self.model.ir_version >= writer.MIN_IR_VERSION:
+                    return True
+            elif info.name not in given or given[info.name] != schema.typed_value(info.type).dims:
+                return True
+        return len(graph.outputs) != len(source.output)
+
+    def _import(self, graph: Graph, dialect: OnnxDialect, model: onnx.ModelProto) -> Opsets:
+        """Keep the domains and functions that are still used."""
+        used = {"": dialect.opsets.get("", 21)} | writer.used_opsets(graph, dialect.opsets)
+        called = {node.op for node in graph.walk()}
+        if any(schema.qualified(f.domain, f.name) in called for f in self.model.functions):
+            model.functions.extend(self.model.functions)
+            used = self.opsets | used
+        model.opset_import.extend(helper.make_opsetid(*entry) for entry in used.items())
+        return used
+
+    def runnable(self) -> OnnxRunnable:
+        return OnnxRunnable(self.model, self.folder)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        files.save(self.model, self.folder, path)
+
+    def unwrap(self) -> Any:
+        model = files.with_data_loaded(self.model, self.folder)
+        if not self.from_surgeon:
+            return model
+        import onnx_graphsurgeon
+
+        return onnx_graphsurgeon.import_onnx(model)

@@ -1,0 +1,119 @@
+"""ONNX files on disk. External data stays there until something needs it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from onnx import external_data_helper, serialization
+
+from decompose.errors import DecomposeError, gist
+from decompose.files import replacing, writable
+
+_BLOCK = 1 << 24
+_ALIGNMENT = 4096  # runtimes map external data by pages
+_MAX_INLINE_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
+
+
+def parse(path: Path) -> onnx.ModelProto:
+    """The format follows from the extension, as in onnx.load."""
+    try:
+        model = onnx.load(path, load_external_data=False)
+    except Exception as error:  # each text format's parser has errors of its own
+        raise DecomposeError(f"{path} is cut short or not an ONNX model: {gist(error)}") from error
+    for tensor in _external(model):
+        _span(tensor, str(path.parent))
+    return model
+
+
+def _tensors(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.TensorProto]:
+    if isinstance(graph, onnx.GraphProto):
+        yield from graph.initializer
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        if attribute.type == onnx.AttributeProto.TENSOR:
+            yield attribute.t
+        elif attribute.type == onnx.AttributeProto.GRAPH:
+            yield from _tensors(attribute.g)
+
+
+def _external(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    found = (tensor for graph in (model.graph, *model.functions) for tensor in _tensors(graph))
+    return [tensor for tensor in found if external_data_helper.uses_external_data(tensor)]
+
+
+def _span(tensor: onnx.TensorProto, folder: str | None) -> tuple[Path, int, int]:
+    """(file, offset, length)"""
+    where = {entry.key: entry.value for entry in tensor.external_data}
+    location = where.get("location", "")
+    about = f"the tensor {tensor.name!r} keeps its data in {location!r}"
+    if folder is None:
+        raise DecomposeError(f"{about}: pass the model's path, or load it with its external data")
+    if os.path.isabs(location) or os.path.normpath(location).split(os.sep)[0] == os.pardir:
+        raise DecomposeError(f"{about}, outside the model's folder")
+    if not (path := Path(folder, location)).is_file():
+        raise DecomposeError(f"{about}, which is not beside the model")
+    size, numbers = path.stat().st_size, [where.get("offset", "0"), where.get("length", "0")]
+    if not all(map(str.isdecimal, numbers)) or sum(map(int, numbers)) > size:
+        raise DecomposeError(f"{about}, which is cut short")
+    offset, length = map(int, numbers)
+    return path, offset, length if "length" in where else size - offset
+
+
+def _blocks(tensor: onnx.TensorProto, folder: str | None) -> Iterator[bytes]:
+    if not external_data_helper.uses_external_data(tensor):
+        yield tensor.raw_data
+        return
+    path, offset, length = _span(tensor, folder)
+    with path.open("rb") as file:
+        file.seek(offset)
+        for start in range(0, length, _BLOCK):
+            yield file.read(min(_BLOCK, length - start))
+
+
+def with_data_loaded(model: onnx.ModelProto, folder: str | None) -> onnx.ModelProto:
+    """A copy that needs no other file."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    for tensor in _external(copy) if folder else ():
+        tensor.raw_data = b"".join(_blocks(tensor, folder))
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+    return copy
+
+
+def save(model: onnx.ModelProto, folder: str | None, path: str | os.PathLike[str]) -> None:
+    path = writable(path)
+    moved = _external(model)
+    too_large = sum(len(tensor.raw_data) for tensor in _tensors(model.graph)) > _MAX_INLINE_BYTES
+    if moved or too_large:
+        model = _with_data_beside(model, folder, path, too_large)
+    kind = serialization.registry.get_format_from_file_extension(path.suffix) or "protobuf"
+    with replacing(path) as file:
+        file.write(serialization.registry.get(kind).serialize_proto(model))
+
+
+def _with_data_beside(
+    source: onnx.ModelProto, folder: str | None, path: Path, move_all: bool
+) -> onnx.ModelProto:
+    """The data file is named by its contents, so an earlier model never sees other data."""
+    model = onnx.ModelProto()
+    model.CopyFrom(source)
+    tensors = _external(model)
+    if move_all:
+        tensors += [t for t in _tensors(model.graph) if len(t.raw_data) >= _ALIGNMENT]
+    digest = hashlib.blake2b(digest_size=4)
+    for block in (block for tensor in tensors for block in _blocks(tensor, folder)):
+        digest.update(block)
+    data = path.with_name(f"{path.name}.{digest.hexdigest()}.data")
+    with replacing(data) as file:
+        for tensor in tensors:
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            offset = file.tell()
+            file.writelines(_blocks(tensor, folder))
+            tensor.raw_data = b""
+            external_data_helper.set_external_data(tensor, data.name, offset, file.tell() - offset)
+            tensor.ClearField("raw_data")
+    return model

@@ -1,0 +1,58 @@
+"""Which nodes onnxruntime can run: a new node that it cannot run could not be checked."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from decompose.errors import Refusal
+from decompose.formats.onnx.spelling import typed_parameters
+from decompose.graph import dtypes, schema
+from decompose.graph.node import Node
+
+
+@functools.cache
+def _kernels() -> dict[str, list[Any]]:
+    from onnxruntime.capi._pybind_state import get_all_opkernel_def
+
+    by_op: dict[str, list[Any]] = {}
+    for kernel in get_all_opkernel_def():
+        if kernel.provider == "CPUExecutionProvider":
+            by_op.setdefault(schema.qualified(kernel.domain, kernel.op_name), []).append(kernel)
+    return by_op
+
+
+@functools.cache
+def newest_runnable_opset() -> int:
+    standard = (k for kernels in _kernels().values() for k in kernels if not k.domain)
+    return min(max(kernel.version_range[0] for kernel in standard), schema.NEWEST_OPSET)
+
+
+def kernel_objection(spelled: Node, opset: int) -> Refusal | None:
+    definition = schema.schema_at(spelled.op, opset)
+    if definition is None or spelled.op == "Constant" or opset > newest_runnable_opset():
+        return None
+    kernels = [
+        kernel.type_constraints
+        for kernel in _kernels().get(spelled.op, ())
+        if kernel.version_range[0] <= definition.since_version <= kernel.version_range[1]
+    ]
+    types = {formal.type_str: dtype for formal, dtype in typed_parameters(spelled, definition)}
+    if not kernels and (definition.has_function or definition.has_context_dependent_function):
+        return None  # onnxruntime expands it
+    if any(_takes(kernel, types) for kernel in kernels):
+        return None
+    listed = " and ".join(dict.fromkeys(map(str, types.values())))
+    return Refusal(f"onnxruntime has no {spelled.op} for {listed} to check it with")
+
+
+def _takes(kernel: dict[str, list[str]], types: dict[str, np.dtype]) -> bool:
+    """onnxruntime runs float16 on a float32 kernel where it has no other."""
+    return all(
+        variable not in kernel
+        or dtypes.schema_name(dtype) in kernel[variable]
+        or (dtype == np.float16 and "tensor(float)" in kernel[variable])
+        for variable, dtype in types.items()
+    )

@@ -1,0 +1,56 @@
+"""Putting nodes in running order, and naming what makes that impossible."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator, Sequence
+
+import onnx
+
+from decompose.errors import DecomposeError
+
+
+def in_running_order(
+    nodes: Sequence[onnx.NodeProto], defined: Container[str]
+) -> Iterator[onnx.NodeProto]:
+    """The caller adds each node's outputs to `defined` before it asks for the next."""
+    for position, node in enumerate(nodes):
+        if not all(name in defined for name in names_read(node)):
+            yield from _sorted(list(nodes[position:]), defined)
+            return
+        yield node
+
+
+def names_read(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, and what its bodies take from outside."""
+    names = [name for name in node.input if name]
+    for attribute in node.attribute:
+        if attribute.type == onnx.AttributeProto.GRAPH:
+            body = attribute.g
+            own = {item.name for item in (*body.input, *body.initializer)}
+            own |= {name for inner in body.node for name in inner.output}
+            own |= {sparse.values.name for sparse in body.sparse_initializer}
+            read = [name for inner in body.node for name in names_read(inner)]
+            names += [name for name in (*read, *(o.name for o in body.output)) if name not in own]
+    return names
+
+
+def _sorted(nodes: list[onnx.NodeProto], defined: Container[str]) -> list[onnx.NodeProto]:
+    import networkx
+
+    producers = {name: index for index, node in enumerate(nodes) for name in node.output}
+    needs: networkx.DiGraph[int] = networkx.DiGraph()
+    needs.add_nodes_from(range(len(nodes)))
+    for index, node in enumerate(nodes):
+        for name in names_read(node):
+            if name in producers:
+                needs.add_edge(producers[name], index)
+            elif name not in defined:
+                raise DecomposeError(f"{_label(node)} reads {name!r}, which nothing produces")
+    if not networkx.is_directed_acyclic_graph(needs):
+        member = nodes[networkx.find_cycle(needs)[0][0]]
+        raise DecomposeError(f"the graph has a cycle through {_label(member)}")
+    return [nodes[index] for index in networkx.lexicographical_topological_sort(needs)]
+
+
+def _label(node: onnx.NodeProto) -> str:
+    return f"{node.op_type} {node.name or next(iter(node.output), '')!r}"

@@ -1,0 +1,63 @@
+"""Stored tensors as constants that are decoded only when something reads them."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import onnx
+from onnx import external_data_helper, helper, numpy_helper
+
+from decompose.errors import DecomposeError, gist
+from decompose.graph import dtypes
+from decompose.graph.constant import Constant
+from decompose.graph.value import Value
+
+_EAGER_ELEMENTS = 64  # up to here, equal constants are recognised and so share plans
+
+
+def stored(tensor: onnx.TensorProto, folder: str | None) -> Value:
+    if tensor.data_type not in helper.get_all_tensor_dtypes() or min(tensor.dims, default=0) < 0:
+        raise DecomposeError(f"the tensor {tensor.name!r} has no valid type or shape")
+    value = Value(dtypes.from_code(tensor.data_type), tuple(tensor.dims))
+    if math.prod(tensor.dims) <= _EAGER_ELEMENTS:
+        value.constant = Constant(decode(tensor, folder))
+    else:
+        value.constant = Constant(lambda: decode(tensor, folder))
+    return value
+
+
+def sparse(tensor: onnx.SparseTensorProto, folder: str | None) -> Value:
+    value = Value(dtypes.from_code(tensor.values.data_type), tuple(tensor.dims))
+
+    def densify() -> np.ndarray:
+        dense, indices = np.zeros(value.shape, value.dtype), decode(tensor.indices, folder)
+        flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)
+        dense.flat[flat] = decode(tensor.values, folder)
+        return dense
+
+    value.constant = Constant(densify)
+    return value
+
+
+def of_constant_node(node: onnx.NodeProto, folder: str | None) -> Value:
+    if len(node.attribute) != 1:
+        raise DecomposeError(f"Constant {node.name or node.output[0]!r} must have one value")
+    attribute = node.attribute[0]
+    if attribute.name == "value":
+        return stored(attribute.t, folder)
+    if attribute.name == "sparse_value":
+        return sparse(attribute.sparse_tensor, folder)
+    given = helper.get_attribute_value(attribute)
+    if "string" in attribute.name:
+        return Value.of(np.char.decode(given).astype(object))
+    return Value.of(np.array(given, np.float32 if "float" in attribute.name else np.int64))
+
+
+def decode(tensor: onnx.TensorProto, folder: str | None) -> np.ndarray:
+    try:
+        if external_data_helper.uses_external_data(tensor):
+            tensor = onnx.TensorProto.FromString(tensor.SerializeToString())  # loading edits it
+        return numpy_helper.to_array(tensor, folder or "")
+    except (ValueError, OSError, onnx.checker.ValidationError) as error:
+        raise DecomposeError(f"the tensor {tensor.name!r} cannot be read: {gist(error)}") from error

@@ -1,0 +1,204 @@
+"""From the neutral graph to a GraphProto. What the user wrote is copied, not rebuilt."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable
+
+import onnx
+from google.protobuf.message import Message
+from onnx import defs, helper, numpy_helper
+
+from decompose.formats.onnx import versions
+from decompose.formats.onnx.ordering import names_read
+from decompose.formats.onnx.spelling import spell
+from decompose.formats.onnx.versions import Opsets, Origin
+from decompose.graph import schema
+from decompose.graph.naming import Names
+from decompose.graph.node import Graph, Node
+from decompose.graph.value import Value
+
+MIN_IR_VERSION = 4  # the first in which an initializer need not be an input
+_REBUILT = ("node", "input", "output", "initializer", "sparse_initializer", "value_info")
+
+
+def opset_for(node: Node, opsets: Opsets) -> int:
+    domain = schema.parts(node.op)[0]
+    if domain in opsets:
+        return opsets[domain]
+    return node.origin.opset if isinstance(node.origin, Origin) else _newest_opset(domain)
+
+
+@functools.cache
+def _newest_opset(domain: str) -> int:
+    return defs.C.schema_version_map().get(domain, (1, 1))[1]
+
+
+def stays_as_written(node: Node, opset: int) -> bool:
+    origin = node.origin
+    return isinstance(origin, Origin) and versions.same_version(node.op, origin.opset, opset)
+
+
+def used_opsets(graph: Graph, opsets: Opsets) -> Opsets:
+    return {schema.parts(node.op)[0]: opset_for(node, opsets) for node in graph.walk()}
+
+
+def ir_version_for(opsets: Opsets) -> int:
+    imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
+    return max(helper.find_min_ir_version_for(imports, ignore_unknown=True), MIN_IR_VERSION)
+
+
+def standalone(piece: Graph, opsets: Opsets) -> onnx.ModelProto:
+    """A model of its own. Constant inputs are stored in it."""
+    graph = Graph([v for v in piece.inputs if not v.is_constant], piece.nodes, piece.outputs)
+    used = {"": opsets.get("", 21)} | used_opsets(graph, opsets)
+    model = onnx.ModelProto(ir_version=ir_version_for(used))
+    model.opset_import.extend(helper.make_opsetid(*entry) for entry in used.items())
+    Writer(graph, opsets, model.graph).write()
+    return model
+
+
+def copy_fields(source: Message, destination: Message, but: tuple[str, ...]) -> None:
+    for field, value in source.ListFields():
+        if field.name in but:
+            continue
+        if isinstance(value, Message):
+            getattr(destination, field.name).CopyFrom(value)
+        elif isinstance(value, str | bytes | int | float):
+            setattr(destination, field.name, value)
+        else:
+            getattr(destination, field.name).extend(value)
+
+
+class Writer:
+    """`refine` writes inferred sizes over the symbolic ones that the model declares."""
+
+    def __init__(
+        self, graph: Graph, opsets: Opsets, proto: onnx.GraphProto, refine: bool = False
+    ) -> None:
+        self._graph, self._opsets, self._proto, self._refine = graph, opsets, proto, refine
+        self._names = Names(graph)
+        self._defined: set[Value] = set()
+        self._read: set[Value] = set()
+        self._stored: dict[Hashable, str] = {}
+        self._new_constants: list[tuple[str, Value]] = []
+
+    def write(self) -> None:
+        self._write_graph(self._graph, self._proto, "graph")
+        for name, value in self._new_constants:
+            self._proto.initializer.append(numpy_helper.from_array(value.value, name))
+
+    def _write_graph(self, graph: Graph, proto: onnx.GraphProto, name: str) -> None:
+        origin = graph.origin if isinstance(graph.origin, onnx.GraphProto) else onnx.GraphProto()
+        copy_fields(origin, proto, but=_REBUILT)
+        proto.name = origin.name or name
+        self._defined.update(graph.inputs, graph.initializers)
+        for node in graph.nodes:
+            self._write_node(node, proto.node.add())
+        for side, values, infos in (
+            (proto.input, graph.inputs, origin.input),
+            (proto.output, graph.outputs, origin.output),
+        ):
+            declared = {info.name: info for info in infos}
+            side.extend(self._info(v, self._name(v), declared.get(v.name or "")) for v in values)
+        initializers = self._needed(graph, origin)
+        self._write_initializers(graph.inputs, initializers, origin, proto)
+        if origin.value_info:
+            known = (*initializers, *(v for node in graph.nodes for v in node.results))
+            named = {value.name: value for value in known}
+            kept = (info for info in origin.value_info if info.name in named)
+            proto.value_info.extend(self._info(named[info.name], info.name, info) for info in kept)
+
+    def _needed(self, graph: Graph, origin: onnx.GraphProto) -> list[Value]:
+        """All initializers but those that the rewrite left unread."""
+        if self._read.issuperset(graph.initializers):
+            return graph.initializers
+        once_read = {None, *(name for node in origin.node for name in names_read(node))}
+        return [v for v in graph.initializers if v in self._read or v.name not in once_read]
+
+    def _write_initializers(
+        self,
+        inputs: list[Value],
+        initializers: list[Value],
+        origin: onnx.GraphProto,
+        proto: onnx.GraphProto,
+    ) -> None:
+        wanted = {value.name for value in (*inputs, *initializers)}
+        proto.initializer.extend(t for t in origin.initializer if t.name in wanted)
+        sparse = [tensor for tensor in origin.sparse_initializer if tensor.values.name in wanted]
+        proto.sparse_initializer.extend(sparse)
+        copied = {t.name for t in origin.initializer} | {tensor.values.name for tensor in sparse}
+        for value in initializers:
+            if value.name not in copied:
+                proto.initializer.append(numpy_helper.from_array(value.value, self._name(value)))
+
+    def _write_node(self, node: Node, proto: onnx.NodeProto) -> None:
+        opset = opset_for(node, self._opsets)
+        if stays_as_written(node, opset):
+            proto.CopyFrom(node.origin.proto)
+            inputs, outputs = node.inputs[: len(proto.input)], node.outputs
+        else:
+            spelled = spell(_with_value(node), opset)
+            inputs, outputs = spelled.inputs, spelled.outputs
+            definition = schema.schema_at(spelled.op, opset)
+            attributes = {
+                name: onnx.GraphProto() if type(value) is Graph else value
+                for name, value in spelled.attributes.items()
+            }
+            if isinstance(node.origin, Origin):
+                copy_fields(node.origin.proto, proto, but=("input", "output", "attribute"))
+            proto.MergeFrom(schema.make_node(spelled.op, (), (), attributes, definition))
+        if name := self._names.of_node(node):
+            proto.name = name
+        if node.bodies:
+            for attribute in proto.attribute:
+                if type(body := node.attributes.get(attribute.name)) is Graph:
+                    attribute.g.Clear()
+                    self._write_graph(body, attribute.g, attribute.name)
+        self._defined.update(node.results)
+        proto.input[:] = ["" if value is None else self._name(value) for value in inputs]
+        proto.output[:] = ["" if value is None else self._name(value) for value in outputs]
+
+    def _name(self, value: Value) -> str:
+        if value in self._defined:
+            self._read.add(value)
+            return self._names.of_value(value)
+        key = value if value.name else value.key  # equal new constants are stored once
+        if key not in self._stored:
+            self._stored[key] = self._names.of_value(value)
+            self._new_constants.append((self._stored[key], value))
+        return self._stored[key]
+
+    def _info(
+        self, value: Value, name: str, declared: onnx.ValueInfoProto | None
+    ) -> onnx.ValueInfoProto:
+        if declared is None:
+            return onnx.ValueInfoProto(name=name, type=schema.type_proto(value))
+        stated = schema.typed_value(declared.type).dims
+        dims = _reconcile(stated, value, self._refine)
+        if dims == stated or value.element is None:
+            return declared
+        info = onnx.ValueInfoProto()
+        info.CopyFrom(declared)
+        info.type.tensor_type.CopyFrom(schema.type_proto(Value(value.element, dims)).tensor_type)
+        return info
+
+
+def _with_value(node: Node) -> Node:
+    if node.op != "Constant":
+        return node
+    return Node("Constant", [], node.outputs, {"value": node.results[0].value})
+
+
+def _reconcile(
+    stated: tuple[int | str | None, ...] | None, value: Value, refine: bool
+) -> tuple[int | str | None, ...] | None:
+    """The declared shape, corrected where it is known to be wrong."""
+    if value.dims is None or (stated is None and not refine):
+        return stated
+    if stated is None or len(stated) != len(value.dims):
+        return value.dims
+    return tuple(
+        known if isinstance(known, int) and (refine or isinstance(dim, int)) else dim
+        for dim, known in zip(stated, value.dims)
+    )

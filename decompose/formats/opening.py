@@ -1,0 +1,51 @@
+"""Telling what the caller gave us."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from decompose.errors import DecomposeError, unknown
+from decompose.formats.base import Document
+from decompose.formats.onnx import files
+from decompose.formats.onnx.document import OnnxDocument
+
+_LOOKALIKES = {
+    b"version https://git-lfs": "is a Git LFS pointer; fetch the model with `git lfs pull`",
+    b"PK\x03\x04": "is a zip archive, such as a PyTorch checkpoint; export the model to ONNX first",
+    b"\x80\x02": "is a pickle, such as a PyTorch checkpoint; export the model to ONNX first",
+    b"\x89HDF": "is a Keras file; export the model to ONNX first",
+}
+
+
+def open_model(model: Any) -> Document:
+    if isinstance(model, onnx.ModelProto):
+        return OnnxDocument(model)
+    if isinstance(model, str | os.PathLike):
+        return _open_file(Path(model).expanduser())
+    if type(model).__module__.startswith("onnx_graphsurgeon") and type(model).__name__ == "Graph":
+        import onnx_graphsurgeon
+
+        return OnnxDocument(onnx_graphsurgeon.export_onnx(model, False), from_surgeon=True)
+    raise DecomposeError(
+        f"a model is a ModelProto, a graphsurgeon Graph or a path, not {type(model).__name__}"
+    )
+
+
+def _open_file(path: Path) -> Document:
+    if not path.exists():
+        raise unknown("file", str(path), map(str, path.parent.glob(f"*{path.suffix}")))
+    try:
+        with path.open("rb") as file:
+            head = file.read(64)
+    except OSError as error:
+        raise DecomposeError(f"cannot read {path}: {error.strerror}") from error
+    if not head:
+        raise DecomposeError(f"{path} is empty")
+    for magic, diagnosis in _LOOKALIKES.items():
+        if head.startswith(magic):
+            raise DecomposeError(f"{path} {diagnosis}")
+    return OnnxDocument(files.parse(path), path.name, str(path.parent.absolute()))

@@ -1,0 +1,49 @@
+"""The caller's choices, checked once."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from decompose.authoring import Pattern
+from decompose.errors import DecomposeError
+from decompose.graph.builder import MAX_BYTES, MAX_NODES
+
+Progress = Callable[[Collection[Any], str], Iterable[Any]]
+Shapes = Mapping[str, Sequence[int]]
+Arrays = Mapping[str, ArrayLike]
+Samples = Arrays | Sequence[Arrays]
+
+
+def silently(items: Collection[Any], _activity: str) -> Iterable[Any]:
+    return items
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    shapes: Shapes | None = None
+    constants: Arrays | None = None
+    inputs: Samples | None = None
+    max_detections: int | None = None
+    approximate: bool = False
+    partial: bool = False
+    verify: bool = True
+    patterns: Iterable[Pattern] = ()
+    max_nodes: int = MAX_NODES
+    max_bytes: int = MAX_BYTES
+    progress: Progress = silently
+
+    def __post_init__(self) -> None:
+        for name in ("shapes", "constants"):
+            given = getattr(self, name)
+            if given is not None and not isinstance(given, Mapping):
+                raise DecomposeError(f"{name} is a dict keyed by input name, not {given!r}")
+        for name in ("max_detections", "max_nodes", "max_bytes"):
+            given = getattr(self, name)
+            whole = isinstance(given, numbers.Integral) and not isinstance(given, bool)
+            if not (whole and given > 0) and (name, given) != ("max_detections", None):
+                raise DecomposeError(f"{name} is a whole number from 1, not {given!r}")

@@ -1,0 +1,75 @@
+"""One rewrite from end to end: fit, write, check, report."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+from decompose.checking.verification import Verification, verify
+from decompose.errors import DecomposeError, Refusal, UnsupportedError
+from decompose.files import replacing, writable
+from decompose.formats.base import Document
+from decompose.formats.opening import open_model
+from decompose.options import Options
+from decompose.reporting import text
+from decompose.reporting.describing import describe
+from decompose.reporting.report import Report
+from decompose.rewriting.fitting import Fitting, fit
+from decompose.targets.target import Rules
+
+PathLike = str | os.PathLike[str]
+
+
+def dry_run(model: Any, target: Any, options: Options, report_path: PathLike | None) -> Report:
+    rules, source = Rules(target), open_model(model)
+    _check_paths(None, report_path)
+    return _saved(describe(source, fit(source, rules, options), {}), report_path)
+
+
+def run(
+    model: Any, target: Any, options: Options, output: PathLike | None, report_path: PathLike | None
+) -> tuple[Document, Report]:
+    rules, source = Rules(target), open_model(model)
+    _check_paths(output, report_path)
+    fitting = fit(source, rules, options)
+    if not fitting.fits and not options.partial:
+        report = _saved(describe(source, fitting, {}), report_path)
+        raise UnsupportedError(text.refusal(report), report)
+    result = _written(source, fitting)
+    checked = Verification()
+    if options.verify and result is not source:
+        checked = verify(source, result, fitting, options)
+    report = dataclasses.replace(
+        describe(source, fitting, checked.errors),
+        check=checked.whole,
+        warnings=tuple(checked.warnings),
+    )
+    if output is not None:
+        result.save(output)
+    return result, _saved(report, report_path)
+
+
+def _written(source: Document, fitting: Fitting) -> Document:
+    try:
+        return source.write(fitting.graph, fitting.dialect)
+    except Refusal as refusal:
+        report = describe(source, fitting, {})
+        message = f"{text.refusal(report)}\nIt cannot be left in part either: {refusal.reason}."
+        raise UnsupportedError(message, report) from None
+
+
+def _check_paths(output: PathLike | None, report: PathLike | None) -> None:
+    paths = [writable(path).resolve() for path in (output, report) if path is not None]
+    if len(set(paths)) < len(paths):
+        raise DecomposeError(f"the model and the report cannot both be written to {output}")
+    if report is not None and Path(report).suffix.lower() != ".json":
+        raise DecomposeError(f"a report is written as .json, not as {Path(report).name}")
+
+
+def _saved(report: Report, path: PathLike | None) -> Report:
+    if path is not None:
+        with replacing(path) as file:
+            file.write(report.to_json().encode())
+    return report

@@ -1,0 +1,86 @@
+"""Building the Report of a fitting."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Hashable, Iterator, Mapping
+
+from decompose.errors import Refusal, Remedy
+from decompose.formats.base import Document
+from decompose.graph.node import Node
+from decompose.graph.schema import plain
+from decompose.reporting import remedies
+from decompose.reporting.report import Blocker, Replaced, Report
+from decompose.reporting.text import INPUT
+from decompose.rewriting.fitting import Fitting
+from decompose.rewriting.replacement import Replacement
+
+
+def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, float]) -> Report:
+    """`errors` are those measured for replacements alone."""
+    rules = fitting.dialect.rules
+    return Report(
+        model=source.label,
+        target=rules.name,
+        evidence=rules.facts.evidence,
+        fits=fitting.fits,
+        nodes_before=fitting.nodes_before,
+        nodes_after=sum(1 for _ in fitting.graph.walk()),
+        version_before=source.version,
+        version_after=fitting.dialect.version,
+        replaced=tuple(_replaced(fitting, errors)),
+        folded=dict(collections.Counter(plain(n.op) for n in fitting.folded if n.origin)),
+        blockers=tuple(_blockers(fitting)),
+        interface=tuple(_interface(fitting)),
+        check=None,
+        warnings=(),
+    )
+
+
+def _replaced(fitting: Fitting, errors: Mapping[Replacement, float]) -> Iterator[Replaced]:
+    groups: dict[Hashable, list[Replacement]] = {}
+    for item in fitting.replacements:
+        groups.setdefault((item.node.op, item.lowering.patterns), []).append(item)
+    for group in groups.values():
+        lowering = group[0].lowering
+        new_ops: collections.Counter[str] = collections.Counter()
+        for item in group:
+            for node in item.lowering.graph.nodes:
+                new_ops[plain(node.op)] += len(item.nodes)
+        checked = all(item in errors for item in group)
+        yield Replaced(
+            op=plain(group[0].node.op),
+            nodes=tuple(node.label for item in group for node in item.nodes),
+            patterns={pattern.name: pattern.formula for pattern in lowering.patterns},
+            new_ops=dict(new_ops.most_common()),
+            finite_only=lowering.finite_only,
+            stated_error=lowering.error,
+            measured_error=max(errors[item] for item in group) if checked else None,
+        )
+
+
+def _blockers(fitting: Fitting) -> Iterator[Blocker]:
+    if unpinned := fitting.unpinned:
+        shapes = ", ".join(map(repr, unpinned))
+        reason = f"{fitting.dialect.rules.name} needs fixed shapes, not {shapes}"
+        names = tuple(value.name or "" for value in unpinned)
+        yield Blocker(INPUT, names, reason, remedies.pin_shapes(unpinned))
+    groups: dict[tuple[str, str], list[tuple[Node, Refusal]]] = {}
+    for node, refusal in fitting.blocked.items():
+        groups.setdefault((plain(node.op), refusal.reason), []).append((node, refusal))
+    for (op, reason), group in groups.items():
+        nodes, refusal = [node for node, _ in group], group[0][1]
+        remedy = remedies.remedy_for(nodes, refusal, fitting.graph)
+        if refusal.remedy is Remedy.SHAPES and unpinned:
+            remedy = None  # said above
+        elif refusal.remedy is Remedy.SHAPES and remedy is None:
+            reason += ", and an earlier node makes it depend on the data"
+        yield Blocker(op, tuple(node.label for node in nodes), reason, remedy)
+
+
+def _interface(fitting: Fitting) -> Iterator[str]:
+    for value in fitting.pinned:
+        now = "a constant" if value.is_constant else repr(value)
+        yield f"the input {value.name!r} is now {now}."
+    if count := fitting.count:
+        yield f"detections have a fixed number of rows; the new output {count.name!r} counts them."

@@ -1,0 +1,62 @@
+"""The argument that clears a blocker, ready to paste."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Sequence
+
+from decompose.errors import Refusal, Remedy
+from decompose.graph.node import Graph, Node
+from decompose.graph.value import Value
+
+_MAX_PARAMETER_ELEMENTS = 64  # larger inputs are data, which nobody would make constant
+
+
+def remedy_for(nodes: Sequence[Node], refusal: Refusal, graph: Graph) -> str | None:
+    if refusal.remedy is Remedy.SHAPES:
+        unpinned = [value for value in _inputs_behind(nodes, graph) if not value.is_static]
+        return pin_shapes(unpinned) if unpinned else _pin_constants(nodes, graph)
+    if refusal.remedy is Remedy.CONSTANTS:
+        return _pin_constants(nodes, graph)
+    if refusal.remedy is Remedy.MAX_DETECTIONS:
+        return "Pass max_detections=100 (--max-detections 100) for 100 padded rows and a count."
+    if refusal.remedy is Remedy.APPROXIMATE:
+        return "Pass approximate=True (--approximate) to accept that."
+    if refusal.remedy is not None:
+        name, amount = refusal.remedy.value, refusal.amount
+        return f"Pass {name}={amount} (--{name.replace('_', '-')} {amount}) or more to allow that."
+    return None
+
+
+def pin_shapes(inputs: Sequence[Value]) -> str:
+    shapes = {value.name: _example_shape(value) for value in inputs}
+    flags = (shlex.quote(f"{name}={','.join(map(str, shape))}") for name, shape in shapes.items())
+    flagged = " ".join(f"--shape {flag}" for flag in flags)
+    return f"Pass shapes={json.dumps(shapes, ensure_ascii=False)} ({flagged}), with your own sizes."
+
+
+def _example_shape(value: Value) -> list[int]:
+    dims = (None,) if value.dims is None else value.dims
+    return [dim if isinstance(dim, int) else 224 if axis else 1 for axis, dim in enumerate(dims)]
+
+
+def _pin_constants(nodes: Sequence[Node], graph: Graph) -> str | None:
+    names = [
+        value.name
+        for value in _inputs_behind(nodes, graph)
+        if value.is_static and value.rank <= 1 and value.known_elements <= _MAX_PARAMETER_ELEMENTS
+    ]
+    if not names:
+        return None
+    given = ", ".join(f"{json.dumps(name, ensure_ascii=False)}: ..." for name in names)
+    flags = " ".join(f"--constant {shlex.quote(f'{name}=...')}" for name in names)
+    return f"If its value is known now, pass constants={{{given}}} ({flags})."
+
+
+def _inputs_behind(nodes: Sequence[Node], graph: Graph) -> list[Value]:
+    wanted = set(nodes)
+    roots = [n for n in graph.nodes if not wanted.isdisjoint(Graph([], [n], []).walk())]
+    upstream = Graph([], graph.nodes, [value for node in roots for value in node.results])
+    read = {value for node in upstream.live_nodes() for value in node.operands}
+    return [value for value in graph.inputs if value in read]

@@ -1,0 +1,1 @@
+"""Changing the neutral graph until it fits: pin, prepare, lower, tidy."""

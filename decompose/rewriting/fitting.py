@@ -1,0 +1,105 @@
+"""From a model to a graph that fits, in the first dialect that allows it."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from decompose.errors import DecomposeError, Refusal
+from decompose.formats.base import Dialect, Document
+from decompose.graph.builder import Conditions
+from decompose.graph.node import Graph, Node
+from decompose.graph.value import Value
+from decompose.options import Options
+from decompose.planning.planner import Lowering, Planner
+from decompose.planning.registry import Registry
+from decompose.planning.tracing import Tracer
+from decompose.rewriting.lowering import Lowerer
+from decompose.rewriting.pinning import pin
+from decompose.rewriting.preparation import prepare
+from decompose.rewriting.replacement import Replacement
+from decompose.targets.target import Rules
+
+
+@dataclasses.dataclass(eq=False)
+class Fitting:
+    graph: Graph
+    dialect: Dialect
+    nodes_before: int
+    replacements: list[Replacement]
+    folded: list[Node]
+    blocked: dict[Node, Refusal]
+    pinned: list[Value]
+    count: Value | None  # the output that max_detections added
+
+    @property
+    def unpinned(self) -> list[Value]:
+        """The inputs whose shapes the target needs and does not have."""
+        if not self.dialect.rules.facts.static_shapes:
+            return []
+        return [value for value in self.graph.inputs if not value.is_static]
+
+    @property
+    def fits(self) -> bool:
+        return not self.blocked and not self.unpinned
+
+
+def fit(document: Document, rules: Rules, options: Options) -> Fitting:
+    conditions = Conditions(
+        rules.facts.static_shapes, options.approximate, options.max_nodes, options.max_bytes
+    )
+    tracer = Tracer(Registry(options.patterns), conditions)
+    best, others = _attempt(document, rules, options, tracer, None)
+    for dialect in others:
+        if _would_help(dialect, best, tracer):
+            attempt, _ = _attempt(document, rules, options, tracer, dialect)
+            best = attempt if len(attempt.blocked) < len(best.blocked) else best
+    return best
+
+
+def _would_help(dialect: Dialect, fitting: Fitting, tracer: Tracer) -> bool:
+    planner = Planner(tracer, dialect.objection)
+    for node in fitting.blocked:
+        objection = dialect.objection(node) or dialect.rules.rank_objection(node)
+        if objection is None or isinstance(planner.plan(node, objection), Lowering):
+            return True
+    return False
+
+
+def _attempt(
+    document: Document, rules: Rules, options: Options, tracer: Tracer, dialect: Dialect | None
+) -> tuple[Fitting, list[Dialect]]:
+    """Also returns the dialects that are left to try."""
+    graph = document.read(rules)
+    nodes_before, outputs_before = sum(1 for _ in graph.walk()), len(graph.outputs)
+    pinned = pin(graph, options.shapes or {}, options.constants or {})
+    open_branches = bool(pinned) or "If" not in rules.limits
+    faults = prepare(graph, tracer.inference, open_branches)
+    unpadded = {}
+    if options.max_detections:
+        from decompose.rewriting.padding import pad_rows
+
+        unpadded = dict(pad_rows(graph, tracer, int(options.max_detections)))
+        faults = prepare(graph, tracer.inference, open_branches)
+    first, *others = [dialect] if dialect else document.dialects(rules, graph)
+    _reject_invalid(graph, faults, first, bool(pinned))
+    lowerer = Lowerer(tracer, first, pinned)
+    lowerer.run(graph, options.progress)
+    fitting = Fitting(
+        graph,
+        first,
+        nodes_before,
+        list(lowerer.replacements.values()),
+        lowerer.folded,
+        lowerer.blocked | unpadded,
+        pinned,
+        graph.outputs[-1] if len(graph.outputs) > outputs_before else None,
+    )
+    return fitting, others
+
+
+def _reject_invalid(graph: Graph, faults: dict[Node, str], dialect: Dialect, pinned: bool) -> None:
+    """Runtimes forgive some faults, so one counts only where the rewrite depends on the node."""
+    for node in graph.live_nodes() if faults else ():
+        if node in faults and (pinned or dialect.objection(node)):
+            given = " with the shapes and constants given" if pinned else ""
+            raise DecomposeError(f"{node.op} {node.label!r} is invalid{given}: {faults[node]}")

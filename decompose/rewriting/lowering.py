@@ -1,0 +1,121 @@
+"""One pass over the graph, in running order: keep each node, fold it, or replace it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from decompose.errors import Refusal
+from decompose.formats.base import Dialect
+from decompose.graph import schema
+from decompose.graph.node import Graph, Node, instantiate, redirect
+from decompose.graph.value import Value
+from decompose.options import Progress, silently
+from decompose.planning.planner import Lowering, Planner
+from decompose.planning.tracing import Tracer
+from decompose.rewriting.assembly import Assembly
+from decompose.rewriting.replacement import Replacement
+
+
+class Lowerer:
+    """Edits a prepared graph in place. A node with no lowering stays, and is in `blocked`."""
+
+    def __init__(self, tracer: Tracer, dialect: Dialect, pinned: Iterable[Value]) -> None:
+        self.replacements: dict[Lowering, Replacement] = {}
+        self.blocked: dict[Node, Refusal] = {}
+        self.folded: list[Node] = []
+        self._inference, self._dialect = tracer.inference, dialect
+        self._planner = Planner(tracer, dialect.objection)
+        self._aliases: dict[Value, Value] = {}
+        self._newly_known = set(pinned)  # constants that the user's model computed at run time
+        self._shapes_pinned = bool(self._newly_known)
+        self._retyped: set[Value] = set()
+
+    def run(self, graph: Graph, progress: Progress = silently) -> None:
+        self._lower(graph, progress, nested=False)
+        remaining = set(graph.walk())
+        self.blocked = {node: why for node, why in self.blocked.items() if node in remaining}
+        for node in graph.walk():  # a Reshape may pass the rank limit only until it is merged
+            if node.op == "Reshape" and (refusal := self._dialect.rules.rank_objection(node)):
+                self.blocked.setdefault(node, refusal)
+
+    def _lower(self, graph: Graph, progress: Progress, nested: bool) -> None:
+        live = set(graph.live_nodes())
+        assembly = Assembly(graph, self._dialect, self._aliases)
+        for node in progress(graph.nodes, "rewriting"):
+            if self._aliases:
+                redirect(node, self._aliases)
+            if nested or not self._retyped.isdisjoint(node.operands):
+                self._retype(node)
+            objection = self._dialect.objection(node)
+            if node not in live:
+                assembly.add_unused(node, fits=not objection and not node.bodies)
+            elif self._should_fold(node, objection):
+                self._fold(node, assembly, nested)
+            elif node.op == "Identity" and (objection or node.origin is None):
+                assembly.equate(node.results, node.operands)
+            else:
+                self._place(node, objection, assembly)
+        for copy in assembly.output_copies():
+            self._place(copy, self._dialect.objection(copy), assembly)
+        assembly.finish()
+
+    def _retype(self, node: Node) -> None:
+        before = [value.key for value in node.results]
+        self._inference.infer(node)
+        self._retyped.update(v for v, key in zip(node.results, before) if v.key != key)
+
+    def _should_fold(self, node: Node, objection: Refusal | None) -> bool:
+        if node.bodies or not all(value.is_constant for value in node.results):
+            return False
+        if objection or node.origin is None or not self._newly_known.isdisjoint(node.inputs):
+            return True
+        return self._shapes_pinned and node.op in ("Shape", "Size")
+
+    def _fold(self, node: Node, assembly: Assembly, nested: bool) -> None:
+        if node.op != "Constant":
+            self._newly_known.update(node.results)
+        self.folded.append(node)
+        assembly.store(node.results, keep_names=not nested)
+
+    def _place(self, node: Node, objection: Refusal | None, assembly: Assembly) -> None:
+        plan = objection and self._planner.plan(node, objection)
+        if isinstance(plan, Lowering):
+            self._replace(node, plan, assembly)
+            return
+        if plan is not None:
+            self.blocked[node] = plan
+        for body in node.bodies:
+            self._lower(body, silently, nested=True)
+        assembly.add(node)
+
+    def _replace(self, node: Node, plan: Lowering, assembly: Assembly) -> None:
+        if plan not in self.replacements:
+            self.replacements[plan] = Replacement.of(node, plan)
+        self.replacements[plan].nodes.append(node)
+        stem, results = node.label, node.results
+        before = [value.twin() for value in results]
+        for new in instantiate(plan.graph, node.operands, results):
+            redirect(new, self._aliases)
+            if new.op == "Identity":
+                assembly.equate(new.results, new.operands)
+                continue
+            new.name, new.origin = f"{stem}/{schema.parts(new.op)[1]}", None
+            for value in new.results:
+                value.hint = value.name or f"{new.name}_output"
+            assembly.add(new)
+        for result, earlier in zip(results, before):
+            if schema.schema_of(node.op) is not None:
+                _keep_known_sizes(result, earlier)
+            if result.key != earlier.key:
+                self._retyped.update((result, self._aliases.get(result, result)))
+
+
+def _keep_known_sizes(result: Value, earlier: Value) -> None:
+    """A long chain of nodes can lose track of a size that the one node knew."""
+    if result.dims is None:
+        result.dims = earlier.dims
+    elif earlier.dims is not None:
+        pairs = zip(result.dims, earlier.dims)
+        result.dims = tuple(
+            new if isinstance(new, int) or old is None else old for new, old in pairs
+        )

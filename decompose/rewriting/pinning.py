@@ -1,0 +1,69 @@
+"""Applying `shapes=` and `constants=` to a graph's inputs."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from decompose.errors import DecomposeError, unknown
+from decompose.graph.node import Graph
+from decompose.graph.value import Value
+from decompose.options import Arrays, Shapes
+
+
+def pin(graph: Graph, shapes: Shapes, constants: Arrays) -> list[Value]:
+    """Returns the inputs that changed."""
+    inputs = {value.name or "": value for value in graph.inputs}
+    for name in (*shapes, *constants):
+        if name not in inputs:
+            raise unknown("input", str(name), inputs)
+    before = {value: value.key for value in graph.inputs}
+    sizes: dict[str, set[int]] = {}
+    for name, shape in shapes.items():
+        _pin_shape(inputs[name], shape, sizes)
+    for name, given in constants.items():
+        inputs[name].learn(Value.of(conform(given, inputs[name])))
+    graph.inputs = [value for value in graph.inputs if not value.is_constant]
+    # A name that several inputs share stands for one size, unless the caller says otherwise.
+    agreed = {name: min(seen) for name, seen in sizes.items() if len(seen) == 1}
+    for value in graph.inputs:
+        if value.dims is not None:
+            value.dims = tuple(agreed.get(d, d) if isinstance(d, str) else d for d in value.dims)
+    return [value for value, key in before.items() if value.key != key]
+
+
+def conform(given: ArrayLike, value: Value) -> np.ndarray:
+    """`given` as an array that the input `value` takes. Only floats are rounded."""
+    try:
+        array = np.asarray(given)
+        with np.errstate(all="ignore"):
+            converted = array.astype(value.element or array.dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise DecomposeError(f"the input {value.name!r} takes {value!r}: {error}") from error
+    if converted.dtype.kind in "biu" and not np.array_equal(converted, array):
+        raise DecomposeError(f"the input {value.name!r} is {value!r}, and cannot hold those values")
+    if converted.size == 1 and value.is_static and value.known_elements == 1:
+        converted = converted.reshape(value.shape)
+    _check_shape(value, converted.shape)
+    return converted
+
+
+def _pin_shape(value: Value, shape: Sequence[int], sizes: dict[str, set[int]]) -> None:
+    listed = isinstance(shape, Sequence | np.ndarray)
+    if not listed or not all(isinstance(n, numbers.Integral) and n >= 0 for n in shape):
+        raise DecomposeError(f"the shape of {value.name!r} is a list of sizes, not {shape!r}")
+    pinned = tuple(map(int, shape))
+    _check_shape(value, pinned)
+    for dim, size in zip(value.dims or (), pinned):
+        if isinstance(dim, str):
+            sizes.setdefault(dim, set()).add(size)
+    value.dims = pinned
+
+
+def _check_shape(value: Value, shape: tuple[int, ...]) -> None:
+    dims = shape if value.dims is None else value.dims
+    if len(dims) != len(shape) or any(isinstance(d, int) and d != n for d, n in zip(dims, shape)):
+        raise DecomposeError(f"the input {value.name!r} is {value!r}, not of shape {list(shape)}")

@@ -1,0 +1,31 @@
+"""Typing every tensor, and opening each If whose condition is known."""
+
+from __future__ import annotations
+
+from decompose.graph import control_flow
+from decompose.graph.inference import Inference
+from decompose.graph.node import Graph, Node
+
+
+def prepare(graph: Graph, inference: Inference, open_branches: bool) -> dict[Node, str]:
+    """Returns why each invalid node is so."""
+    faults, pending = {}, graph.nodes[::-1]
+    graph.nodes = []
+    while pending:
+        node = pending.pop()
+        if open_branches and (branch := control_flow.taken_branch(node)):
+            pending += reversed(_opened(node, branch))
+            continue
+        if fault := inference.infer(node):
+            faults[node] = fault
+        for body in node.bodies:
+            prepare(body, inference, open_branches)
+        graph.nodes.append(node)
+    return faults
+
+
+def _opened(node: Node, branch: Graph) -> list[Node]:
+    for value in (*branch.initializers, *(v for inner in branch.nodes for v in inner.results)):
+        value.name = None  # sibling branches may use the same names
+    pairs = zip(branch.outputs, node.outputs)
+    return branch.nodes + [Node("Identity", [a], [b]) for a, b in pairs if b is not None]

@@ -1,0 +1,51 @@
+"""A drawn case as a model of one node."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from decompose.formats.onnx import kernels, writer
+from decompose.formats.onnx.document import OnnxDocument
+from decompose.graph import dtypes, schema
+from decompose.graph.drawing import Case, Fixed
+
+
+def model_of(
+    op: str, case: Case, dynamic: bool = False
+) -> tuple[OnnxDocument, dict[str, np.ndarray]]:
+    """The model and its feeds. `dynamic` leaves the first size of each input open."""
+    graph, feeds = onnx.GraphProto(name="case"), {}
+    names = ["" if given is None else f"x{index}" for index, given in enumerate(case.inputs)]
+    while names and not names[-1]:
+        names.pop()
+    for name, given in zip(names, case.inputs):
+        if isinstance(given, Fixed):
+            graph.initializer.append(numpy_helper.from_array(np.asarray(given.value), name))
+        elif given is not None:
+            array = feeds[name] = np.asarray(given)
+            dims = [f"{name}_size", *array.shape[1:]] if dynamic and array.ndim else array.shape
+            graph.input.append(
+                helper.make_tensor_value_info(name, dtypes.to_code(array.dtype), dims)
+            )
+    wanted = [True] * case.outputs if isinstance(case.outputs, int) else case.outputs
+    outputs = [f"y{index}" if flag else "" for index, flag in enumerate(wanted)]
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name)
+    definition = schema.schema_of(op)
+    graph.node.append(schema.make_node(op, names, outputs, case.attributes, definition))
+    opsets = {"": kernels.newest_runnable_opset()}
+    opsets[schema.parts(op)[0]] = _opset(op, definition)
+    model = onnx.ModelProto(graph=graph, ir_version=writer.ir_version_for(opsets))
+    model.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
+    return OnnxDocument(model), feeds
+
+
+def _opset(op: str, definition: onnx.defs.OpSchema | None) -> int:
+    domain, runnable = schema.parts(op)[0], kernels.newest_runnable_opset()
+    if definition is None:
+        return 1 if domain else runnable
+    newest = schema.schema_at(op, runnable)
+    if domain or newest is None or newest.since_version != definition.since_version:
+        return max(definition.since_version, 1 if domain else 7)
+    return runnable
