@@ -70,6 +70,8 @@ class ModelCheck:
                 raise
             raise VerificationError(f"the new model does not run: {failure}") from failure
         if self.original.engine == ONNXRUNTIME and self.other.engine == REFERENCE:
+            if self.other.rejection:
+                raise VerificationError(f"the new model is invalid: {self.other.rejection}")
             self.warnings.append("onnxruntime runs the original but not the new model.")
         outputs = dict(zip(self.original.outputs, self._aligned(want, got)))
         leeway = self._leeway(list(feeds.values()))

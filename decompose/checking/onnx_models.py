@@ -17,8 +17,19 @@ from decompose.graph import dtypes, schema
 from decompose.graph.naming import Namespace
 from decompose.graph.value import Value
 
-# onnxruntime says so only once it runs the model.
-_LACKS = ("NOT_IMPLEMENTED", "Numpy_type", "No corresponding Numpy type", "not supported")
+# How onnxruntime words a gap of its own, as opposed to a fault of the model.
+_LACKS = (
+    "NOT_IMPLEMENTED",
+    "Numpy_type",
+    "No corresponding Numpy type",
+    "not supported",
+    "Unsupported model IR version",
+    "official support for domain",
+)
+
+
+def _is_gap(failure: RunFailure) -> bool:
+    return any(sign in str(failure) for sign in _LACKS)
 
 
 class OnnxRunnable:
@@ -54,6 +65,10 @@ class OnnxRunnable:
     def engine(self) -> str:
         return ONNXRUNTIME if self.lacking is None else REFERENCE
 
+    @property
+    def rejection(self) -> RunFailure | None:
+        return None if self.lacking is None or _is_gap(self.lacking) else self.lacking
+
     def load(self) -> Session:
         if self._unloadable:
             raise self._unloadable
@@ -71,7 +86,7 @@ class OnnxRunnable:
         try:
             return session.run(feeds)
         except RunFailure as failure:
-            if self.lacking or not any(sign in str(failure) for sign in _LACKS):
+            if self.lacking or not _is_gap(failure):
                 raise
             self.lacking, self._session = failure, None
         return self.run(feeds)
@@ -119,7 +134,8 @@ def with_float16_rounding(model: onnx.ModelProto) -> onnx.ModelProto:
     graph = onnx.shape_inference.infer_shapes(model).graph
     half = dtypes.to_code(np.float16)
     halves = {info.name for info in graph.value_info if info.type.tensor_type.elem_type == half}
-    names = Namespace(name for node in graph.node for name in node.output)
+    given = [item.name for item in (*graph.input, *graph.initializer)]
+    names = Namespace([*given, *(name for node in graph.node for name in node.output)])
     del model.graph.node[:]
     for node in graph.node:
         model.graph.node.append(node)

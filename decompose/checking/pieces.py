@@ -105,11 +105,14 @@ class PieceCheck:
 
     def _run(self, candidate: _Piece, arrays: Arrays, kind: str, strict: bool) -> list[Any]:
         try:
-            return candidate.run(arrays)
+            results = candidate.run(arrays)
         except RunFailure as failure:
             if strict or not candidate.model.lacking:
                 raise self._mismatch(kind, f"it does not run: {failure}") from failure
             raise
+        if strict and candidate.model.rejection:
+            raise self._mismatch(kind, f"it is invalid: {candidate.model.rejection}")
+        return results
 
     def _gap(
         self, want: list[Any], got: list[Any], arrays: Arrays, oracle: Callable[[Arrays], list[Any]]

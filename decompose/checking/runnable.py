@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
-from decompose.checking.runtime import Feeds
+from decompose.checking.runtime import Feeds, RunFailure
 from decompose.graph.value import Value
 
 
@@ -32,6 +32,10 @@ class Runnable(Protocol):
     @property
     def engine(self) -> str:
         """What ran the model last."""
+
+    @property
+    def rejection(self) -> RunFailure | None:
+        """Why the preferred engine found the model invalid, if a stand-in ran it."""
 
     def load(self) -> object: ...
 

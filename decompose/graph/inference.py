@@ -100,6 +100,8 @@ def _ask_schema(node: Node) -> list[Value | None] | str:
     outputs = ["" if value is None else f"o{index}" for index, value in enumerate(node.outputs)]
     if any(value.element is None and value.container is None for value in given.values()):
         return [None] * len(outputs)
+    if node.op == "STFT" and (signal := given["i0"]).dims and signal.rank == 2:
+        given["i0"] = Value(signal.element, (*signal.dims, 1))  # as PyTorch exports a real signal
     try:
         types = shape_inference.infer_node_outputs(
             definition,
