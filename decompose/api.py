@@ -64,7 +64,7 @@ def rewrite(
         max_nodes=max_nodes,
         max_bytes=max_bytes,
     )
-    result, found = pipeline.run(model, target, options, output, report)
+    result, found = pipeline.run(open_model(model), target, options, output, report)
     _warn([*([] if found.fits else [text.refusal(found)]), *found.warnings])
     return result.unwrap()
 
@@ -92,7 +92,7 @@ def analyze(
         max_nodes=max_nodes,
         max_bytes=max_bytes,
     )
-    return pipeline.dry_run(model, target, options, report)
+    return pipeline.dry_run(open_model(model), target, options, report)
 
 
 def compare(

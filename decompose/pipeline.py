@@ -11,7 +11,6 @@ from decompose.checking.verification import Verification, verify
 from decompose.errors import DecomposeError, Refusal, UnsupportedError
 from decompose.files import replacing, writable
 from decompose.formats.base import Document
-from decompose.formats.opening import open_model
 from decompose.options import Options
 from decompose.reporting import text
 from decompose.reporting.describing import describe
@@ -22,16 +21,22 @@ from decompose.targets.target import Rules
 PathLike = str | os.PathLike[str]
 
 
-def dry_run(model: Any, target: Any, options: Options, report_path: PathLike | None) -> Report:
-    rules, source = Rules(target), open_model(model)
+def dry_run(
+    source: Document, target: Any, options: Options, report_path: PathLike | None
+) -> Report:
+    rules = Rules(target)
     _check_paths(None, report_path)
     return _saved(describe(source, fit(source, rules, options), {}), report_path)
 
 
 def run(
-    model: Any, target: Any, options: Options, output: PathLike | None, report_path: PathLike | None
+    source: Document,
+    target: Any,
+    options: Options,
+    output: PathLike | None,
+    report_path: PathLike | None,
 ) -> tuple[Document, Report]:
-    rules, source = Rules(target), open_model(model)
+    rules = Rules(target)
     _check_paths(output, report_path)
     fitting = fit(source, rules, options)
     if not fitting.fits and not options.partial:

@@ -1,0 +1,7 @@
+"""python -m decompose"""
+
+import sys
+
+from decompose.cli.main import main
+
+sys.exit(main())
