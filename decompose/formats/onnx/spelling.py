@@ -23,9 +23,9 @@ _VALUE_OPSETS = {
     ("Resize", "coordinate_transformation_mode", "half_pixel_symmetric"): (19, schema.NEWEST_OPSET),
     ("Resize", "coordinate_transformation_mode", "tf_half_pixel_for_nn"): (11, 12),
 } | {
-    (op, "reduction", kind): (18, schema.NEWEST_OPSET)
+    (op, "reduction", kind): (first, schema.NEWEST_OPSET)
     for op in ("ScatterElements", "ScatterND")
-    for kind in ("max", "min")
+    for kind, first in (("max", 18), ("min", 18), ("mean", 29))
 }
 
 
