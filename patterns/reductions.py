@@ -224,6 +224,7 @@ def reduce_log_sum_cases(d: Draw) -> Case:
     return _reduction_case(d, np.asarray(abs(d.array(d.shape(), d.float_type()))))
 
 
-@cases("ReduceLogSumExp")
+# At opset 28 onnxruntime may run the standard's body, log(sum(exp(x))), which overflows.
+@cases("ReduceLogSumExp", undefined=("wide", "offset", "mask", "huge"))
 def reduce_log_sum_exp_cases(d: Draw) -> Case:
     return _float_case(d)
