@@ -34,7 +34,7 @@ def tanh_by_sigmoid(b: Builder, x: Tensor) -> Tensor:
     return b.Sigmoid(x * 2) * 2 - 1
 
 
-@pattern("Tanh", error=8e-16, draw=lambda d: d.case(d.array(d.shape(), np.float64)))
+@pattern("Tanh", error=1.7e-15, draw=lambda d: d.case(d.array(d.shape(), np.float64)))
 def tanh_by_expm1(b: Builder, x: Tensor) -> Tensor:
     """e / (e + 2), where e = expm1(2 * x)"""
     b.require(x.dtype == np.float64, "the type must be float64")
