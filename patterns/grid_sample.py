@@ -165,13 +165,17 @@ def _mmcv_reference(
 def mmcv_grid_sampler_cases(d: Draw) -> Case:
     x = d.array([2, 2, *d.shape(2, 2, low=2)])
     grid = d.array([2, *d.shape(2, 2), 2])
-    modes = {"interpolation_mode": d.integer(0, 2), "padding_mode": d.integer(0, 2)}
-    return d.case(x, grid, align_corners=d.flag(), **modes)
+    mode = d.integer(0, 2)
+    # Past the border, onnx.reference's cubic mode differs from PyTorch's and onnxruntime's.
+    padding = 0 if mode == 2 else d.integer(0, 2)
+    return d.case(x, grid, align_corners=d.flag(), interpolation_mode=mode, padding_mode=padding)
 
 
 def _centres(size: int, align_corners: int) -> np.ndarray:
     """Where the pixels of one axis lie in [-1, 1]."""
-    return np.linspace(-1, 1, size) if align_corners else (2 * np.arange(size) + 1) / size - 1
+    if align_corners:  # onnxruntime puts a lone pixel at 1
+        return np.linspace(1, -1, size)[::-1]
+    return (2 * np.arange(size) + 1) / size - 1
 
 
 @pattern("AffineGrid", wide=True)

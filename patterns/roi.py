@@ -202,7 +202,26 @@ def max_roi_pool_by_running_maxima(
     return y.transpose(0, 2, 1).reshape(rois.extents[0], x.extents[1], *pooled_shape)
 
 
-@cases("MaxRoiPool", gentle=[1], undefined=["inf", "nan"])
+def _max_roi_pool_reference(
+    x: np.ndarray, rois: np.ndarray, *, pooled_shape: Sequence[int], spatial_scale: float
+) -> np.ndarray:
+    """onnxruntime has this operator only up to opset 21."""
+    scaled = (rois[:, 1:].astype(np.float32) * np.float32(spatial_scale)).astype(float)
+    corners = np.trunc(scaled + np.copysign(0.5, scaled)).astype(int)
+    y = np.zeros((len(rois), x.shape[1], *pooled_shape), x.dtype)
+    for region, *cell in np.ndindex(len(rois), *pooled_shape):
+        left, top, right, bottom = corners[region]
+        block = x[int(rois[region, 0])]
+        for axis, (start, end) in enumerate([(top, bottom), (left, right)]):
+            width = np.float32(max(end - start + 1, 1)) / np.float32(pooled_shape[axis])
+            low, high = np.floor(width * cell[axis]), np.ceil(width * (cell[axis] + 1))
+            inside = range(max(start + int(low), 0), min(start + int(high), x.shape[2 + axis]))
+            block = block.take(np.array(inside, int), axis + 1)
+        y[region, :, cell[0], cell[1]] = block.max((1, 2)) if block.size else 0
+    return y
+
+
+@cases("MaxRoiPool", gentle=[1], undefined=["inf", "nan"], reference=_max_roi_pool_reference)
 def max_roi_pool_cases(d: Draw) -> Case:
     batch, regions = d.integer(1, 2), d.integer(1, 3)
     x = d.array([batch, d.integer(1, 2), *d.shape(2, 2, high=9)])

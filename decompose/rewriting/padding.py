@@ -29,18 +29,19 @@ def pad_rows(graph: Graph, tracer: Tracer, rows: int) -> list[tuple[Node, Refusa
     The outputs hold the first rows of the original's, then zeros. A graph without NMS, or one
     for which a refusal is returned, is left as it was. Infer every node again afterwards.
     """
-    trial = copy_graph(graph, {})
-    originals = dict(zip(trial.nodes, graph.nodes))
-    if refusals := _Padding(trial, tracer, rows).run():
-        return [(originals[node], refusal) for node, refusal in refusals]
-    return _Padding(graph, tracer, rows).run()
+    for keep_all in (False, True):  # a later sort or filter needs rows past the first `rows`
+        trial = copy_graph(graph, {})
+        originals = dict(zip(trial.nodes, graph.nodes))
+        if not (refusals := _Padding(trial, Ledger(tracer, rows, keep_all)).run()):
+            return _Padding(graph, Ledger(tracer, rows, keep_all)).run()
+    return [(originals[node], refusal) for node, refusal in refusals]
 
 
 class _Padding:
-    def __init__(self, graph: Graph, tracer: Tracer, rows: int) -> None:
+    def __init__(self, graph: Graph, ledger: Ledger) -> None:
         self._graph = graph
-        self._tracer = tracer
-        self._ledger = Ledger(tracer, rows)
+        self._tracer = ledger.tracer
+        self._ledger = ledger
         self._authors: dict[Node, Node] = {}  # the graph's own node behind one of a definition
         self._feeding: set[Node] = set()
         self._changed: set[Value] = set()
@@ -124,7 +125,7 @@ class _Padding:
             return count.reshape() * (int(np.prod(x.shape)) // rows.capacity)
 
         rows = self._ledger.rows(node.operands[0])
-        self._ledger.summaries.append((node, rows))
+        self._ledger.counters.append((node, rows))
         self._ledger.build(size, node.operands[0], rows.count, into=node.results[0])
 
     def _settle_counts(self, node: Node) -> None:
@@ -136,14 +137,21 @@ class _Padding:
             raise Refusal("max_detections cannot follow the number of detections into its body")
         if all(result.entries is not None or result.is_constant for result in node.results):
             return
+        if node.op == "TopK" and self._sorts_all_rows(node):
+            return
         for position, value in enumerate(node.inputs):
             if value and ledger.holds_count(value) and _SHAPE_INPUT.get(node.op) != position:
                 replace_input(node, position, self._counted(node, value))
 
+    def _sorts_all_rows(self, node: Node) -> bool:
+        data, k = node.operands
+        length = (data.dims or ())[data.axis(node.attributes["axis"])]
+        return k.entries is not None and k.entries.item() == length
+
     def _counted(self, node: Node, shape: Value) -> Value:
         assert shape.entries is not None
         named = filter(None, map(self._ledger.named, shape.entries.flat))
-        self._ledger.summaries += [(node, rows) for rows in named]
+        self._ledger.counters += [(node, rows) for rows in named]
         return self._ledger.counted(shape)
 
     def _finish(self, visited: list[Node]) -> list[tuple[Node, Refusal]]:
@@ -162,7 +170,7 @@ class _Padding:
                 finished[output] = self._final_rows(output)
             elif ledger.holds_count(output):
                 finished[output] = self._counted(producers[output], output)
-        for node, rows in ledger.summaries:
+        for node, rows in ledger.counters:
             try:
                 if rows is not reported:  # the count would not show that rows were cut off
                     rows.require_all()

@@ -50,6 +50,8 @@ def carry(ledger: Ledger, node: Node) -> None:
         joined = data.axis(node.attributes["axis"])
         if any(ledger.axis(part) == joined for part in node.operands):
             return row_sources.join_rows(ledger, node, joined)
+    if node.op == "TopK" and axis == data.axis(node.attributes["axis"]):
+        return _rank_rows(ledger, node)
     if node.op.startswith("Reduce") and axis is not None and axis in _reduced_axes(node):
         _reduce_rows(ledger, node)
     elif node.op in ("Gather", "GatherElements", "GatherND"):
@@ -121,12 +123,36 @@ def _reduce_rows(ledger: Ledger, node: Node) -> None:
     if node.op in _ZERO_NEUTRAL or node.op == "ReduceProd":
         neutral: float = node.op == "ReduceProd"
     elif node.op in ("ReduceMax", "ReduceMin"):
-        low, high = bounds_of(Value(data.dtype)) or (-math.inf, math.inf)
-        neutral = low if node.op == "ReduceMax" else high
+        neutral = _loser(data, node.op == "ReduceMax")
     else:
         raise Refusal(_MIXING)
-    ledger.summaries.append((node, ledger.rows(data)))
+    ledger.rows(data).require_all()
     replace_input(node, 0, ledger.filled(data, neutral))
+
+
+def _loser(data: Value, largest_wins: bool) -> float:
+    low, high = bounds_of(Value(data.dtype)) or (-math.inf, math.inf)
+    return low if largest_wins else high
+
+
+def _rank_rows(ledger: Ledger, node: Node) -> None:
+    """TopK along the rows. Filler comes last, so it loses ties too."""
+    data, k = node.operands
+    axis, rows = ledger.axes(data)[0]
+    rows.require_all()
+    replace_input(node, 0, ledger.filled(data, _loser(data, node.attributes["largest"])))
+    if k.is_constant:
+        if k.value.item() > rows.capacity:
+            raise Refusal(f"it asks for more than the {rows.capacity} rows that there can be")
+    else:
+        replace_input(node, 1, Value.of(np.array([rows.capacity], np.int64)))
+        node.attributes = node.attributes | {"sorted": 1}
+        if not ledger.holds_count(k):
+            rows = ledger.open(rows.capacity, k, rows.capacity)
+        for result in node.results:
+            result.dims = data.dims
+            ledger.mark(result, axis, rows)
+    ledger.nodes.append(node)
 
 
 def _gather(ledger: Ledger, node: Node) -> None:

@@ -21,18 +21,18 @@ from decompose.rewriting.rows import Ledger, Rows, replace_input, row_numbers
 
 PADDED_NMS = "decompose::PaddedNonMaxSuppression"
 _LONGEST_AXIS = 2**31 - 1
+_NODES_PER_PICK = 25  # with room for a target that lacks some of them
 
 
 def pad_nms(ledger: Ledger, node: Node) -> None:
     node.inputs += [None] * (5 - len(node.inputs))
     boxes, scores = node.operands[:2]
-    most = _most_rows(ledger, scores, node.inputs[2])
+    capacity, most = _capacity(ledger, scores, node.inputs[2])
     if ledger.axes(boxes) or ledger.axes(scores):
         _bar_filler_boxes(ledger, node)
     while node.inputs[-1] is None:
         node.inputs.pop()
     selected, count = node.results[0], Value(np.dtype(np.int64), (1,))
-    capacity = max(1, min(ledger.wanted, ledger.wanted if most is None else most))
     selected.element, selected.dims = count.element, (capacity, 3)
     selected.bounds, count.bounds = (0, _LONGEST_AXIS), (0, capacity)
     attributes = node.attributes | {"rows": capacity}
@@ -41,14 +41,19 @@ def pad_nms(ledger: Ledger, node: Node) -> None:
     ledger.zero_filled.add(ledger.mark(selected, 0, ledger.detections))
 
 
-def _most_rows(ledger: Ledger, scores: Value, limit: Value | None) -> int | None:
+def _capacity(ledger: Ledger, scores: Value, limit: Value | None) -> tuple[int, int | None]:
+    """The rows to compute, and the most that the original can have."""
     dims = [rows.capacity if (rows := ledger.named(d)) else d for d in scores.dims or [None] * 3]
     batch, classes, boxes = dims
     if not (isinstance(batch, int) and isinstance(classes, int)):
-        return None
+        return ledger.wanted, None
     bounds = (0, 0) if limit is None else bounds_of(limit) or (0, _LONGEST_AXIS)
     per_class = min(bounds[1], boxes if isinstance(boxes, int) else _LONGEST_AXIS)
-    return None if per_class == _LONGEST_AXIS else batch * classes * max(per_class, 0)
+    if per_class == _LONGEST_AXIS:
+        return ledger.wanted, None
+    most = batch * classes * max(per_class, 0)
+    affordable = per_class * _NODES_PER_PICK <= ledger.tracer.conditions.max_nodes
+    return max(1, most if ledger.keep_all and affordable else min(most, ledger.wanted)), most
 
 
 def _bar_filler_boxes(ledger: Ledger, node: Node) -> None:
@@ -177,7 +182,7 @@ def join_rows(ledger: Ledger, node: Node, axis: int) -> None:
     ]
     counts = [part.count for part in parts]
     # Rows after a part that may have been cut off are known only up to that part's capacity.
-    cut = [p.capacity for p in parts if p.most is None or p.most > p.capacity]
+    cut = [part.capacity for part in parts if not part.is_whole]
     capacity = min(cut, default=sum(part.capacity for part in parts))
 
     def total(b: Builder, *each: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from decompose.errors import Refusal, Remedy
+from decompose.errors import Refusal
 from decompose.graph.builder import Builder
 from decompose.graph.node import Node, instantiate
 from decompose.graph.tensor import Tensor
@@ -26,23 +26,32 @@ class Rows:
     count: Value  # int64[1]: how many rows are real
     most: int | None  # how many the original can have, where that is known
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether no row of the original can have been cut off."""
+        return self.most is not None and self.most <= self.capacity
+
     def require_all(self) -> None:
-        """Refuse if rows of the original may have been cut off."""
-        if self.most is not None and self.most <= self.capacity:
-            return
-        reason = f"it needs every row that NonMaxSuppression keeps, not the first {self.capacity}"
-        raise Refusal(reason, Remedy.MAX_DETECTIONS if self.most else None, self.most or 0)
+        if not self.is_whole:
+            raise Refusal(
+                f"it needs every row that NonMaxSuppression keeps, not the first {self.capacity},"
+                " and max_output_boxes_per_class is not a constant low enough to unroll"
+            )
 
 
 class Ledger:
-    """The padded axes, and the graph's new list of nodes."""
+    """The padded axes, and the graph's new list of nodes.
 
-    def __init__(self, tracer: Tracer, wanted: int) -> None:
+    With `keep_all`, NMS gives every row that it can, and only the outputs are cut to `wanted`.
+    """
+
+    def __init__(self, tracer: Tracer, wanted: int, keep_all: bool) -> None:
+        self.keep_all = keep_all
         self.tracer = tracer
         self.wanted = wanted
         self.nodes: list[Node] = []
         self.zero_filled: set[Value] = set()
-        self.summaries: list[tuple[Node, Rows]] = []  # nodes that read all real rows at once
+        self.counters: list[tuple[Node, Rows]] = []  # nodes that read the number of real rows
         self.detections: Rows | None = None  # of the last NonMaxSuppression
         self._by_name: dict[Hashable, Rows] = {}
         self._derived: dict[Hashable, Rows] = {}
