@@ -11,6 +11,7 @@ import onnx
 from google.protobuf.message import EncodeError
 from onnx import helper, numpy_helper
 
+from decompose.checking.precise_fourier import with_precise_fourier
 from decompose.checking.runnable import Step
 from decompose.checking.runtime import ONNXRUNTIME, REFERENCE, Feeds, RunFailure, Session
 from decompose.graph import dtypes, schema
@@ -122,7 +123,7 @@ class OnnxRunnable:
 
     def _serialised(self) -> bytes:
         try:
-            return self._model.SerializeToString()
+            return with_precise_fourier(self._model).SerializeToString()
         except (ValueError, EncodeError) as error:
             raise RunFailure(
                 "it is over 2 GB: pass the path of a model with external data"
