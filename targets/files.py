@@ -22,9 +22,14 @@ _TYPES = ["bool", *_INTEGERS, *map(str, dtypes.FLOATS)]
 _FACT_KEYS = {"description": str, "source": str, "evidence": str, "framework": str}
 _FACT_KEYS |= {"min_opset": int, "max_opset": int, "max_rank": int, "static_shapes": bool}  # type: ignore[dict-item]
 _FILE_KEYS = {"format": int, "name": str, "extends": str, "operators": list, "without": list}
+_FILE_KEYS |= {"avoid": list, "caveats": list}
 _FILE_KEYS |= {"types": list, "ops": dict} | _FACT_KEYS
 _LIMIT_KEYS = dict.fromkeys(("min_rank", "max_rank", "min_opset", "max_opset", "max_outputs"), int)
 _LIMIT_KEYS |= {"types": list, "constant": list, "broadcast": str}  # type: ignore[dict-item]
+_LIMIT_KEYS |= dict.fromkeys(("min_input_rank", "max_inputs", "max_batch"), int)
+_LIMIT_KEYS |= dict.fromkeys(("variable", "nonnegative", "absent"), list)  # type: ignore[arg-type]
+_LIMIT_KEYS |= {"input_types": dict, "empty": bool, "dynamic": bool}  # type: ignore[dict-item]
+_INPUT_LISTS = ("constant", "variable", "nonnegative", "absent")
 
 OpLimits = dict[str, tuple[Limits, ...]]
 
@@ -41,6 +46,8 @@ class Facts:
     max_opset: int | None = None
     max_rank: int | None = None
     static_shapes: bool = False
+    avoid: tuple[str, ...] = ()  # patterns whose nodes the toolchain gets wrong together
+    caveats: tuple[str, ...] = ()  # what is known and no limit can say
 
     def __post_init__(self) -> None:
         _check_choice("evidence", self.evidence, ["stated", "defined", "documented", "measured"])
@@ -101,6 +108,10 @@ def _parse(
     _check_keys(table, _FILE_KEYS)
     _, base, limits = read(table["extends"], within) if "extends" in table else ("", Facts(), {})
     own = {key: table[key] for key in _FACT_KEYS if key in table}
+    for key in ("avoid", "caveats"):
+        if not all(isinstance(item, str) for item in table.get(key, ())):
+            raise DecomposeError(f"{key} is a list of strings, not {table[key]!r}")
+        own[key] = (*getattr(base, key), *table.get(key, ()))
     facts = dataclasses.replace(
         base, **{"description": "", "source": "", "evidence": "stated"} | own
     )
@@ -140,16 +151,21 @@ def _limits(op: str, table: Any, framework: str) -> Limits:
     if framework == "onnx" and (definition := schema.schema_of(op)):
         for key in attributes:
             _check_choice(f"key of ops.{op}", key, [*definition.attributes, *_LIMIT_KEYS])
-        for name in own.get("constant", ()):
-            if not isinstance(name, int):
-                _check_choice(f"input of {op}", name, list(schema.input_names(op)))
-    own["constant"] = tuple(own.get("constant", ()))
+        for key in (*_INPUT_LISTS, "input_types"):
+            choices = [*schema.input_names(op), *(definition.attributes if key == "absent" else ())]
+            for name in own.get(key, ()):
+                if not isinstance(name, int):
+                    _check_choice(f"input of {op}", name, choices)
+    own |= {key: tuple(own.get(key, ())) for key in _INPUT_LISTS}
+    own["input_types"] = {k: _types(v) for k, v in own.get("input_types", {}).items()}
     own["types"] = _types(own["types"]) if "types" in own else None
     allowed = {k: _frozen(v if isinstance(v, list) else [v]) for k, v in attributes.items()}
     return Limits(**own, attributes=allowed)
 
 
-def _types(names: list[Any]) -> tuple[str, ...]:
+def _types(names: Any) -> tuple[str, ...]:
+    if not isinstance(names, list):
+        raise DecomposeError(f"types are given as a list, not as {names!r}")
     for name in names:
         _check_choice("type", name, _TYPES)
     return tuple(names)

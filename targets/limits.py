@@ -10,7 +10,9 @@ import numpy as np
 
 from decompose.errors import Refusal, Remedy
 from decompose.graph import schema
+from decompose.graph.bounds import bounds_of
 from decompose.graph.node import Node
+from decompose.graph.value import Value
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,16 +27,23 @@ class Limits:
     max_outputs: int | None = None
     constant: tuple[str | int, ...] = ()  # inputs, by name or position
     broadcast: str = "any"  # or "scalar", or "none"
+    min_input_rank: int | None = None  # of every input
+    max_inputs: int | None = None
+    max_batch: int | None = None  # the first size of the data input, from rank 2
+    variable: tuple[str | int, ...] = ()  # inputs that must not be constants
+    nonnegative: tuple[str | int, ...] = ()  # integer inputs that must be proven so
+    absent: tuple[str | int, ...] = ()  # optional inputs and attributes that must be left out
+    input_types: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    empty: bool = True  # whether a tensor may have no elements
+    dynamic: bool = True  # whether a size may be left open
     attributes: Mapping[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
 
     def constant_positions(self, op: str) -> list[int]:
-        names = schema.input_names(op)
-        wanted = [item for item in self.constant if isinstance(item, int) or item in names]
-        return [item if isinstance(item, int) else names.index(item) for item in wanted]
+        return _positions(op, self.constant)
 
     def objection(self, node: Node, opset: int | None) -> Refusal | None:
         """The limit that `node` breaks, worded to follow 'the target takes Op only'."""
-        if broken := self._broken(node, opset):
+        if broken := self._broken(node, opset) or self._broken_by_inputs(node):
             return Refusal(broken)
         names = schema.input_names(node.op)
         for position in self.constant_positions(node.op):
@@ -42,11 +51,12 @@ class Limits:
             if value is not None and not value.is_constant:
                 name = repr(names[position]) if position < len(names) else position
                 return Refusal(f"with a constant input {name}", Remedy.CONSTANTS)
+        if not self.dynamic and not all(v.is_static for v in (*node.operands, *node.results)):
+            return Refusal("on fixed shapes", Remedy.SHAPES)
         return None
 
     def _broken(self, node: Node, opset: int | None) -> str | None:
-        operands = node.operands
-        data = operands[1 if node.op == "Where" else 0] if operands else None
+        data = data_of(node)
         if opset is not None and not (self.min_opset or 0) <= opset <= (self.max_opset or opset):
             return f"at opsets {self.min_opset or 1} to {self.max_opset or schema.NEWEST_OPSET}"
         if data is not None and self.types and str(data.element) not in (*self.types, "None"):
@@ -66,14 +76,74 @@ class Limits:
                 return f"with {name} {' or '.join(map(str, allowed))}, not {node.attributes[name]}"
         return None
 
+    def _broken_by_inputs(self, node: Node) -> str | None:
+        if self.max_inputs is not None and len(node.inputs) > self.max_inputs:
+            return f"with up to {self.max_inputs} inputs"
+        if self.min_input_rank and lowest_input_rank(node) < self.min_input_rank:
+            return f"with every input of rank {self.min_input_rank} or more"
+        if self.max_batch is not None and not _batch_within(data_of(node), self.max_batch):
+            return f"with a first axis of size up to {self.max_batch}"
+        if not self.empty and _has_empty_tensor(node):
+            return "on tensors that are not empty"
+        for name in self.absent:
+            if name in node.attributes or _input(node, name) is not None:
+                return f"without {name!r}"
+        for name in self.variable:
+            if (value := _input(node, name)) is not None and value.is_constant:
+                return f"with an input {name!r} that is not a constant"
+        for name in self.nonnegative:
+            if (value := _input(node, name)) is not None and (bounds_of(value) or (0,))[0] < 0:
+                return f"with an input {name!r} that is proven not to be negative"
+        for name, types in self.input_types.items():
+            value = _input(node, name)
+            if value is not None and str(value.element) not in (*types, "None"):
+                return f"with {name!r} of {', '.join(types)}, not {value.element}"
+        return None
+
     def _broadcasts(self, node: Node) -> bool:
         shapes = {value.dims for value in node.operands}
         return len(shapes - {()} if self.broadcast == "scalar" else shapes) > 1
 
 
+def data_of(node: Node) -> Value | None:
+    operands = node.operands
+    return operands[1 if node.op == "Where" else 0] if operands else None
+
+
+def lowest_input_rank(node: Node) -> int:
+    ranks = (len(v.dims) for v in node.inputs if v is not None and v.dims is not None)
+    return min(ranks, default=highest_rank(node))
+
+
 def highest_rank(node: Node) -> int:
     values = (*node.inputs, *node.outputs)
     return max((len(v.dims or ()) for v in values if v is not None), default=0)
+
+
+def _positions(op: str, inputs: tuple[str | int, ...]) -> list[int]:
+    names = schema.input_names(op)
+    wanted = [item for item in inputs if isinstance(item, int) or item in names]
+    return [item if isinstance(item, int) else names.index(item) for item in wanted]
+
+
+def _input(node: Node, name: str | int) -> Value | None:
+    return next(
+        (node.inputs[i] for i in _positions(node.op, (name,)) if i < len(node.inputs)), None
+    )
+
+
+def _batch_within(data: Value | None, limit: int) -> bool:
+    if data is None or data.dims is None or len(data.dims) < 2:
+        return True
+    return isinstance(data.dims[0], int) and data.dims[0] <= limit
+
+
+def _has_empty_tensor(node: Node) -> bool:
+    """An empty constant vector is no tensor but a parameter, such as a list of no axes."""
+    tensors = [v for v in node.operands if not (v.is_constant and v.dims == (0,))]
+    if node.op == "Concat":
+        tensors = node.operands
+    return any(0 in (value.dims or ()) for value in (*tensors, *node.results))
 
 
 def _allows(allowed: tuple[Any, ...], value: Any) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import pkgutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import TypeVar
 
 from decompose.authoring import Cases, Pattern
@@ -50,7 +50,7 @@ def _by_op(patterns: Iterable[Pattern]) -> dict[str, list[Pattern]]:
 class Registry:
     """The caller's patterns and ours."""
 
-    def __init__(self, own: Iterable[Pattern] = ()) -> None:
+    def __init__(self, own: Iterable[Pattern] = (), avoid: Collection[str] = ()) -> None:
         own = [own] if isinstance(own, Pattern) else list(own)
         for pattern in own:
             if not isinstance(pattern, Pattern):
@@ -62,7 +62,7 @@ class Registry:
                         f"pattern {pattern.name}: {error} A custom one is written 'domain::{op}'."
                     )
         self.own = _by_op(own)
-        self._builtin = _by_op(builtin_patterns())
+        self._builtin = _by_op(p for p in builtin_patterns() if p.name not in avoid)
 
     def tiers(self, op: str) -> list[list[Pattern]]:
         """Groups of patterns; a later group is tried only when the earlier one fails."""

@@ -47,7 +47,7 @@ def fit(document: Document, rules: Rules, options: Options) -> Fitting:
     conditions = Conditions(
         rules.facts.static_shapes, options.approximate, options.max_nodes, options.max_bytes
     )
-    tracer = Tracer(Registry(options.patterns), conditions)
+    tracer = Tracer(Registry(options.patterns, rules.facts.avoid), conditions)
     best, others = _attempt(document, rules, options, tracer, None)
     for dialect in others:
         if _would_help(dialect, best, tracer):

@@ -6,7 +6,6 @@ import collections
 import functools
 from typing import Any
 
-
 _FLOAT16_CHIP = "57"  # Snapdragon 8 Gen 3; with no chip named, the emulator computes in float32
 
 
