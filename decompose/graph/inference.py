@@ -36,7 +36,8 @@ class Inference:
         if node.bodies:
             control_flow.infer_bodies(node, self.infer)
             return None
-        if schema.schema_of(node.op) is None:
+        definition = schema.schema_of(node.op)
+        if definition is None or definition.deprecated:  # onnx will not infer a deprecated one
             self._learn_from_definition(node)
             return None
         _type_literals(node)
