@@ -11,10 +11,15 @@ from decompose.patterns.regrouping import along_axis, merge_axes, reshape_tail
 
 
 def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """(x - mean, mean, variance). mean(x^2) - mean^2 would cancel when the mean is large."""
-    mean = x.mean(axes, keepdims=True)
-    centred = x - mean
-    return centred, mean, (centred * centred).mean(axes, keepdims=True)
+    """(x - mean, mean, variance), accurate however large the mean is.
+
+    mean(x^2) - mean^2 would cancel. The second centring removes the rounding of the first mean.
+    """
+    rough = x.mean(axes, keepdims=True)
+    shifted = x - rough
+    rest = shifted.mean(axes, keepdims=True)
+    centred = shifted - rest
+    return centred, rough + rest, (centred * centred).mean(axes, keepdims=True)
 
 
 def _axes_from(x: Tensor, axis: int) -> range:
@@ -63,7 +68,7 @@ def layer_norm_on_last_axis(
 ) -> Tensor:
     """LayerNormalization of the rows of a matrix, with scale and bias applied afterwards."""
     rows = merge_axes(x, x.axis(axis), x.rank - x.axis(axis))
-    return _affine(_unit_layer_norm(b, rows, epsilon).reshape(*x.extents), scale, bias)
+    return _affine(_unit_layer_norm(b, rows, epsilon).reshape(*x.shape), scale, bias)
 
 
 @pattern("RMSNormalization", "SimplifiedLayerNormalization", wide=True)
@@ -100,7 +105,7 @@ def instance_norm_as_image(
     """InstanceNormalization with exactly two spatial axes."""
     b.require(x.rank == 3 or x.rank > 4, "the input must have one, or over two, spatial axes")
     image = merge_axes(x, 1, 1, x.rank - 3, 1)
-    return b.InstanceNormalization(image, scale, bias, epsilon=epsilon).reshape(*x.extents)
+    return b.InstanceNormalization(image, scale, bias, epsilon=epsilon).reshape(*x.shape)
 
 
 def _grouped(b: Builder, x: Tensor, groups: int) -> Tensor:

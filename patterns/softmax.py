@@ -26,7 +26,7 @@ def softmax_on_last_axis(b: Builder, x: Tensor, *, axis: int) -> Tensor:
 def softmax_on_rows(b: Builder, x: Tensor, *, axis: int) -> Tensor:
     """The same operator on the rows of a matrix."""
     b.require(x.rank != 2 and x.axis(axis) == x.rank - 1, "the axis must be the last")
-    return b.emit(b.op, merge_axes(x, x.rank - 1, 1), axis=1).reshape(*x.extents)
+    return b.emit(b.op, merge_axes(x, x.rank - 1, 1), axis=1).reshape(*x.shape)
 
 
 @pattern("Softmax@11", "LogSoftmax@11", "Hardmax@11")
