@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from decompose.errors import Remedy
-from decompose.graph import dtypes
+from decompose.graph import dtypes, terms
 from decompose.graph.bounds import bounds_of
 from decompose.graph.builder import Builder
 from decompose.graph.drawing import Case, Draw, Fixed
@@ -27,6 +27,7 @@ __all__ = [
     "bounds_of",
     "cases",
     "dtypes",
+    "equation",
     "pattern",
 ]
 
@@ -75,6 +76,8 @@ def pattern(
 ) -> Callable[[Callable[..., Any]], Pattern]:
     """Make `function(b, *inputs, **attributes)` a pattern for `ops`: 'Relu' or 'domain::Op'.
 
+    An expression such as 'Mul(x, Sigmoid(x))' matches several nodes; its names are the inputs.
+
     Absent inputs and attributes arrive as None. A node with an input or a non-default attribute
     that the function does not name is refused, never ignored.
 
@@ -86,6 +89,28 @@ def pattern(
     if not ops or not all(isinstance(op, str) for op in ops):
         raise TypeError('name the operator to replace, as in @pattern("LeakyRelu")')
     return lambda function: Pattern(ops, function, finite, error, wide, draw)
+
+
+def equation(name: str, whole: str, parts: str) -> tuple[Pattern, Pattern]:
+    """The two patterns that turn one operator into an expression and back.
+
+    For example: `equation("mish", "Mish(x)", "Mul(x, Tanh(Softplus(x)))")`.
+    """
+    one, many = terms.parse(whole), terms.parse(parts)
+    if list(one.arguments) != one.variables or set(one.variables) != set(many.variables):
+        raise TypeError(f"{whole} must be one operator on the names of {parts}")
+
+    def split(b: Builder, *inputs: Tensor, **attributes: Any) -> Tensor:
+        matches = len(inputs) == len(one.variables) and terms.has_attributes(one, attributes)
+        b.require(matches, f"it must be {whole}")
+        return many.build(b.emit, dict(zip(one.variables, inputs)))
+
+    def fuse(b: Builder, *inputs: Tensor) -> Tensor:
+        return one.build(b.emit, dict(zip(many.variables, inputs)))
+
+    split.__name__, split.__doc__ = f"{name}_as_parts", parts
+    fuse.__name__, fuse.__doc__ = f"{name}_from_parts", whole
+    return pattern(one.op)(split), pattern(parts)(fuse)
 
 
 def cases(

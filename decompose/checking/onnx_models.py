@@ -135,7 +135,7 @@ def with_float16_rounding(model: onnx.ModelProto) -> onnx.ModelProto:
     graph = onnx.shape_inference.infer_shapes(model).graph
     half = dtypes.to_code(np.float16)
     halves = {info.name for info in graph.value_info if info.type.tensor_type.elem_type == half}
-    given = [item.name for item in (*graph.input, *graph.initializer)]
+    given = [info.name for info in graph.input] + [tensor.name for tensor in graph.initializer]
     names = Namespace([*given, *(name for node in graph.node for name in node.output)])
     del model.graph.node[:]
     for node in graph.node:

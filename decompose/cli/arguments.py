@@ -16,6 +16,7 @@ from decompose.errors import DecomposeError, gist
 from decompose.formats.base import Document
 from decompose.graph.builder import MAX_BYTES, MAX_NODES
 from decompose.options import Options
+from decompose.planning.registry import flatten
 from decompose.targets.target import Target
 
 
@@ -57,7 +58,7 @@ def options_of(arguments: argparse.Namespace, model: Document) -> Options:
     names = [value.name or "" for value in model.runnable().inputs if not value.is_constant]
     constants = {n: arrays.values(text) for n, text in _named(arguments.constant, names).items()}
     live = [name for name in names if name not in constants]
-    read = {
+    read: dict[str, Any] = {
         "shapes": {n: _shape(text) for n, text in _named(arguments.shape, live).items()},
         "constants": constants,
         "inputs": arrays.samples(given.get("inputs") or (), live) or None,
@@ -79,7 +80,7 @@ def patterns_in(path: str) -> list[Pattern]:
     if not Path(path).is_file():
         raise DecomposeError(f"there is no pattern file {path}")
     try:
-        defined = runpy.run_path(path).values()
+        defined = flatten(runpy.run_path(path).values())
     except Exception as error:
         raise DecomposeError(f"{path} raised {type(error).__name__}: {gist(error)}") from error
     if not (found := [item for item in defined if isinstance(item, Pattern)]):

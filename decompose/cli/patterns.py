@@ -9,6 +9,7 @@ from typing import Any
 
 from decompose.authoring import Pattern
 from decompose.graph.schema import plain
+from decompose.graph.terms import is_term
 from decompose.planning.registry import builtin_patterns
 from decompose.targets.names import canonical
 
@@ -20,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     by_op: dict[str, list[dict[str, Any]]] = {}
     for pattern in builtin_patterns():
-        for op in dict.fromkeys(map(plain, pattern.ops)):
+        for op in dict.fromkeys(plain(op) for op in pattern.ops if not is_term(op)):
             by_op.setdefault(op, []).append(_facts(pattern))
     wanted = [canonical(op, listed=by_op) for op in arguments.ops]
     shown = {op: by_op.get(op, []) for op in wanted or sorted(by_op)}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,7 +13,13 @@ from decompose.graph.value import Value
 
 Bounds = tuple[int, int]
 _LONGEST_AXIS = 2**31 - 1  # what an axis of unknown size is taken to stay within
-_CORNERS = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Max": max, "Min": min}
+_CORNERS: dict[str, Callable[[int, int], int]] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Max": max,
+    "Min": min,
+}
 _SELECTED = {"Concat": slice(None), "Where": slice(1, 3)} | dict.fromkeys(
     """Expand Flatten Gather GatherElements GatherND Identity ReduceMax ReduceMin Reshape Slice
     Split Squeeze Tile Transpose Unsqueeze""".split(),  # noqa: SIM905

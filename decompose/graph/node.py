@@ -142,9 +142,9 @@ def instantiate(graph: Graph, operands: Sequence[Value], results: Sequence[Value
     nodes = []
     for node in graph.nodes:
         nodes.append(copy := copy_node(node, mapping))
-        for index, output in enumerate(node.outputs):
-            if output is not None and output in bound:
-                copy.outputs[index] = mapping[output] = bound[output].learn(output)
+        for index, value in enumerate(node.outputs):
+            if value is not None and value in bound:
+                copy.outputs[index] = mapping[value] = bound[value].learn(value)
     for output, result in zip(graph.outputs, results):
         if (source := mapping.get(output, output)) is not result:
             nodes.append(Node("Identity", [source], [result.learn(source)]))

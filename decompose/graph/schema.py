@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,7 @@ def schema_defaults(schema: defs.OpSchema) -> dict[str, Any]:
     }
 
 
-def formal(parameters: list[Any], index: int) -> Any:
+def formal(parameters: Sequence[Any], index: int) -> Any:
     """The schema's parameter for a position; a variadic last one serves all the rest."""
     return parameters[min(index, len(parameters) - 1)]
 
@@ -104,7 +104,7 @@ def make_attribute(name: str, value: Any, schema: defs.OpSchema | None) -> Attri
         return helper.make_attribute(name, numpy_helper.from_array(value))
     declared = schema.attributes.get(name) if schema else None
     kind: Any = (
-        int(declared.type) if declared else AttributeProto.INTS if value in ((), []) else None
+        declared.type.value if declared else AttributeProto.INTS if value in ((), []) else None
     )
     if kind == AttributeProto.FLOAT:
         value = float(value)

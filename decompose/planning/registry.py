@@ -5,12 +5,17 @@ from __future__ import annotations
 import functools
 import importlib
 import pkgutil
+<<<<<<< Updated upstream
 from collections.abc import Collection, Iterable
 from typing import TypeVar
+=======
+from collections.abc import Iterable
+from typing import Any, TypeVar
+>>>>>>> Stashed changes
 
 from decompose.authoring import Cases, Pattern
 from decompose.errors import DecomposeError, unknown
-from decompose.graph import schema
+from decompose.graph import schema, terms
 
 T = TypeVar("T")
 
@@ -20,8 +25,13 @@ def _declared(kind: type[T]) -> list[T]:
     package = importlib.import_module("decompose.patterns")
     names = sorted(module.name for module in pkgutil.iter_modules(package.__path__))
     modules = [importlib.import_module(f"{package.__name__}.{name}") for name in names]
-    found = (item for module in modules for item in vars(module).values())
+    found = flatten(item for module in modules for item in vars(module).values())
     return list(dict.fromkeys(item for item in found if isinstance(item, kind)))
+
+
+def flatten(items: Iterable[Any]) -> list[Any]:
+    """An equation is a tuple of patterns."""
+    return [part for item in items for part in (item if type(item) is tuple else [item])]
 
 
 @functools.cache
@@ -50,19 +60,32 @@ def _by_op(patterns: Iterable[Pattern]) -> dict[str, list[Pattern]]:
 class Registry:
     """The caller's patterns and ours."""
 
+<<<<<<< Updated upstream
     def __init__(self, own: Iterable[Pattern] = (), avoid: Collection[str] = ()) -> None:
         own = [own] if isinstance(own, Pattern) else list(own)
+=======
+    def __init__(self, own: Iterable[Pattern] = ()) -> None:
+        own = [own] if isinstance(own, Pattern) else flatten(own)
+        self._builtin = _by_op(builtin_patterns())
+        known = schema.standard_ops().union(self._builtin)
+>>>>>>> Stashed changes
         for pattern in own:
             if not isinstance(pattern, Pattern):
                 raise DecomposeError(f"{pattern!r} is not a pattern: decorate it with @pattern")
             for op in pattern.ops:
-                if "::" not in op and schema.plain(op) not in schema.standard_ops():
+                if terms.is_term(op):
+                    terms.parse(op)
+                elif "::" not in op and schema.plain(op) not in known:
                     error = unknown("operator", op, schema.standard_ops())
                     raise DecomposeError(
                         f"pattern {pattern.name}: {error} A custom one is written 'domain::{op}'."
                     )
         self.own = _by_op(own)
+<<<<<<< Updated upstream
         self._builtin = _by_op(p for p in builtin_patterns() if p.name not in avoid)
+=======
+        self.terms = [op for op in self.own | self._builtin if terms.is_term(op)]
+>>>>>>> Stashed changes
 
     def tiers(self, op: str) -> list[list[Pattern]]:
         """Groups of patterns; a later group is tried only when the earlier one fails."""

@@ -6,6 +6,7 @@ import dataclasses
 
 from decompose.errors import DecomposeError, Refusal
 from decompose.formats.base import Dialect, Document
+from decompose.graph import terms
 from decompose.graph.builder import Conditions
 from decompose.graph.node import Graph, Node
 from decompose.graph.value import Value
@@ -58,7 +59,10 @@ def fit(document: Document, rules: Rules, options: Options) -> Fitting:
 
 def _would_help(dialect: Dialect, fitting: Fitting, tracer: Tracer) -> bool:
     planner = Planner(tracer, dialect.objection)
+    parts = {op for text in tracer.registry.terms for op in terms.parse(text).ops}
     for node in fitting.blocked:
+        if node.op in parts:  # the whole may exist only in this dialect
+            return True
         objection = dialect.objection(node) or dialect.rules.rank_objection(node)
         if objection is None or isinstance(planner.plan(node, objection), Lowering):
             return True

@@ -14,6 +14,7 @@ from decompose.planning.planner import Lowering, Planner
 from decompose.planning.tracing import Tracer
 from decompose.rewriting.assembly import Assembly
 from decompose.rewriting.replacement import Replacement
+from decompose.rewriting.subgraphs import gather_subgraphs
 
 
 class Lowerer:
@@ -24,6 +25,7 @@ class Lowerer:
         self.blocked: dict[Node, Refusal] = {}
         self.folded: list[Node] = []
         self._inference, self._dialect = tracer.inference, dialect
+        self._registry = tracer.registry
         self._planner = Planner(tracer, dialect.objection)
         self._aliases: dict[Value, Value] = {}
         self._newly_known = set(pinned)  # constants that the user's model computed at run time
@@ -39,6 +41,7 @@ class Lowerer:
                 self.blocked.setdefault(node, refusal)
 
     def _lower(self, graph: Graph, progress: Progress, nested: bool) -> None:
+        gather_subgraphs(graph, self._registry, self._dialect, self._planner)
         live = set(graph.live_nodes())
         assembly = Assembly(graph, self._dialect, self._aliases)
         for node in progress(graph.nodes, "rewriting"):

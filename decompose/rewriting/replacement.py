@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 
-from decompose.graph.node import Graph, Node, copy_node
+from decompose.graph.node import Graph, Node, copy_graph, copy_node
 from decompose.planning.planner import Lowering
 
 
 @dataclasses.dataclass(eq=False)
 class Replacement:
-    """`original` is the first of the nodes alone. Its inputs and outputs match the lowering's."""
+    """`node` is a copy of the first of them, and `original` computes it alone.
 
+    The inputs and outputs of `original` match the lowering's.
+    """
+
+    node: Node
     original: Graph
     lowering: Lowering
     tensors: list[str | None]  # the model's names for that node's operands
@@ -23,9 +27,8 @@ class Replacement:
         copy = copy_node(node, dict(zip(node.operands, operands)))
         given = iter(operands)  # a tensor that is read twice becomes two inputs
         copy.inputs = [None if value is None else next(given) for value in node.inputs]
-        original = Graph(operands, [copy], copy.results)
-        return cls(original, lowering, [value.name for value in node.operands])
-
-    @property
-    def node(self) -> Node:
-        return self.original.nodes[-1]
+        if isinstance(node.origin, Graph):
+            original = copy_graph(node.origin, {})
+        else:
+            original = Graph(operands, [copy], copy.results)
+        return cls(copy, original, lowering, [value.name for value in node.operands])

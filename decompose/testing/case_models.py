@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from decompose.formats.onnx import kernels, writer
 from decompose.formats.onnx.document import OnnxDocument
-from decompose.graph import dtypes, schema
+from decompose.graph import dtypes, schema, terms
 from decompose.graph.drawing import Case, Fixed
 
 
@@ -33,12 +35,36 @@ def model_of(
     outputs = [f"y{index}" if flag else "" for index, flag in enumerate(wanted)]
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name)
     definition = schema.schema_of(op)
-    graph.node.append(schema.make_node(op, names, outputs, case.attributes, definition))
+    if terms.is_term(op):
+        _add_term(graph, terms.parse(op), names, case)
+    else:
+        graph.node.append(schema.make_node(op, names, outputs, case.attributes, definition))
     opsets = {"": kernels.newest_runnable_opset()}
     opsets[schema.parts(op)[0]] = _opset(op, definition)
     model = onnx.ModelProto(graph=graph, ir_version=writer.ir_version_for(opsets))
     model.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
     return OnnxDocument(model), feeds
+
+
+def _add_term(graph: onnx.GraphProto, term: terms.Term, names: list[str], case: Case) -> None:
+    first = case.inputs[0]
+    dtype = np.asarray(first.value if isinstance(first, Fixed) else first).dtype
+
+    def name_of(given: str | float) -> str:
+        if isinstance(given, str):
+            return given
+        name = f"number{len(graph.initializer)}"
+        graph.initializer.append(numpy_helper.from_array(np.array(given, dtype), name))
+        return name
+
+    def emit(op: str, *inputs: str | float, **attributes: Any) -> str:
+        name, definition = f"part{len(graph.node)}", schema.schema_of(op)
+        graph.node.append(
+            schema.make_node(op, map(name_of, inputs), [name], attributes, definition)
+        )
+        return name
+
+    graph.output[0].name = term.build(emit, dict(zip(term.variables, names)))
 
 
 def _opset(op: str, definition: onnx.defs.OpSchema | None) -> int:

@@ -16,14 +16,16 @@ from decompose.checking.runtime import RunFailure
 from decompose.errors import DecomposeError, Refusal
 from decompose.formats.onnx import kernels
 from decompose.formats.onnx.dialect import OnnxDialect
-from decompose.graph import schema
+from decompose.graph import schema, terms
 from decompose.graph.builder import Conditions
 from decompose.graph.drawing import Case, Draw
+from decompose.graph.node import Graph, Node
 from decompose.planning.planner import Lowering, Planner
 from decompose.planning.registry import Registry, builtin_cases
 from decompose.planning.tracing import Tracer
 from decompose.rewriting.preparation import prepare
 from decompose.rewriting.replacement import Replacement
+from decompose.rewriting.subgraphs import gathered
 from decompose.targets.target import Rules
 from decompose.testing.case_models import model_of
 
@@ -53,6 +55,7 @@ def check_pattern(
         max_examples=examples,
         deadline=None,
         database=None,
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
         report_multiple_bugs=False,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
@@ -84,6 +87,13 @@ def _cases(
     return dataclasses.replace(known, draw=draw, reference=reference or known.reference)
 
 
+def _subject(op: str, graph: Graph) -> Node:
+    root, producers = graph.nodes[-1], {v: node for node in graph.nodes for v in node.results}
+    if (node := gathered(op, root, producers) if terms.is_term(op) else root) is None:
+        raise Refusal("the expression does not match its own nodes")
+    return node
+
+
 @dataclasses.dataclass
 class _Trial:
     pattern: Pattern
@@ -111,7 +121,7 @@ class _Trial:
         graph = document.read(self.rules)
         for fault in prepare(graph, tracer.inference, open_branches=False).values():
             raise Refusal(f"the drawn node is invalid: {fault}")
-        node = graph.nodes[0]
+        node = _subject(d.op, graph)
         hypothesis.note(f"{node.op}{tuple(node.inputs)} with {case.attributes}: {case.inputs}")
         dialect = self._dialect()
         plan = Planner(tracer, dialect.objection).plan_with(self.pattern, node)

@@ -38,9 +38,9 @@ class OnnxDocument:
     @property
     def opsets(self) -> Opsets:
         imported: Opsets = {}
-        for owner in (*self.model.functions, self.model):
-            imported |= versions.opsets_of(owner)
-        return imported
+        for function in self.model.functions:
+            imported |= versions.opsets_of(function)
+        return imported | versions.opsets_of(self.model)
 
     @property
     def version(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,7 +41,7 @@ def _tensors(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.Tenso
 
 
 def _external(model: onnx.ModelProto) -> list[onnx.TensorProto]:
-    found = (tensor for graph in (model.graph, *model.functions) for tensor in _tensors(graph))
+    found = itertools.chain(_tensors(model.graph), *map(_tensors, model.functions))
     return [tensor for tensor in found if external_data_helper.uses_external_data(tensor)]
 
 

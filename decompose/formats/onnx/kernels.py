@@ -31,7 +31,7 @@ def newest_runnable_opset() -> int:
 
 
 def kernel_objection(spelled: Node, opset: int) -> Refusal | None:
-    definition = schema.schema_at(spelled.op, opset)
+    definition: Any = schema.schema_at(spelled.op, opset)
     if definition is None or spelled.op == "Constant" or opset > newest_runnable_opset():
         return None
     kernels = [

@@ -26,7 +26,7 @@ def names_read(node: onnx.NodeProto) -> list[str]:
     for attribute in node.attribute:
         if attribute.type == onnx.AttributeProto.GRAPH:
             body = attribute.g
-            own = {item.name for item in (*body.input, *body.initializer)}
+            own = {info.name for info in body.input} | {tensor.name for tensor in body.initializer}
             own |= {name for inner in body.node for name in inner.output}
             own |= {sparse.values.name for sparse in body.sparse_initializer}
             read = [name for inner in body.node for name in names_read(inner)]
