@@ -5,13 +5,8 @@ from __future__ import annotations
 import functools
 import importlib
 import pkgutil
-<<<<<<< Updated upstream
 from collections.abc import Collection, Iterable
-from typing import TypeVar
-=======
-from collections.abc import Iterable
 from typing import Any, TypeVar
->>>>>>> Stashed changes
 
 from decompose.authoring import Cases, Pattern
 from decompose.errors import DecomposeError, unknown
@@ -60,15 +55,10 @@ def _by_op(patterns: Iterable[Pattern]) -> dict[str, list[Pattern]]:
 class Registry:
     """The caller's patterns and ours."""
 
-<<<<<<< Updated upstream
     def __init__(self, own: Iterable[Pattern] = (), avoid: Collection[str] = ()) -> None:
-        own = [own] if isinstance(own, Pattern) else list(own)
-=======
-    def __init__(self, own: Iterable[Pattern] = ()) -> None:
         own = [own] if isinstance(own, Pattern) else flatten(own)
-        self._builtin = _by_op(builtin_patterns())
+        self._builtin = _by_op(p for p in builtin_patterns() if p.name not in avoid)
         known = schema.standard_ops().union(self._builtin)
->>>>>>> Stashed changes
         for pattern in own:
             if not isinstance(pattern, Pattern):
                 raise DecomposeError(f"{pattern!r} is not a pattern: decorate it with @pattern")
@@ -81,11 +71,7 @@ class Registry:
                         f"pattern {pattern.name}: {error} A custom one is written 'domain::{op}'."
                     )
         self.own = _by_op(own)
-<<<<<<< Updated upstream
-        self._builtin = _by_op(p for p in builtin_patterns() if p.name not in avoid)
-=======
         self.terms = [op for op in self.own | self._builtin if terms.is_term(op)]
->>>>>>> Stashed changes
 
     def tiers(self, op: str) -> list[list[Pattern]]:
         """Groups of patterns; a later group is tried only when the earlier one fails."""
