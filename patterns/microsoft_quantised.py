@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Fixed, Tensor, cases, pattern
-from decompose.patterns.quantisation import draw_codes, real_zero, saturate
+from decompose.patterns.quantisation import UNQUANTISABLE, draw_codes, real_zero, saturate
 
 
 def _quantise(b: Builder, real: Tensor, scale: Tensor, zero: Tensor | None, like: Tensor) -> Tensor:
@@ -32,7 +32,7 @@ def microsoft_quantisation_as_standard(
     "com.microsoft::QuantizeLinear",
     "com.microsoft::DequantizeLinear",
     gentle=(1,),
-    undefined=("nan",),
+    undefined=UNQUANTISABLE,
 )
 def microsoft_quantisation_cases(d: Draw) -> Case:
     codes, scale, zero = _quantised(d, shape := d.shape(1), d.choice("uint8", "int8", "uint16"))

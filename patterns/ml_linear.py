@@ -140,6 +140,7 @@ def svm_classifier_by_votes(
         return [labels, None]
     b.require(not prob_a and not prob_b, "its probabilities come from an open-ended iteration")
     if classes == 2:
+        b.require(post_transform in ("NONE", "LOGISTIC"), "runtimes disagree on its post_transform")
         scores = b.concat([-scores, scores], 1)
     return [labels, transformed(b, scores, post_transform)]
 

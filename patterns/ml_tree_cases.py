@@ -55,7 +55,7 @@ def tree_ensemble_cases(d: Draw) -> Case:
         tree_roots=roots,
         n_targets=targets,
         aggregate_function=d.integer(0, 3),
-        post_transform=d.integer(0, 2),
+        post_transform=d.choice(0, 0, 3, 4),
         **model,
     )
 

@@ -68,7 +68,16 @@ def tree_ensemble_by_levels(b: Builder, x: Tensor, **model: Any) -> Tensor:
     votes = (inner + np.arange(len(targets)), targets, model["leaf_weights"])
     shape, how = (len(forest.features), model["n_targets"]), model["aggregate_function"]
     scores = _aggregate(b, leaves, shape, votes, _AGGREGATES[how], x.dtype)
-    return transformed_alone(b, scores, POST_TRANSFORMS[model["post_transform"]])
+    post_transform = POST_TRANSFORMS[model["post_transform"]]
+    b.require(
+        post_transform not in ("SOFTMAX", "LOGISTIC"),
+        "onnxruntime and the standard swap the codes of SOFTMAX and LOGISTIC",
+    )
+    b.require(
+        x.dtype != np.float64 or post_transform == "NONE",
+        "runtimes disagree on the precision of a post_transform in float64",
+    )
+    return transformed_alone(b, scores, post_transform)
 
 
 def _numbers(model: Model, name: str) -> np.ndarray:
@@ -101,8 +110,12 @@ def _listed_scores(b: Builder, x: Tensor, model: Model, kind: str, count: int, h
 @pattern("ai.onnx.ml::TreeEnsembleRegressor")
 def tree_regressor_by_levels(b: Builder, x: Tensor, **model: Any) -> Tensor:
     """Walk all trees one level at a time with table look-ups, then combine the leaves"""
-    scores = _listed_scores(b, x, model, "target", model["n_targets"], model["aggregate_function"])
-    base = _numbers(model, "base_values")
+    targets, base = model["n_targets"], _numbers(model, "base_values")
+    b.require(
+        targets == 1 or not base.any() or len(_always_voted(model, "target")) == targets,
+        "runtimes disagree on the base value of a target that gets no vote",
+    )
+    scores = _listed_scores(b, x, model, "target", targets, model["aggregate_function"])
     scores = scores + base if len(base) else scores
     return transformed_alone(b, scores.cast(np.float32), model["post_transform"])
 
@@ -116,27 +129,27 @@ def tree_classifier_by_levels(b: Builder, x: Tensor, **model: Any) -> list[Tenso
         return _two_classes(b, x, model)
     scores = _listed_scores(b, x, model, "class", len(labels), "SUM")
     scores = scores + base if len(base) else scores
+    # onnxruntime passes over a class without a vote, which matters only if it could have won.
+    positive = (_numbers(model, "class_weights") > 0).all()
     b.require(
-        len(base) or _all_classes_compete(model, len(labels)),
+        len(base) or positive or len(_always_voted(model, "class")) == len(labels),
         "runtimes disagree on the label when a class gets no vote",
     )
     probabilities = transformed(b, scores.cast(np.float32), model["post_transform"])
     return [best_labels(b, labels, scores), probabilities]
 
 
-def _all_classes_compete(model: Model, classes: int) -> bool:
-    """Whether a class without a vote, which onnxruntime passes over, could never have won."""
-    if (_numbers(model, "class_weights") > 0).all():
-        return True
+def _always_voted(model: Model, kind: str) -> set[int]:
+    """The targets or classes that every leaf of some tree votes for."""
     voted: dict[tuple[int, int], set[int]] = {}
-    for tree, node, target in zip(*(model[f"class_{k}"] for k in ("treeids", "nodeids", "ids"))):
+    for tree, node, target in zip(*(model[f"{kind}_{k}"] for k in ("treeids", "nodeids", "ids"))):
         voted.setdefault((tree, node), set()).add(target)
-    certain: dict[int, set[int]] = {}  # the classes that every leaf of a tree votes for
+    certain: dict[int, set[int]] = {}
     for tree, node, mode in zip(*(model[f"nodes_{k}"] for k in ("treeids", "nodeids", "modes"))):
         if mode == "LEAF":
             own = voted.get((tree, node), set())
             certain[tree] = certain.get(tree, own) & own
-    return len(set().union(*certain.values())) == classes
+    return set().union(*certain.values())
 
 
 def _two_classes(b: Builder, x: Tensor, model: Model) -> list[Tensor]:

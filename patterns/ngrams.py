@@ -47,9 +47,9 @@ def ngrams_by_comparison(
     found = b.Min(found, 1) if mode == "IDF" else found
     if mode == "TF" or not weights:
         return found
-    # The standard's text weights by place in the pool, but runtimes by place in the output.
-    b.require(len(weights) == size, "it must have one weight for each output")
-    return found * np.array(weights)
+    factors = np.zeros(size)
+    factors[list(ngram_indexes)] = weights
+    return found * factors
 
 
 def _occurrences(b: Builder, x: Tensor, grams: np.ndarray, skips: int) -> Tensor:

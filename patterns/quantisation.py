@@ -7,6 +7,9 @@ import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Tensor, cases, dtypes, pattern
 
+# Several of onnxruntime's kernels pass through int32 before they saturate, and so wrap round.
+UNQUANTISABLE = ("mask", "huge", "inf", "nan")
+
 
 def saturate(b: Builder, steps: Tensor, zero: Tensor | None, dtype: np.dtype) -> Tensor:
     """The integer code nearest to `steps` above the float32 `zero`."""
@@ -96,7 +99,7 @@ def draw_scales(d: Draw, shape: list[int], dtype: str = "float32") -> np.ndarray
     return np.asarray(d.random.choice([0.5, 0.25, 0.013, 0.07, 2.0], tuple(shape)), dtype)
 
 
-@cases("QuantizeLinear", "DequantizeLinear", gentle=(1,), undefined=("nan",))
+@cases("QuantizeLinear", "DequantizeLinear", gentle=(1,), undefined=UNQUANTISABLE)
 def linear_quantisation_cases(d: Draw) -> Case:
     shape, real = d.shape(1, 4, high=5), d.choice("float32", "float32", "float16")
     code = d.choice("uint8", "int8", "uint16", "int16")

@@ -32,6 +32,9 @@ def _lay_out(
     usual = 2 * (x.size(along) - 1) if to_real else x.size(along)
     size = usual if length is None else int(length.value.item())
     b.require(size > 0 and x.size(along) > 0, "the signal must not be empty")
+    b.require(
+        not to_real or x.size(along) > size // 2, "runtimes disagree on how to extend its spectrum"
+    )
     b.reserve(nbytes=size * 2 * x.dtype.itemsize)
     signal = x.along(along, slice(size // 2 + 1 if to_real else size)).moveaxis(along, -2)
     samples = np.arange(signal.size(-2))
@@ -57,8 +60,10 @@ def _dft_case(d: Draw, length: int) -> Case:
     shape[axis] = length // 2 + 1 if inverse and onesided else length
     shape[axis] = max(2, shape[axis] + given * d.integer(-2, 2))
     parts = 1 + (inverse if onesided else d.flag())
+    # onnxruntime scales an inverse by a float32 1 / N, whatever the type.
+    dtype = d.choice("float32", "float16", "float32" if inverse else "float64")
     return d.case(
-        d.array([*shape, parts], d.choice("float32", "float64")),
+        d.array([*shape, parts], dtype),
         Fixed(np.array(length, d.choice(np.int64, np.int32))) if given else None,
         Fixed(np.array(axis - (len(shape) + 1) * d.flag())),
         inverse=inverse,

@@ -7,7 +7,7 @@ import numpy as np
 from decompose.authoring import Builder, Case, Draw, Fixed, Tensor, cases, dtypes, pattern
 
 _WINDOWS = ("HannWindow", "HammingWindow", "BlackmanWindow")
-_COSINE_TERMS = {"HannWindow": (0.5, -0.5), "BlackmanWindow": (0.42, -0.5, 0.08)}
+_COSINE_TERMS = {"HannWindow": (0.5, -0.5), "BlackmanWindow": (0.5 - np.float32(0.08), -0.5, 0.08)}
 
 
 @pattern(*_WINDOWS)
@@ -26,16 +26,16 @@ def window_as_constant(
     b.require(period > 0, "the window's period must be positive")
     b.reserve(nbytes=count * dtype.itemsize)
     angles = 2 * np.pi * np.arange(count) / period
-    terms = _COSINE_TERMS.get(b.op, (alpha, -beta))
+    terms = np.array(_COSINE_TERMS.get(b.op, (alpha, -beta)), np.float32)  # as runtimes have them
     window = np.sum([weight * np.cos(k * angles) for k, weight in enumerate(terms)], axis=0)
     return b.constant(window.astype(dtype))
 
 
 @cases(*_WINDOWS)
 def window_cases(d: Draw) -> Case:
-    size = Fixed(np.array(d.integer(2, 40), d.choice(np.int64, np.int32)))
+    size = Fixed(np.array(d.integer(3, 40), d.choice(np.int64, np.int32)))
     return d.case(
-        size, periodic=d.flag(), output_datatype=d.choice(None, dtypes.to_code("float32"))
+        size, periodic=d.flag(), output_datatype=d.choice(None, dtypes.to_code("float64"))
     )
 
 
