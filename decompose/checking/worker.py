@@ -5,6 +5,7 @@ It is started by its path and imports nothing of decompose. Requests and replies
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import sys
@@ -31,13 +32,21 @@ def _onnxruntime(model: bytes, folder: str | None) -> Run:
 
 
 def _reference(model: bytes, folder: str | None) -> Run:
+    import numpy as np
     import onnx
     from onnx.reference import ReferenceEvaluator
+    from onnx.reference.op_run import OpRun
+
+    class Erf(OpRun):
+        """onnx's own rounds float64 results to float32."""
+
+        def _run(self, x: Any) -> tuple[Any]:
+            return (np.vectorize(math.erf, otypes=[float])(x).astype(x.dtype),)
 
     proto = onnx.ModelProto.FromString(model)
     if folder:
         onnx.load_external_data_for_model(proto, folder)
-    evaluator = ReferenceEvaluator(proto)
+    evaluator = ReferenceEvaluator(proto, new_ops=[Erf])
     return lambda feeds: list(evaluator.run(None, feeds))
 
 
