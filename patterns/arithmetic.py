@@ -172,7 +172,8 @@ def abs_by_sign(b: Builder, x: Tensor) -> Tensor:
 def sign_by_where(b: Builder, x: Tensor) -> Tensor:
     """1 where x > 0, -1 where x < 0, else x"""
     require_float(b, x)
-    return b.Where(x > 0, 1, b.Where(x < 0, -1, x))
+    # onnxruntime keeps a NaN, except in 16-bit floats.
+    return b.Where(x > 0, 1, b.Where(x < 0, -1, 0 if x.dtype in dtypes.HALVES else x))
 
 
 @pattern("Sign", finite=True)

@@ -14,7 +14,7 @@ _FLAT_IN_FLOAT32 = 4.0  # erf rounds to 1 from here on
 _FLAT_IN_FLOAT64 = 6.0
 
 
-@cases("Erf", reference=lambda x: np.vectorize(math.erf, otypes=[x.dtype])(x))
+@cases("Erf")
 def erf_cases(d: Draw) -> Case:
     return unary_case(d)
 

@@ -113,7 +113,14 @@ def thresholded_relu_by_where(b: Builder, x: Tensor, *, alpha: float) -> Tensor:
     return b.Where(x > alpha, x, 0)
 
 
-@cases("Shrink")
+def _shrink(x: np.ndarray, *, bias: float, lambd: float) -> np.ndarray:
+    """onnxruntime rounds every type to float32."""
+    real = x.astype(np.float64)
+    shrunk = np.where(real < -lambd, real + bias, np.where(real > lambd, real - bias, 0))
+    return shrunk.astype(x.dtype)
+
+
+@cases("Shrink", reference=_shrink)
 def shrink_cases(d: Draw) -> Case:
     x = d.array(d.shape(), number_type(d))
     return d.case(x, bias=d.choice(None, 0.5, -1.5), lambd=d.choice(None, 1.5, 0.0, -0.5))
@@ -122,9 +129,11 @@ def shrink_cases(d: Draw) -> Case:
 @pattern("Shrink", wide=True)
 def shrink_by_where(b: Builder, x: Tensor, *, bias: float, lambd: float) -> Tensor:
     """x + bias below -lambd, x - bias above lambd, else 0"""
-    real = x.cast(np.float32) if x.dtype.kind in "iu" else x  # as onnxruntime does
-    raised, lowered = (real + bias, real - bias) if bias else (real, real)
-    return b.Where(real < -lambd, raised, b.Where(real > lambd, lowered, 0)).cast(x.dtype)
+    real = x.cast(np.result_type(x.dtype, np.float32))
+    if not bias:
+        return b.Where(abs(real) > lambd, x, 0)
+    shrunk = b.Where(real < -lambd, real + bias, b.Where(real > lambd, real - bias, 0))
+    return shrunk.cast(x.dtype)
 
 
 @cases("HardSigmoid")
@@ -146,11 +155,4 @@ def hard_swish_cases(d: Draw) -> Case:
 @pattern("HardSwish")
 def hard_swish_by_hard_sigmoid(b: Builder, x: Tensor) -> Tensor:
     """x * HardSigmoid(x), with a slope of 1/6"""
-    b.require(x.dtype != np.float64, "HardSigmoid's slope is only a float32")
-    return x * b.HardSigmoid(x, alpha=1 / 6, beta=0.5)
-
-
-@pattern("HardSwish")
-def hard_swish_by_clip(b: Builder, x: Tensor) -> Tensor:
-    """x * (clip(x + 3, 0, 6) / 6)"""
-    return x * (b.Clip(x + 3, 0, 6) / 6)
+    return x * b.HardSigmoid(x, alpha=np.float32(1 / 6), beta=0.5)

@@ -145,5 +145,6 @@ def gelu_by_erf(b: Builder, x: Tensor, *, approximate: str) -> Tensor:
 def gelu_by_tanh(b: Builder, x: Tensor, *, approximate: str) -> Tensor:
     """x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)))"""
     b.require(approximate == "tanh", "approximate must be 'tanh'")
-    scale = math.sqrt(2 / math.pi)
-    return x * 0.5 * (b.Tanh(x * (x * x * (0.044715 * scale) + scale)) + 1)
+    # The standard gives both constants as float32, whatever the type of x.
+    scale, cubic = math.sqrt(np.float32(2 / math.pi)), float(np.float32(0.044715))
+    return x * 0.5 * (b.Tanh(x * (x * x * (cubic * scale) + scale)) + 1)
