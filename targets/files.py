@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 from decompose.errors import DecomposeError, unknown
 from decompose.graph import dtypes, schema
 from decompose.targets.limits import Limits
+from decompose.targets.lists import listed_operators
 from decompose.targets.names import canonical
 
 FORMAT = 1
@@ -73,7 +73,7 @@ def read(
         text = path.read_text(encoding="utf-8-sig")
         if path.suffix.lower() == ".toml":
             return _parse(tomllib.loads(text), path, (*within, path.resolve()))
-        return path.stem, Facts(), dict.fromkeys(_listed_names(text), (Limits(),))
+        return path.stem, Facts(), dict.fromkeys(listed_operators(text), (Limits(),))
     except UnicodeDecodeError as error:
         raise DecomposeError(f"{path}: save it as UTF-8 text ({error.reason})") from error
     except (OSError, tomllib.TOMLDecodeError, DecomposeError) as error:
@@ -89,13 +89,6 @@ def _locate(name: str, folder: Path) -> Path:
     if path.suffix.lower() in (".toml", ".txt", ".csv", ".md") or os.sep in name:
         raise unknown("target file", name, map(str, path.parent.glob(f"*{path.suffix}")))
     raise unknown("target", name, shipped())
-
-
-def _listed_names(text: str) -> list[str]:
-    words = re.split(r"""[\s,;"'\[\]]+""", re.sub(r"#.*", "", text))
-    if not (names := [canonical(word) for word in words if word]):
-        raise DecomposeError("it names no operator")
-    return names
 
 
 def _parse(

@@ -10,7 +10,7 @@ from decompose.graph import schema
 
 
 @functools.cache
-def _standard() -> dict[str, str]:
+def standard_names() -> dict[str, str]:
     """By lower case, with and without the domain."""
     ops = sorted(schema.standard_ops())
     return {schema.parts(op)[1].lower(): op for op in ops} | {op.lower(): op for op in ops}
@@ -26,7 +26,7 @@ def canonical(name: str, framework: str = "onnx", listed: Iterable[str] = ()) ->
         return op
     if framework != "onnx":
         return wanted
-    if op := _standard().get(wanted.lower()):
+    if op := standard_names().get(wanted.lower()):
         return op
     if "::" in wanted:
         return wanted
