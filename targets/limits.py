@@ -30,6 +30,7 @@ class Limits:
     min_input_rank: int | None = None  # of every input
     max_inputs: int | None = None
     max_batch: int | None = None  # the first size of the data input, from rank 2
+    kept_axes: int | None = None  # leading axes of the data input that the result must keep
     variable: tuple[str | int, ...] = ()  # inputs that must not be constants
     nonnegative: tuple[str | int, ...] = ()  # integer inputs that must be proven so
     absent: tuple[str | int, ...] = ()  # optional inputs and attributes that must be left out
@@ -83,6 +84,8 @@ class Limits:
             return f"with every input of rank {self.min_input_rank} or more"
         if self.max_batch is not None and not _batch_within(data_of(node), self.max_batch):
             return f"with a first axis of size up to {self.max_batch}"
+        if self.kept_axes and not _keeps_axes(node, self.kept_axes):
+            return f"where the first {self.kept_axes} axes keep their sizes"
         if not self.empty and _has_empty_tensor(node):
             return "on tensors that are not empty"
         for name in self.absent:
@@ -136,6 +139,13 @@ def _batch_within(data: Value | None, limit: int) -> bool:
     if data is None or data.dims is None or len(data.dims) < 2:
         return True
     return isinstance(data.dims[0], int) and data.dims[0] <= limit
+
+
+def _keeps_axes(node: Node, count: int) -> bool:
+    data, result = data_of(node), node.results[0]
+    if data is None or data.dims is None or result.dims is None:
+        return False
+    return data.dims[:count] == result.dims[:count] and None not in data.dims[:count]
 
 
 def _has_empty_tensor(node: Node) -> bool:

@@ -9,10 +9,10 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from decompose.cli import check, patterns, rewrite, targets, verify
+from decompose.cli import check, patterns, probe, rewrite, targets, verify
 from decompose.errors import DecomposeError, UnsupportedError, VerificationError
 
-_COMMANDS = (check, rewrite, verify, targets, patterns)
+_COMMANDS = (check, rewrite, verify, targets, patterns, probe)
 
 
 def build_parser() -> argparse.ArgumentParser:

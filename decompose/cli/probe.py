@@ -1,0 +1,62 @@
+"""Learn a target file from a real toolchain."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import re
+
+from decompose.cli import arguments as shared
+from decompose.cli.toolchains import add_toolchain, toolchain_of
+from decompose.errors import DecomposeError
+from decompose.files import replacing, writable
+from decompose.targets.files import OLDEST_OPSET
+from decompose.targets.names import canonical
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_toolchain(parser, timeout=60, required=True)
+    add = parser.add_argument
+    add("-o", "--output", required=True, metavar="FILE.toml")
+    add("--ops", action="append", metavar="OP,OP", help="probe only these operators")
+    add("--draws", type=int, default=24, metavar="N", help="probes per operator in its main type")
+    add("--max-opset", type=int, metavar="N", help="instead of the newest that is found to work")
+    add("--seed", type=int, default=0)
+    add("--journal", metavar="FILE", help="the answers so far (default: FILE.journal)")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from decompose.formats.onnx.kernels import newest_runnable_opset
+    from decompose.probing.campaign import Plan, probe_toolchain
+    from decompose.probing.evidence import tally
+    from decompose.probing.journal import Journal
+    from decompose.probing.judging import Judge
+
+    output = writable(arguments.output)
+    if output.suffix.lower() != ".toml":
+        raise DecomposeError(f"a target is written as .toml, not as {output.name}")
+    if arguments.draws < 1:
+        raise DecomposeError(f"--draws is a whole number from 1, not {arguments.draws}")
+    if arguments.max_opset not in (None, *range(OLDEST_OPSET, newest_runnable_opset() + 1)):
+        raise DecomposeError(f"--max-opset is from {OLDEST_OPSET} to {newest_runnable_opset()}")
+    ops = sorted(set(map(canonical, re.findall(r"[^\s,]+", ",".join(arguments.ops or ())))))
+    plan = Plan(ops, arguments.draws, arguments.max_opset, arguments.seed, shared.progress_bar)
+    answers, toolchain = (
+        writable(arguments.journal or output.with_suffix(".journal")),
+        toolchain_of(arguments),
+    )
+    assert toolchain is not None
+    with toolchain, contextlib.closing(Journal(toolchain, answers)) as journal:
+        judge = Judge(journal.run, toolchain.traits)
+        evidence = probe_toolchain(output.stem, toolchain.version, judge, plan)
+    with replacing(output) as file:
+        file.write(evidence.as_toml().encode())
+    facts, taken, counts = evidence.facts, sorted(evidence.target().ops), evidence.counts()
+    if arguments.json:
+        found = {"toolchain": facts.description, "probes": counts, "ops": taken}
+        print(json.dumps(found | {"caveats": facts.caveats}, indent=2))
+    else:
+        print(f"{facts.description}: {tally(counts)}.", *facts.caveats, sep="\n")
+        print(f"Wrote {output}: {len(taken)} operators, up to opset {facts.max_opset}.")
+    return 0

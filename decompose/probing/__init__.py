@@ -1,0 +1,1 @@
+"""Learning a target from a real toolchain, and checking a model on one."""

@@ -1,0 +1,142 @@
+"""One probe of a toolchain, from the survey to the finished evidence."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+from decompose.errors import DecomposeError
+from decompose.graph import schema
+from decompose.options import Progress, silently
+from decompose.probing import conditions, drawn
+from decompose.probing.evidence import Evidence, tally
+from decompose.probing.judging import Judge, Outcome, Trial
+from decompose.probing.learning import Observation
+from decompose.probing.probes import Probe, respelled
+from decompose.probing.rehearsal import Rehearsal
+from decompose.probing.standard import standard_tests
+from decompose.probing.survey import survey
+
+DRAWS = 24
+_HOPELESS = 10  # failures, with nothing right, after which an operator is given up
+_CONFIRMATIONS = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    ops: Sequence[str] = ()  # all, if empty
+    draws: int = DRAWS  # for each operator, in its main type
+    max_opset: int | None = None
+    seed: int = 0
+    progress: Progress = silently
+
+
+def probe_toolchain(name: str, version: str, judge: Judge, plan: Plan) -> Evidence:
+    evidence = Evidence(name, survey(judge, plan.max_opset))
+    assert evidence.facts.min_opset and evidence.facts.max_opset
+    opsets = range(evidence.facts.min_opset, evidence.facts.max_opset + 1)
+    tests: dict[str, list[Trial]] = {}
+    for trial in standard_tests().values():
+        node = trial.model.graph.node[-1]
+        tests.setdefault(schema.qualified(node.domain, node.op_type), []).append(trial)
+    ops = plan.ops or sorted({*drawn.drawable_ops(), *tests})
+    rehearsed: list[Trial] = []
+    for op in plan.progress(ops, "operators"):
+        study = _Study(drawn.Source(op, opsets, plan.seed), evidence, judge, plan.draws)
+        study.explore(_at_opset(tests.get(op, ()), opsets))
+        study.confirm()
+        rehearsed += [*tests.get(op, ()), *study.rejected()]
+    still_wrong = Rehearsal(evidence, judge).run(rehearsed, plan.progress)
+    if not evidence.target().ops:
+        raise DecomposeError(f"no operator is right often enough: {tally(evidence.counts())}")
+    _conclude(evidence, version, plan, still_wrong)
+    return evidence
+
+
+def _at_opset(trials: Iterable[Trial], opsets: range) -> Iterator[Probe]:
+    for trial in trials:
+        own = next((o.version for o in trial.model.opset_import if not o.domain), opsets[-1])
+        model = respelled(trial.model, min(max(own, opsets[0]), opsets[-1]))
+        if model is not None and (probe := Probe.of(dataclasses.replace(trial, model=model))):
+            yield probe
+
+
+@dataclasses.dataclass
+class _Study:
+    """Of one operator."""
+
+    source: drawn.Source
+    evidence: Evidence
+    judge: Judge
+    draws: int
+
+    def explore(self, standard: Iterable[Probe]) -> None:
+        main, others = self.source.types[:1], self.source.types[1:]
+        first = self.source.probes(main * self.draws, "main")
+        mixed = itertools.chain.from_iterable(itertools.zip_longest(first, standard))
+        self._ask(probe for probe in mixed if probe)
+        # Indices and masks need these three far more than the rest.
+        common = [name for name in others if name in ("int64", "int32", "bool")]
+        types = common * (self.draws // 6) + others * max(self.draws // 8, 1)
+        self._ask(self.source.probes(types, "types"))
+        if not self.evidence.facts.static_shapes:
+            self._ask(self.source.probes(main * (self.draws // 6 + 1), "open", dynamic=True))
+
+    def confirm(self) -> None:
+        """Limits that dodge failures may do so by luck, so they are tried on new probes."""
+        if not self.source.types or all(verdict.right for _, verdict in self._seen()):
+            return
+        for number in range(_CONFIRMATIONS):
+            taken = {
+                t for limits in self.evidence.limits(self.source.op) for t in limits.types or ()
+            }
+            doubted = {conditions.data_type(p) for p, v in self._seen() if not v.right} & taken
+            types = [name for name in self.source.types if name in doubted]
+            fresh = self.source.probes(
+                (types * 4 * self.draws)[: 4 * self.draws], f"again {number}"
+            )
+            admitted = list(itertools.islice(filter(self.evidence.admits, fresh), self.draws))
+            outcomes = self._ask(admitted)
+            if set(outcomes) <= {Outcome.RIGHT}:
+                return
+        if Outcome.WRONG in outcomes:
+            self.evidence.distrust(self.source.op)
+
+    def rejected(self) -> list[Trial]:
+        """A few drawn models that patterns will have to replace."""
+        probes = self.source.probes(self.source.types[:1] * (self.draws // 4), "rehearsal")
+        return [probe.trial for probe in probes if not self.evidence.admits(probe)]
+
+    def _seen(self) -> list[Observation]:
+        return self.evidence.observations.get(self.source.op, [])
+
+    def _ask(self, probes: Iterable[Probe]) -> list[Outcome]:
+        outcomes = []
+        for probe in probes:
+            seen = self._seen()
+            if len(seen) >= max(_HOPELESS, self.draws) and not any(v.right for _, v in seen):
+                break
+            verdict = self.judge(probe.trial)
+            self.evidence.add(probe, verdict)
+            outcomes.append(verdict.outcome)
+            if verdict.outcome is Outcome.WRONG and (twin := self.source.in_main_type(probe)):
+                self.evidence.add(twin, self.judge(twin.trial))
+        return outcomes
+
+
+def _conclude(evidence: Evidence, version: str, plan: Plan, still_wrong: int) -> None:
+    caveats, counts = list(evidence.facts.caveats), evidence.counts()
+    verdicts = (verdict for seen in evidence.observations.values() for _, verdict in seen)
+    if all(verdict.error is None for verdict in verdicts):
+        caveats.append("The toolchain only converted the probes: no result was compared.")
+    if still_wrong:
+        caveats.append(f"{still_wrong} of the rewritten test models still gave a wrong answer.")
+    how = f"decompose probe, {plan.draws} draws, seed {plan.seed}"
+    evidence.facts = dataclasses.replace(
+        evidence.facts,
+        description=version,
+        evidence="measured",
+        source=f"{how}. Of {sum(counts.values()):,} probes: {tally(counts)}.",
+        caveats=tuple(caveats),
+    )

@@ -1,0 +1,108 @@
+"""The single limits that might tell an operator's right probes from the others."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from decompose.graph import schema
+from decompose.probing.probes import Probe
+from decompose.targets.limits import Limits, data_of, highest_rank, lowest_input_rank
+
+# How far a limit is believed to be the cause of a failure, and not a coincidence.
+LIKELY, POSSIBLE, FAR_FETCHED = 1.0, 0.8, 0.5
+Condition = tuple[Limits, float]
+_FEW = 6  # an attribute with no more values than this is a choice, not a quantity
+
+
+def candidates(right: Sequence[Probe], failed: Sequence[Probe]) -> Iterator[Condition]:
+    yield Limits(empty=False), LIKELY
+    yield Limits(dynamic=False), LIKELY
+    yield from _on_types(right)
+    yield from _on_attributes(right, failed)
+    yield from _on_inputs([*right, *failed])
+    yield from _on_sizes(right)
+    for opset in sorted({probe.opset for probe in right}):
+        definition = schema.schema_at(right[0].op, opset)
+        yield Limits(min_opset=definition.since_version if definition else opset), FAR_FETCHED
+        yield Limits(max_opset=opset), FAR_FETCHED
+
+
+def data_type(probe: Probe) -> str:
+    return str(data.element) if (data := data_of(probe.node)) else "None"
+
+
+def values_of(probes: Sequence[Probe], name: str) -> list[Any]:
+    """The attribute's distinct values; for a list attribute, those of its elements."""
+    given = [probe.node.attributes.get(name) for probe in probes]
+    items = [item for value in given for item in (value if isinstance(value, tuple) else [value])]
+    return sorted({item for item in items if isinstance(item, int | float | str)}, key=repr)
+
+
+def attribute_names(probes: Sequence[Probe]) -> list[str]:
+    definition = schema.schema_of(probes[0].op)
+    given = {name for probe in probes for name in probe.node.attributes}
+    return sorted(given & set(definition.attributes if definition else ()))
+
+
+def _subsets(values: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+    yield tuple(values)
+    for value in values if len(values) > 1 else ():
+        yield tuple(other for other in values if other != value)
+        yield (value,)
+
+
+def _on_types(right: Sequence[Probe]) -> Iterator[Condition]:
+    types = sorted(set(map(data_type, right)) - {"None"})
+    floats = tuple(name for name in types if "float" in name)
+    for subset in (*_subsets(types), floats):
+        if subset:
+            yield Limits(types=subset), LIKELY
+    for position, name in enumerate(schema.input_names(right[0].op)):
+        given = (v for probe in right for v in probe.node.inputs[position : position + 1] if v)
+        for subset in _subsets(sorted({str(value.element) for value in given} - {"None"})):
+            if subset:
+                yield Limits(input_types={name: subset}), POSSIBLE
+
+
+def _on_attributes(right: Sequence[Probe], failed: Sequence[Probe]) -> Iterator[Condition]:
+    for name in attribute_names([*right, *failed]):
+        if name not in schema.defaults(right[0].op):
+            yield Limits(absent=(name,)), POSSIBLE
+        values = values_of(right, name)
+        quantity = len(values) > _FEW or name in ("axis", "axes", "perm", "kernel_shape")
+        for subset in _subsets(values) if values else ():
+            yield Limits(attributes={name: subset}), FAR_FETCHED if quantity else LIKELY
+        if counted := tuple(value for value in values if isinstance(value, int) and value >= 0):
+            yield Limits(attributes={name: counted}), POSSIBLE
+
+
+def _on_inputs(probes: Sequence[Probe]) -> Iterator[Condition]:
+    if (definition := schema.schema_of(probes[0].op)) is None:
+        return
+    roles = definition.FormalParameterOption
+    for position, formal in enumerate(definition.inputs):
+        if position:
+            yield Limits(constant=(formal.name,)), LIKELY
+        if formal.option == roles.Optional:
+            yield Limits(absent=(formal.name,)), POSSIBLE
+        if formal.option == roles.Variadic:
+            yield from ((Limits(max_inputs=count), POSSIBLE) for count in (1, 2))
+        yield Limits(variable=(formal.name,)), FAR_FETCHED
+        yield Limits(nonnegative=(formal.name,)), POSSIBLE if position else FAR_FETCHED
+    yield from ((Limits(broadcast=kind), POSSIBLE) for kind in ("scalar", "none"))
+
+
+def _on_sizes(right: Sequence[Probe]) -> Iterator[Condition]:
+    nodes = [probe.node for probe in right]
+    data = [value for node in nodes if (value := data_of(node))]
+    for count in sorted({len(node.outputs) for node in nodes}):
+        yield Limits(max_outputs=count), LIKELY
+    for rank in sorted({len(value.dims or ()) for value in data} - {0}):
+        yield Limits(min_rank=rank), POSSIBLE
+    for rank in sorted(set(map(highest_rank, nodes)), reverse=True):
+        yield Limits(max_rank=rank), POSSIBLE
+    for rank in sorted(set(map(lowest_input_rank, nodes)) - {0}):
+        yield Limits(min_input_rank=rank), POSSIBLE
+    yield Limits(max_batch=1), FAR_FETCHED
+    yield from ((Limits(kept_axes=count), POSSIBLE) for count in (1, 2))

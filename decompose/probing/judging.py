@@ -1,0 +1,97 @@
+"""Sorting a toolchain's answer into right, refused, wrong or crashed."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import onnx
+
+from decompose.checking import agreement
+from decompose.checking.agreement import Gap, Leeway
+from decompose.checking.runtime import Feeds
+from decompose.graph import dtypes
+from decompose.targets.toolchains.toolchain import Crashed, Refused, Traits
+
+Run = Callable[[onnx.ModelProto, Feeds], list[np.ndarray] | None]
+_STANDARD_RELATIVE = 1e-3  # what the standard's own tests allow each value
+
+
+class Outcome(enum.StrEnum):
+    RIGHT = enum.auto()
+    REFUSED = enum.auto()
+    WRONG = enum.auto()
+    CRASHED = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trial:
+    """A model with inputs and the right outputs."""
+
+    model: onnx.ModelProto
+    feeds: Feeds
+    expected: Sequence[np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    detail: str = ""
+    error: float | None = None  # as a share of the output's scale; None if nothing was compared
+
+    @property
+    def right(self) -> bool:
+        return self.outcome is Outcome.RIGHT
+
+
+@dataclasses.dataclass(frozen=True)
+class Judge:
+    """`whole` judges a whole model against its outputs' peaks, and not value by value."""
+
+    run: Run
+    traits: Traits
+    whole: bool = False
+
+    def __call__(self, trial: Trial) -> Verdict:
+        try:
+            results = self.run(trial.model, trial.feeds)
+        except Refused as error:
+            crashed = isinstance(error, Crashed)
+            return Verdict(Outcome.CRASHED if crashed else Outcome.REFUSED, str(error))
+        if results is None:
+            return Verdict(Outcome.RIGHT)
+        if len(results) != len(trial.expected):
+            return Verdict(Outcome.WRONG, f"has {len(results)} outputs, not {len(trial.expected)}")
+        leeway = self._leeway(trial)
+        gap = agreement.worst(self._gap(a, b, leeway) for a, b in zip(trial.expected, results))
+        return Verdict(Outcome.WRONG if gap.fault else Outcome.RIGHT, gap.fault or "", gap.error)
+
+    def _leeway(self, trial: Trial) -> Leeway:
+        types = [array.dtype for array in (*trial.feeds.values(), *trial.expected)]
+        # Toolchains commonly compute float64 in float32; a target's caveats say when.
+        types.append(np.dtype(np.float16 if self.traits.float16 else np.float32))
+        return Leeway(
+            agreement.WHOLE_MODEL_FACTOR if self.whole else 1,
+            input_peak=agreement.peak(trial.feeds.values()),
+            nan_is_undefined=True,
+            coarsest=agreement.tolerance(types),
+        )
+
+    def _gap(self, want: np.ndarray, got: np.ndarray, leeway: Leeway) -> Gap:
+        if self.traits.drops_unit_axes and want.squeeze().shape == got.squeeze().shape:
+            got = got.reshape(want.shape)
+        if got.shape != want.shape:
+            return Gap(fault=f"has the shape {list(got.shape)}, not {list(want.shape)}")
+        # Toolchains hand results back in types of their own choice: only the values count.
+        if not dtypes.is_float(want.dtype):
+            return agreement.gap(want.astype(object), got.astype(object), leeway)
+        with np.errstate(all="ignore"):
+            got = got.astype(want.dtype)
+            gap = agreement.gap(want, got, leeway)
+            if gap.fault and not self.whole:
+                near = np.isclose(got.astype(float), want.astype(float), _STANDARD_RELATIVE, 0)
+                fault = agreement.gap(want, np.where(near, want, got), leeway).fault
+                return Gap(gap.error, fault)
+        return gap
