@@ -173,7 +173,8 @@ def sign_by_where(b: Builder, x: Tensor) -> Tensor:
     """1 where x > 0, -1 where x < 0, else x"""
     require_float(b, x)
     # onnxruntime keeps a NaN, except in 16-bit floats.
-    return b.Where(x > 0, 1, b.Where(x < 0, -1, 0 if x.dtype in dtypes.HALVES else x))
+    rest = b.constant(0, x.dtype) if x.dtype in dtypes.HALVES else x
+    return b.Where(x > 0, 1, b.Where(x < 0, -1, rest))
 
 
 @pattern("Sign", finite=True)
