@@ -137,7 +137,8 @@ def einsum_by_matmul(b: Builder, *inputs: Tensor, equation: str) -> Tensor:
 
 @cases("Einsum", undefined=UNORDERED)
 def einsum_cases(d: Draw) -> Case:
-    sizes = {label: d.integer(1, 3) for label in "abcZ"}
+    explicit = d.flag()  # onnxruntime takes no capital in an implicit result
+    sizes = {label: d.integer(1, 3) for label in ("abcZ" if explicit else "abcd")}
     batch = d.choice(None, None, d.shape(1, 2, high=3))
     dtype = d.choice(np.float32, np.float64, np.int32)
     written = [
@@ -149,4 +150,4 @@ def einsum_cases(d: Draw) -> Case:
     ]
     dots, used = "..." if batch else "", sorted(set("".join(written)))
     output = "->" + dots + "".join(used[axis] for axis in d.axes(len(used), 0))
-    return d.case(*inputs, equation=", ".join(dots + t for t in written) + d.choice(output, ""))
+    return d.case(*inputs, equation=", ".join(dots + t for t in written) + output * explicit)

@@ -9,6 +9,8 @@ import numpy as np
 from decompose.authoring import Builder, Tensor, dtypes, pattern
 from decompose.patterns.regrouping import along_axis, merge_axes, reshape_tail
 
+_DEFAULT_EPSILON = float(np.float32(1e-5))  # attributes are float32, which float64 data can tell
+
 
 def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
     """(x - mean, mean, variance), accurate however large the mean is.
@@ -78,7 +80,7 @@ def rms_norm_by_mean_square(
     scale: Tensor,
     *,
     axis: int = -1,
-    epsilon: float = 1e-5,
+    epsilon: float = _DEFAULT_EPSILON,
     stash_type: int = 1,
 ) -> list[Tensor]:
     """x / sqrt(mean(x^2) + epsilon) * scale"""
