@@ -41,8 +41,12 @@ def propagate(node: Node) -> None:
         if result is None or result.is_constant or result.element != np.int64:
             continue
         bounds = _derive(node, index)
-        if bounds is not None and max(map(abs, bounds)) < 2**63 - 1:
+        if bounds is not None and _is_narrower(bounds, _type_bounds(result.dtype)):
             result.bounds = _coarsen(bounds)
+
+
+def _is_narrower(bounds: Bounds, limits: Bounds) -> bool:
+    return bounds != limits and limits[0] <= bounds[0] and bounds[1] <= limits[1]
 
 
 def _derive(node: Node, index: int) -> Bounds | None:
