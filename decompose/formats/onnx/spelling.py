@@ -208,6 +208,8 @@ def _mod(node: Node, opset: int) -> None:
 
 
 def _quantisation(node: Node, opset: int) -> None:
+    if node.attributes.get("precision") == 0 and node.operands[1].element == np.float32:
+        del node.attributes["precision"]  # float32, which older opsets always divide in
     if opset < 13:
         scale = node.operands[1]
         _need(scale.is_static and scale.known_elements == 1, node, opset, "takes one scale")

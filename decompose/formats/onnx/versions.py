@@ -42,6 +42,7 @@ _MOVED: dict[str, tuple[str | None, ...]] = {f"Reduce{kind}": ("axes",) for kind
 # What an opset that lacks the attribute does, where that is not the attribute's default.
 IMPLIED: dict[str, dict[str, Any]] = {
     "HammingWindow": {"alpha": 25 / 46, "beta": 21 / 46},
+    "QuantizeLinear": {"precision": onnx.TensorProto.FLOAT},
     "RoiAlign": {"coordinate_transformation_mode": "output_half_pixel"},
 }
 OLD_GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}
