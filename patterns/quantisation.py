@@ -58,9 +58,14 @@ def quantize_by_rounding(
     """clip(round(x / scale) + zero_point)"""
     unsigned = dtypes.to_code(np.uint8)
     dtype = dtypes.from_code(output_dtype or unsigned) if zero_point is None else zero_point.dtype
-    # Unless told otherwise, onnxruntime divides halves in float32.
-    working = dtypes.from_code(precision) if precision else np.dtype(np.float32)
-    steps = (x.cast(working) / _spread(scale.cast(working), x, axis, block_size)).cast(np.float32)
+    usual = scale.dtype if dtypes.is_float(scale.dtype) else np.dtype(np.float32)
+    working = dtypes.from_code(precision) if precision else usual
+    b.require(
+        working in (*dtypes.HALVES, np.float32), "it must divide in float32 or a narrower float"
+    )
+    # Rounded by a cast of its own: onnxruntime would leave the result of a float16 Div unrounded.
+    dividend, divisor = (value.cast(working).cast(np.float32) for value in (x, scale))
+    steps = (dividend / _spread(divisor, x, axis, block_size)).cast(working).cast(np.float32)
     zero = real_zero(zero_point)
     if _is_integer(dtype):
         return saturate(

@@ -24,6 +24,10 @@ def window_as_constant(
     count, dtype = int(size.value.item()), dtypes.from_code(output_datatype)
     period = count if periodic else count - 1
     b.require(period > 0, "the window's period must be positive")
+    b.require(
+        b.op != "HammingWindow" or dtype != np.float64,
+        "its float64 values carry a runtime's own float32 rounding",
+    )
     b.reserve(nbytes=count * dtype.itemsize)
     angles = 2 * np.pi * np.arange(count) / period
     terms = np.array(_COSINE_TERMS.get(b.op, (alpha, -beta)), np.float32)  # as runtimes have them
