@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from decompose.authoring import Builder, Case, Draw, Extent, Tensor, cases, dtypes, pattern
+from decompose.authoring import Builder, Case, Draw, Extent, Remedy, Tensor, cases, dtypes, pattern
 from decompose.patterns.index_draws import any_type
 from decompose.patterns.index_math import filled, product
 
@@ -87,6 +87,8 @@ def _range_length(b: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> Ex
         first, last, step = (x.value.item() for x in (start, limit, delta))
         b.require(step != 0 and math.isfinite(last - first), "the range must be finite")
         return max(0, math.ceil((last - first) / step) if is_float else -((first - last) // step))
+    reason = "its length depends on its inputs, and the target needs fixed shapes"
+    b.require(not b.conditions.static_shapes, reason, Remedy.CONSTANTS)
     if is_float:
         # A quotient that rounds onto a whole number in float32 would lose the last element.
         first, last, step = (x.cast(np.float64) for x in (start, limit, delta))

@@ -35,7 +35,9 @@ def fixed_cuts(
     bounds = zip(starts.value.tolist(), ends.value.tolist(), _strides(starts, steps))
     for axis, (start, end, step) in zip(sliced_axes(x, starts, axes), bounds):
         _require_clear_end(b, end, step)
-        if (kept := _picked(x.size(axis), start, end, step)) != range(x.size(axis)):
+        if start == end == 0 and step > 0:  # empty whatever the size
+            cuts[axis] = range(0)
+        elif (kept := _picked(x.size(axis), start, end, step)) != range(x.size(axis)):
             cuts[axis] = kept
     return cuts
 
