@@ -80,8 +80,9 @@ def _perm(node: Node) -> tuple[int, ...]:
 
 def _plain_shape(node: Node, result: Value) -> Value | None:
     """A shape for `result` that copies no size from the input."""
-    if result.is_static and result.known_elements:
-        return Value.of(np.array(result.shape, np.int64))
+    sizes = [dim if isinstance(dim, int) else -1 for dim in result.dims or ()]
+    if result.dims is not None and result.known_elements and sizes.count(-1) <= 1:
+        return Value.of(np.array(sizes, np.int64))
     shape = node.operands[-1]
     return shape if node.op == "Reshape" and shape.is_constant and shape.value.all() else None
 
