@@ -53,14 +53,17 @@ def _merge_broadcast(
     real = [axis for axis, size in enumerate(result) if size != 1]
     by_owners = itertools.groupby(real, lambda axis: [shape[axis] != 1 for shape in shapes])
     groups = [list(axes) for _, axes in by_owners]
+    forced: list[int] = []
     if (excess := len(groups) + kept - _MAX_RANK) > 0:
-        groups[: excess + 1] = [[axis for group in groups[: excess + 1] for axis in group]]
+        # The last groups, because the first axis is the one most often left free.
+        forced = [axis for group in groups[-excess - 1 :] for axis in group]
+        groups[-excess - 1 :] = [forced]
     operands = []
     for x, shape in zip(inputs, shapes):
-        if excess > 0 and len({shape[axis] != 1 for axis in groups[0]}) > 1:
-            x = x.reshape(*shape)
-            shape = [result[axis] if axis in groups[0] else size for axis, size in enumerate(shape)]
-            x = x.expand(*shape)
+        if len({shape[axis] != 1 for axis in forced}) > 1:
+            grown = {axis: result[axis] for axis in forced if shape[axis] == 1}
+            x = b.Expand(x, b.shape([grown.get(axis, 1) for axis in range(rank)]))
+            shape = [grown.get(axis, size) for axis, size in enumerate(shape)]
         merged = [product([shape[axis] for axis in group]) for group in groups]
         unaffected = x.rank <= kept
         operands.append(x if unaffected else x.reshape(*merged, *shape[rank - kept :]))
@@ -92,6 +95,16 @@ def normalisation_in_three_axes(b: Builder, x: Tensor, *, axis: int, **attribute
     lines = around(x, axis)
     lines = lines.squeeze(2) if x.axis(axis) == x.rank - 1 else lines
     return b.emit(b.op, lines, axis=1, **attributes).reshape(*x.extents)
+
+
+@pattern("Shape", draw=lambda d: d.case(d.array(d.shape(5, 6, high=2))))
+def shape_in_two_axes(b: Builder, x: Tensor, *, start: int, end: int | None) -> Tensor:
+    """The one free size is the number of rows that the fixed sizes leave."""
+    _require_high_rank(b, x)
+    dims = x.dims or ()
+    b.only_if(sum(not isinstance(dim, int) for dim in dims) <= 1 and x.known_elements)
+    free = x.reshape(-1, x.known_elements).extents[0]
+    return b.shape([dim if isinstance(dim, int) else free for dim in dims[start:end]])
 
 
 @pattern("CumSum", draw=_case)
