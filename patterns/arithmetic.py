@@ -101,6 +101,7 @@ def neg_by_sub(b: Builder, x: Tensor) -> Tensor:
 
 def _inverse(b: Builder, constant: Tensor) -> np.ndarray:
     require_float(b, constant)
+    b.require(constant.is_constant, "an operand must be a constant")
     size = np.abs(constant.value.astype(np.float64))
     limit = dtypes.largest(constant.dtype) / 4
     b.require(np.all((1 / limit < size) & (size < limit)), "the constant must have an inverse")

@@ -94,7 +94,7 @@ def equal_by_difference(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     return ~(x - y).cast(bool)
 
 
-@pattern("Equal")
+@pattern("Equal", draw=lambda d: d.case(*operands(d, np.dtype(bool))))
 def equal_by_xor(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     """not (x xor y)"""
     b.require(x.dtype == bool, "the type must be bool")

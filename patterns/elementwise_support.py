@@ -30,7 +30,7 @@ def require_finite_constants(b: Builder, *operands: Tensor) -> None:
 
 def single_value(b: Builder, x: Tensor, beside: Tensor) -> float:
     """The one number in the constant `x`, which must not add axes to `beside`."""
-    b.require(x.value.size == 1, f"{x.hint} must be a single number")
+    b.require(x.is_constant and x.value.size == 1, f"{x.hint} must be a single constant")
     b.require(x.rank == 0 or x.rank <= beside.rank, f"{x.hint} must not raise the rank")
     return x.value.item()
 

@@ -99,6 +99,7 @@ def _with_positive_base(d: Draw) -> Case:
 def pow_of_constant_by_exp(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     """exp(y * log(c)), for a positive constant c"""
     require_float(b, x)
+    b.require(x.is_constant, "the base must be a constant")
     base = x.value.astype(np.float64)
     b.require(np.all((base > 0) & (base != 1) & (base < math.inf)), "the base must be positive")
     return b.Exp(y.cast(x.dtype) * np.log(base))
