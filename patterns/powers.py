@@ -119,7 +119,7 @@ def pow_by_exp_log(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     return b.Where(undefined | (b.Equal(x, -1) & b.IsNaN(y)), np.nan, signed)
 
 
-@cases("Sqrt")
+@cases("Sqrt", "Log")
 def sqrt_cases(d: Draw) -> Case:
     x = d.array(d.shape(), d.float_type())
     return d.case(np.asarray(d.choice(np.abs(x), x)))

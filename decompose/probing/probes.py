@@ -52,8 +52,13 @@ def _everything() -> Rules:
     return Rules(schema.standard_ops())
 
 
+@functools.cache
+def _registry() -> Registry:
+    return Registry()
+
+
 def read(document: OnnxDocument) -> Graph | None:
-    inference = Tracer(Registry(), Conditions(False, approximate=False)).inference
+    inference = Tracer(_registry(), Conditions(False, approximate=False)).inference
     try:
         graph = document.read(_everything())
         return None if prepare(graph, inference, open_branches=False) or not graph.nodes else graph

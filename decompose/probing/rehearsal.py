@@ -18,6 +18,7 @@ from decompose.probing.evidence import Evidence
 from decompose.probing.judging import Judge, Outcome, Trial, Verdict
 from decompose.probing.localising import first_failure
 from decompose.probing.probes import Probe, is_extreme
+from decompose.targets.limits import Limits
 from decompose.targets.target import Target
 
 _MAX_PASSES = 6
@@ -37,33 +38,59 @@ def rewritten(trial: Trial, target: Target) -> tuple[Trial, list[str]] | None:
     return dataclasses.replace(trial, model=result.unwrap()), list(dict.fromkeys(used))
 
 
+@dataclasses.dataclass(frozen=True)
+class _Attempt:
+    outcome: Outcome
+    patterns: list[str]
+    limits: dict[str, list[Limits]]  # of the operators involved, at the time
+
+
 class Rehearsal:
     def __init__(self, evidence: Evidence, judge: Judge) -> None:
         self._evidence, self._judge = evidence, judge
         self._blamed: set[bytes] = set()
+        self._last: dict[Trial, _Attempt | None] = {}
 
     def run(self, trials: Sequence[Trial], progress: Progress) -> int:
         """Passes over the models until one teaches nothing. Returns how many stay wrong."""
         for number in range(1, _MAX_PASSES + 1):
-            results = [self._practise(t) for t in progress(trials, f"rewritten, pass {number}")]
-            if not any(learnt for learnt, _ in results):
+            due = [trial for trial in trials if not self._is_settled(trial)]
+            learnt = [self._practise(trial) for trial in progress(due, f"rewritten, pass {number}")]
+            if not any(learnt):
                 break
-        return sum(wrong for _, wrong in results)
+        return sum(
+            last is not None and last.outcome is Outcome.WRONG for last in self._last.values()
+        )
 
-    def _practise(self, trial: Trial) -> tuple[bool, bool]:
-        """Whether the target changed, and whether the last answer was wrong."""
+    def _is_settled(self, trial: Trial) -> bool:
+        """Lessons only tighten the target, so a model that did not fit is not tried again."""
+        if trial not in self._last:
+            return False
+        if (last := self._last[trial]) is None:
+            return True
+        if last.outcome is not Outcome.RIGHT or set(last.patterns) & set(
+            self._evidence.facts.avoid
+        ):
+            return False
+        return all(self._evidence.limits(op) == limits for op, limits in last.limits.items())
+
+    def _practise(self, trial: Trial) -> bool:
+        """Whether the target changed."""
         for lessons in range(_MAX_LESSONS):
             if (fitted := rewritten(trial, self._evidence.target())) is None:
-                return lessons > 0, False
+                self._last[trial] = None
+                return lessons > 0
             new, patterns = fitted
             verdict = self._judge(new)
-            if verdict.right:
-                return lessons > 0, False
-            wrong = verdict.outcome is Outcome.WRONG
-            blamed = self._blame_node(new, verdict, own=not patterns)
-            if not blamed and not self._blame_pattern(trial, patterns, wrong):
-                return lessons > 0, wrong
-        return True, wrong
+            ops = {node.op_type for model in (trial.model, new.model) for node in model.graph.node}
+            limits = {op: self._evidence.limits(op) for op in ops}
+            self._last[trial] = _Attempt(verdict.outcome, patterns, limits)
+            if verdict.right or not (
+                self._blame_node(new, verdict, own=not patterns)
+                or self._blame_pattern(trial, patterns, verdict.outcome is Outcome.WRONG)
+            ):
+                return lessons > 0
+        return True
 
     def _blame_node(self, trial: Trial, verdict: Verdict, own: bool) -> bool:
         """Only a node that also fails by itself, and on ordinary values unless it is the user's."""
