@@ -44,8 +44,7 @@ class Builder:
         self.conditions = conditions
         self._inference = inference
         self._nodes: list[Node] = []
-        sizes = [value.known_bytes for value in (*node.operands, *node.results)]
-        self._max_bytes = max([conditions.max_bytes, *sizes])
+        self._max_bytes = max([conditions.max_bytes, *(v.known_bytes for v in node.operands)])
 
     def __getattr__(self, op: str) -> Callable[..., Tensor]:
         if op not in schema.standard_ops():

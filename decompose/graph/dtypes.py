@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 from onnx import TensorProto, helper
 
+from decompose.errors import DecomposeError
+
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 HALVES = (np.dtype(np.float16), BFLOAT16)
 FLOATS = (*HALVES, np.dtype(np.float32), np.dtype(np.float64))
@@ -31,6 +33,8 @@ def to_code(dtype: DTypeLike) -> int:
 
 
 def from_code(code: int) -> np.dtype:
+    if code not in helper.get_all_tensor_dtypes():
+        raise DecomposeError(f"the model uses the element type {code}, which onnx does not know")
     return np.dtype(helper.tensor_dtype_to_np_dtype(code))
 
 

@@ -29,9 +29,14 @@ def exceeds_rounding(pattern: Pattern, node: Node) -> bool:
 
 
 class Tracer:
-    """Traces patterns. The inputs of a trace match `node.operands`, its outputs `node.results`."""
+    """Traces patterns. The inputs of a trace match `node.operands`, its outputs `node.results`.
 
-    def __init__(self, registry: Registry, conditions: Conditions) -> None:
+    A fault in a caller's pattern is an error. One in ours only rules that pattern out, unless
+    `strict`, as in tests.
+    """
+
+    def __init__(self, registry: Registry, conditions: Conditions, strict: bool = False) -> None:
+        self._strict = strict
         self.registry = registry
         self.conditions = conditions
         self.inference = Inference(self.define)
@@ -64,7 +69,16 @@ class Tracer:
 
     def trace(self, pattern: Pattern, node: Node) -> Graph:
         """Raises Refusal where the pattern does not hold."""
+        try:
+            return self._trace(pattern, node)
+        except DecomposeError as fault:
+            if self._strict or self.registry.own:
+                raise
+            raise Refusal(str(fault)) from fault
+
+    def _trace(self, pattern: Pattern, node: Node) -> Graph:
         b = self.builder(node)
+        b.reserve(nbytes=max(value.known_bytes for value in node.results))
         operands = [b.adopt(value) for value in node.operands]
         given = iter(operands)
         inputs = [None if value is None else next(given) for value in node.inputs]

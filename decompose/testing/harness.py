@@ -30,6 +30,27 @@ from decompose.targets.target import Rules
 from decompose.testing.case_models import model_of
 
 
+@dataclasses.dataclass(frozen=True)
+class _Drawn:
+    op: str
+    case: Case
+    open_sizes: bool
+    hostile_seed: int
+
+
+@strategies.composite
+def _drawn(draw: strategies.DrawFn, cases: dict[str, Cases]) -> _Drawn:
+    def integer(low: int, high: int) -> int:
+        # Built from bits: into its integers hypothesis mixes constants that it finds in the loaded
+        # source, and then one seed would not always give the same nodes.
+        count = int(high - low).bit_length()
+        bits = sum(draw(strategies.booleans()) << bit for bit in range(count))
+        return low + bits % (high - low + 1)
+
+    d = Draw(list(cases)[integer(0, len(cases) - 1)], integer)
+    return _Drawn(d.op, cases[d.op].draw(d), integer(0, 3) == 3, integer(0, 255))
+
+
 def check_pattern(
     pattern: Pattern,
     *,
@@ -59,12 +80,9 @@ def check_pattern(
         report_multiple_bugs=False,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(strategies.data())
-    def holds(data: strategies.DataObject) -> None:
-        def integer(low: int, high: int) -> int:
-            return data.draw(strategies.integers(low, high))
-
-        trial.run(Draw(pattern.ops[integer(0, len(pattern.ops) - 1)], integer))
+    @hypothesis.given(_drawn(trial.cases))
+    def holds(drawn: _Drawn) -> None:
+        trial.run(drawn)
 
     try:
         holds()
@@ -101,28 +119,26 @@ class _Trial:
     cases: dict[str, Cases]
     skipped: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
-    def run(self, d: Draw) -> None:
-        case = self.cases[d.op].draw(d)
+    def run(self, d: _Drawn) -> None:
         try:
-            if d.integer(0, 2) == 2 and not self.rules.facts.static_shapes:
+            if d.open_sizes and not self.rules.facts.static_shapes:
                 try:
-                    return self._check(d, case, dynamic=True)
+                    return self._check(d, dynamic=True)
                 except Refusal:
                     pass
-            self._check(d, case, dynamic=False)
+            self._check(d, dynamic=False)
         except (Refusal, RunFailure) as why:
             self.skipped[str(why)] += 1
             hypothesis.reject()
 
-    def _check(self, d: Draw, case: Case, dynamic: bool) -> None:
-        document, feeds = model_of(d.op, case, dynamic)
+    def _check(self, d: _Drawn, dynamic: bool) -> None:
+        document, feeds = model_of(d.op, d.case, dynamic)
         conditions = Conditions(self.rules.facts.static_shapes, approximate=True)
-        tracer = Tracer(Registry(), conditions)
+        tracer = Tracer(Registry(), conditions, strict=True)
         graph = document.read(self.rules)
         for fault in prepare(graph, tracer.inference, open_branches=False).values():
             raise Refusal(f"the drawn node is invalid: {fault}")
         node = _subject(d.op, graph)
-        hypothesis.note(f"{node.op}{tuple(node.inputs)} with {case.attributes}: {case.inputs}")
         dialect = self._dialect()
         plan = Planner(tracer, dialect.objection).plan_with(self.pattern, node)
         if not isinstance(plan, Lowering):
@@ -130,7 +146,7 @@ class _Trial:
         replacement = Replacement.of(node, plan)
         for output, known in zip(replacement.original.outputs, plan.graph.outputs):
             output.element = output.element or known.element
-        check = PieceCheck(replacement, document, dialect, self.cases[d.op], d.integer(0, 999))
+        check = PieceCheck(replacement, document, dialect, self.cases[d.op], d.hostile_seed)
         check.run([feeds.get(value.name or "") for value in node.operands])
 
     def _dialect(self) -> OnnxDialect:

@@ -11,7 +11,7 @@ import onnx
 from onnx import AttributeProto
 
 from decompose.errors import DecomposeError
-from decompose.formats.onnx import tensors, versions
+from decompose.formats.onnx import tensors, validity, versions
 from decompose.formats.onnx.ordering import in_running_order
 from decompose.formats.onnx.versions import Opsets, Origin
 from decompose.graph import schema
@@ -59,6 +59,7 @@ class _Reader:
         scope = dataclasses.replace(
             outer, values=outer.values.new_child(), declared=declared, results={}
         )
+        validity.check_names(proto.name, *declared, *(info.name for info in proto.input))
         graph = Graph([], [], [], origin=proto)
         stored = {tensor.name: tensors.stored(tensor, self._folder) for tensor in proto.initializer}
         stored |= {s.values.name: tensors.sparse(s, self._folder) for s in proto.sparse_initializer}
@@ -94,6 +95,7 @@ class _Reader:
         for proto in in_running_order(protos, scope.values):
             if scope.arguments is not None:
                 proto = _with_arguments(proto, scope.arguments, scope.prefix)
+            validity.check_names(proto.domain, proto.op_type, proto.name, *proto.output)
             op = _qualified(proto.domain, proto.op_type)
             inputs = [scope.values[name] if name else None for name in proto.input]
             attributes = {} if op == "Constant" else self._attributes(proto, scope)
@@ -103,6 +105,7 @@ class _Reader:
                 self._inline(function, proto, node, scope, nodes)
                 continue
             node.origin = Origin(proto, opset := _opset(node, scope.opsets))
+            validity.check_node(proto, op, opset)
             if op == "Constant":
                 node.results[0].learn(tensors.of_constant_node(proto, self._folder))
             else:

@@ -41,8 +41,6 @@ def sparse(tensor: onnx.SparseTensorProto, folder: str | None) -> Value:
 
 
 def of_constant_node(node: onnx.NodeProto, folder: str | None) -> Value:
-    if len(node.attribute) != 1:
-        raise DecomposeError(f"Constant {node.name or node.output[0]!r} must have one value")
     attribute = node.attribute[0]
     if attribute.name == "value":
         return stored(attribute.t, folder)
