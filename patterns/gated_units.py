@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from decompose.authoring import Builder, Case, Draw, Tensor, cases, pattern
 
+_GELU_IS_ZERO = -40.0  # below this, a gate only magnifies the rounding of 1 + erf
 _NOT_FINITE = ("huge", "inf", "nan")
 
 
 @pattern("GeGLU", wide=True)
 def geglu_by_gelu(b: Builder, gate: Tensor, value: Tensor, *, approximate: str) -> Tensor:
     """Gelu(gate) * value"""
-    return b.Gelu(gate, approximate=approximate) * value
+    return b.Gelu(b.Max(gate, _GELU_IS_ZERO), approximate=approximate) * value
 
 
 @pattern("SwiGLU", wide=True)
@@ -37,7 +38,9 @@ def gated_unit_cases(d: Draw) -> Case:
     shape, dtype = d.shape(1), d.float_type()
     gate, value = d.array(shape, dtype), d.array(shape, dtype)
     if d.op == "GeGLU":
-        return d.case(gate, value, approximate=d.choice(None, "tanh"))
+        # In float64, onnx.reference and the standard's function body disagree on tanh's constants.
+        form = None if dtype == "float64" else d.choice(None, "tanh")
+        return d.case(gate, value, approximate=form)
     return d.case(gate, value, alpha=d.choice(None, 0.5))
 
 

@@ -106,7 +106,7 @@ def causal_conv_by_conv(
         state = joined[..., -history:]
     if (x.dims or ())[2] == 0:
         return [x, state]
-    y = b.Conv(joined, weight, bias, group=weight.size(0), dilations=[dilation])
+    y = b.Conv(joined, weight, bias, group=x.size(1), dilations=[dilation])
     return [y if activation == "none" else y * b.Sigmoid(y), state]
 
 

@@ -26,12 +26,15 @@ def _padding_bias(b: Builder, mask: Tensor, q: Tensor, k: Tensor, filler: float)
         kept = (mask > 0).unsqueeze([1, 2] if mask.rank == 2 else [1])
     else:
         count, batch = (mask.dims or ())[0], (q.dims or ())[0]
-        keys, edges = iota(b, k.extents[2]), mask.reshape(-1, 1, 1, 1)
+        keys = iota(b, k.extents[2])
         if count is not None and count == batch:
-            kept = keys < edges
+            kept = keys < mask.reshape(-1, 1, 1, 1)
         else:
-            b.require(mask.size(0) == 2 * q.size(0), "the mask must hold ends, or ends and starts")
-            ends, starts = edges.split([q.size(0)] * 2, 0)
+            fits = not (isinstance(count, int) and isinstance(batch, int)) or count == 2 * batch
+            b.require(fits, "the mask must hold ends, or ends and starts")
+            rows = b.Reshape(mask, b.shape([-1, q.extents[0]]))  # one row or two
+            ends = rows[0].reshape(-1, 1, 1, 1)
+            starts = rows.sum(0).reshape(-1, 1, 1, 1) - ends
             kept = (keys < ends) & (keys >= starts)
     return b.Where(kept, b.constant(0, q.dtype), filler)
 

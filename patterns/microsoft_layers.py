@@ -116,8 +116,11 @@ def skip_norm_by_sum(
     beta, bias = ([None] * simplified + [*rest, None, None])[:2]
     total = x + skip if bias is None else x + skip + bias
     if simplified:
-        return [b.RMSNormalization(total, gamma, epsilon=epsilon), None, None, total]
-    return [b.LayerNormalization(total, gamma, beta, epsilon=epsilon), None, None, total]
+        inverse = 1 / b.Sqrt((total * total).mean(-1, keepdims=True) + epsilon)
+        return [b.RMSNormalization(total, gamma, epsilon=epsilon), inverse * 0, inverse, total]
+    count = 3 if any(b.wanted[1:3]) else 1
+    results = b.emit_many("LayerNormalization", count, total, gamma, beta, epsilon=epsilon)
+    return [*results, *[None] * (3 - count), total]
 
 
 @pattern("com.microsoft::EmbedLayerNormalization", wide=True)
@@ -198,7 +201,7 @@ def skip_norm_cases(d: Draw) -> Case:
         d.array(d.choice(shape, shape[1:], [1, *shape[1:]])),
         d.maybe_fixed(d.array(shape[2:])),
         *optional,
-        outputs=d.choice((True,), (True, False, False, True)),
+        outputs=d.choice((True,), (True, False, False, True), (True,) * 4),
         epsilon=d.choice(None, 0.1),
     )
 
@@ -214,8 +217,8 @@ def embed_layer_norm_cases(d: Draw) -> Case:
         words,
         places,
         segments if segmented else None,
-        d.array([hidden]),
-        d.array([hidden]),
+        Fixed(d.array([hidden])),
+        Fixed(d.array([hidden])),
         d.choice(None, d.integers(shape, 0, 1, np.int32)),
         d.choice(None, position_ids),
         outputs=d.integer(2, 3),
