@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from decompose.authoring import Builder, Tensor, dtypes, pattern
+from decompose.patterns.pad import padded
 from decompose.patterns.resize_cases import interpolating_case, nearest_case, repeating_case
 from decompose.patterns.resize_geometry import CROP, Stretch, count_to, stretches
+from decompose.patterns.sliding_window import Slide, spelled
 
 Attributes = dict[str, Any]
 Blend = Callable[[Tensor, Stretch, Tensor, Tensor], Tensor]
@@ -64,6 +66,35 @@ def resize_nearest_by_conv_transpose(
     b.reserve(nbytes=4 * channels * math.prod(kernel))
     ones = np.ones((channels, 1, *kernel))
     return b.ConvTranspose(x, ones, kernel_shape=kernel, strides=kernel, group=channels)
+
+
+@pattern("Resize", wide=True, draw=repeating_case)
+def resize_linear_by_conv_transpose(
+    b: Builder, x: Tensor, roi: Tensor, scales: Tensor, sizes: Tensor, **attributes: Any
+) -> Tensor:
+    """For whole scales, repeat the edge and take a depthwise ConvTranspose with a tent kernel."""
+    b.require(attributes["mode"] == "linear", "the mode must be linear")
+    b.require(dtypes.is_float(x.dtype), "runtimes disagree about rounding interpolated integers")
+    centred = attributes[_TRANSFORMATION].endswith(("half_pixel", "half_pixel_symmetric"))
+    b.require(centred or attributes[_TRANSFORMATION] == "asymmetric", "pixels must shift evenly")
+    moves = stretches(b, x, roi, scales, sizes, attributes)
+    times = {move.axis: move.scale.value.item() for move in moves}
+    b.require(times and min(times) >= 2, "only spatial axes may be resized")
+    b.require(
+        all(scale.is_integer() for scale in times.values()), "the scales must be whole numbers"
+    )
+    b.reserve(nbytes=8 * x.size(1) * math.prod(2 * int(scale) for scale in times.values()))
+    kernel, window = np.ones((x.size(1), 1)), []
+    for axis in range(2, x.rank):
+        step = int(times.get(axis, 1))
+        offsets = np.arange(-step, 2 * step)  # from the first output pixel of an input pixel
+        tent = 1 - np.abs(offsets - centred * (step - 1) / 2) / step
+        first, last = offsets[tent > 0][[0, -1]].tolist()
+        cuts = (step - first, last + 1) if axis in times else (0, 0)
+        window.append(Slide(last - first + 1, step, 1, *cuts))
+        kernel = np.multiply.outer(kernel, tent[tent > 0])
+    x = padded(b, x, dict.fromkeys(times, (1, 1)), mode="edge")
+    return b.ConvTranspose(x, kernel, group=len(kernel), **spelled(window))
 
 
 @pattern("Resize", wide=True, draw=interpolating_case)
