@@ -49,7 +49,7 @@ def _loop_case(d: Draw, ending: str, condition: np.ndarray | Fixed | None, least
         }}"""
     )
     limit = Fixed(np.array(d.integer(least, 5)))
-    return d.case(limit, condition, d.array(shape), outputs=2, body=body)
+    return d.case(limit, condition, d.array(shape), outputs=[True, bool(d.flag())], body=body)
 
 
 @cases("Loop", undefined=("nan",))

@@ -33,10 +33,11 @@ def _lay_out(
     size = usual if length is None else int(length.value.item())
     b.require(size > 0 and x.size(along) > 0, "the signal must not be empty")
     b.require(
-        not to_real or x.size(along) > size // 2, "runtimes disagree on how to extend its spectrum"
+        not to_real or x.size(along) == size // 2 + 1,
+        "runtimes disagree on how to cut or extend a one-sided spectrum",
     )
     b.reserve(nbytes=size * 2 * x.dtype.itemsize)
-    signal = x.along(along, slice(size // 2 + 1 if to_real else size)).moveaxis(along, -2)
+    signal = x.along(along, slice(size)).moveaxis(along, -2)
     samples = np.arange(signal.size(-2))
     weights = np.full(len(samples), 1 / size if inverse else 1.0)
     if to_real:  # each bin stands for its mirror image too, unless it is its own
