@@ -84,14 +84,15 @@ class Rules:
                 raise DecomposeError(f"a target is a name, a path or a Target, not {target!r}")
             target = Target("the target", target)
         self.name, self.facts, self.limits = target.name, target._facts, target._limits
+        self._unlimited = {op for op, limits in self.limits.items() if limits == _UNLIMITED}
 
     def objection(self, node: Node, opset: int | None) -> Refusal | None:
         """Why the target does not take `node`."""
         op = schema.plain(node.op)
         if op not in self.limits:
             return Refusal(f"{self.name} has no {op}")
-        refusals = [limits.objection(node, opset) for limits in self.limits[op]]
-        if all(refusals):
+        limited = () if op in self._unlimited else self.limits[op]
+        if limited and all(refusals := [limits.objection(node, opset) for limits in limited]):
             nearest = max(filter(None, refusals), key=lambda refusal: refusal.remedy is not None)
             return Refusal(f"{self.name} takes {op} only {nearest.reason}", nearest.remedy)
         # Reshapes to and from a high rank cancel once their neighbours are lowered.

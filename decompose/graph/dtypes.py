@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
@@ -38,6 +40,7 @@ def from_code(code: int) -> np.dtype:
     return np.dtype(helper.tensor_dtype_to_np_dtype(code))
 
 
+@functools.cache
 def schema_name(dtype: np.dtype) -> str:
     """The type as operator schemas write it, such as 'tensor(float)'."""
     return f"tensor({TensorProto.DataType.Name(to_code(dtype)).lower()})"

@@ -25,12 +25,22 @@ class Inference:
 
     def __init__(self, define: Definition) -> None:
         self._define = define
+        self._repeated: dict[Hashable, tuple[str | None, list[Value]]] = {}
         self._inferred: dict[Hashable, list[Value | None] | str] = {}
 
     def infer(self, node: Node) -> str | None:
         """Update the node's results in place. Returns why the node is invalid, if it is."""
         if node.op == "Constant":
             return None
+        if not _depends_on_types_alone(node):
+            return self._infer(node)
+        if (known := self._repeated.get(key := node.signature)) is None:
+            known = self._repeated[key] = self._infer(node), [v.twin() for v in node.results]
+        for result, typed in zip(node.results, known[1]):
+            result.learn(typed)
+        return known[0]
+
+    def _infer(self, node: Node) -> str | None:
         for result in node.results:
             result.constant = result.entries = result.bounds = None
         if node.bodies:
@@ -75,6 +85,14 @@ class Inference:
         return self._inferred[key]
 
 
+def _depends_on_types_alone(node: Node) -> bool:
+    """Then the many like nodes of a large model share one answer."""
+    for value in node.inputs:
+        if value is not None and (value.constant or value.dims is None):
+            return False
+    return not node.bodies and schema.schema_of(node.op) is not None
+
+
 def _type_literals(node: Node) -> None:
     for value in node.inputs:
         if type(value) is Literal and (element := node.operands[0].element) is not None:
@@ -90,7 +108,7 @@ def _steers_shape(value: Value) -> bool:
 def _type_key(value: Value) -> Hashable:
     if value.container is not None or _steers_shape(value):
         return value.key
-    return str(value.element), value.dims
+    return value.type_key
 
 
 def _ask_schema(node: Node) -> list[Value | None] | str:

@@ -45,5 +45,5 @@ class Names:
 
 
 def _values(graph: Graph) -> list[Value]:
-    used = (v for node in graph.nodes for v in (*node.inputs, *node.outputs) if v is not None)
+    used = [v for node in graph.nodes for v in node.inputs + node.outputs if v is not None]
     return [*graph.inputs, *graph.initializers, *graph.outputs, *used]

@@ -27,13 +27,15 @@ class Node:
 
     @property
     def bodies(self) -> list[Graph]:
+        if not self.attributes:
+            return []
         return [value for value in self.attributes.values() if type(value) is Graph]
 
     @property
     def operands(self) -> list[Value]:
         """All that the node reads: its inputs, then what its bodies take from outside."""
         operands = [value for value in self.inputs if value is not None]
-        for body in self.bodies:
+        for body in self.bodies if self.attributes else ():
             operands += body.captures()
         return operands
 
@@ -53,7 +55,7 @@ class Node:
             self.op,
             attributes_key(self.attributes),
             tuple([None if value is None else value.key for value in self.inputs]),
-            tuple([None if v is None else (str(v.element), v.dims) for v in self.outputs]),
+            tuple([None if v is None else v.type_key for v in self.outputs]),
         )
 
 
@@ -71,14 +73,15 @@ class Graph:
         """Every node, those in bodies included."""
         for node in self.nodes:
             yield node
-            for body in node.bodies:
+            for body in node.bodies if node.attributes else ():
                 yield from body.walk()
 
     def graphs(self) -> Iterator[Graph]:
         """This graph and every body in it."""
         yield self
-        for node in self.walk():
-            yield from node.bodies
+        for node in self.nodes:
+            for body in node.bodies if node.attributes else ():
+                yield from body.graphs()
 
     def captures(self) -> list[Value]:
         own = {*self.inputs, *self.initializers, *(v for n in self.nodes for v in n.results)}
@@ -96,6 +99,8 @@ class Graph:
 
 
 def attributes_key(attributes: dict[str, Any]) -> Hashable:
+    if not attributes:
+        return ()
     return tuple(
         [
             (name, array_key(value) if isinstance(value, np.ndarray) else value)
@@ -154,7 +159,7 @@ def instantiate(graph: Graph, operands: Sequence[Value], results: Sequence[Value
 def redirect(node: Node, mapping: Mapping) -> None:
     """Make `node` and its bodies read through `mapping`."""
     node.inputs = [None if value is None else mapping.get(value, value) for value in node.inputs]
-    for body in node.bodies:
+    for body in node.bodies if node.attributes else ():
         for inner in body.nodes:
             redirect(inner, mapping)
         body.outputs = [mapping.get(value, value) for value in body.outputs]

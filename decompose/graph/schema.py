@@ -20,6 +20,7 @@ def qualified(domain: str, op_type: str) -> str:
     return op_type if domain in ("", "ai.onnx") else f"{domain}::{op_type}"
 
 
+@functools.cache
 def plain(op: str) -> str:
     """The operator as targets list it: 'Softmax@11' is 'Softmax'."""
     return op.partition("@")[0]

@@ -60,7 +60,12 @@ class Value:
             return self.constant.key
         entries = None if self.entries is None else tuple(self.entries.flat)
         container = None if self.container is None else self.container.SerializeToString()
-        return str(self.element), self.dims, entries, self.bounds, container
+        return self.type_key, entries, self.bounds, container
+
+    @property
+    def type_key(self) -> Hashable:
+        """A dtype cannot serve in a key: numpy takes None to equal float64."""
+        return None if self.element is None else self.element.num, self.dims
 
     @property
     def is_constant(self) -> bool:

@@ -29,9 +29,13 @@ class Assembly:
         if not isinstance(simpler, Node):
             self.equate(node.results, simpler)
             return
-        self._detach_constants(simpler)
+        for value in simpler.inputs:
+            if value is not None and value.constant and value in self._producers:
+                self._detach_constants(simpler)
+                break
         self._nodes.append(simpler)
-        self._producers.update(dict.fromkeys(simpler.results, simpler))
+        for value in simpler.results:
+            self._producers[value] = simpler
 
     def add_unused(self, node: Node, fits: bool) -> None:
         """A node that no output needed stays, unless it would have to change."""
@@ -79,8 +83,6 @@ class Assembly:
 
     def _detach_constants(self, node: Node) -> None:
         """Where the target wants a constant, give it the value and not its computation."""
-        if not any(v is not None and v.is_constant and v in self._producers for v in node.inputs):
-            return
         inlined = self._dialect.attribute_positions(node)
         for position in (*inlined, *self._dialect.constant_positions(node)):
             value = node.inputs[position] if position < len(node.inputs) else None

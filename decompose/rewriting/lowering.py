@@ -34,11 +34,13 @@ class Lowerer:
 
     def run(self, graph: Graph, progress: Progress = silently) -> None:
         self._lower(graph, progress, nested=False)
-        remaining = set(graph.walk())
-        self.blocked = {node: why for node, why in self.blocked.items() if node in remaining}
-        for node in graph.walk():  # a Reshape may pass the rank limit only until it is merged
-            if node.op == "Reshape" and (refusal := self._dialect.rules.rank_objection(node)):
-                self.blocked.setdefault(node, refusal)
+        blocked, self.blocked = self.blocked, {}
+        for node in graph.walk():
+            if node in blocked:
+                self.blocked[node] = blocked[node]
+            # A Reshape may pass the rank limit only until it is merged.
+            elif node.op == "Reshape" and (refusal := self._dialect.rules.rank_objection(node)):
+                self.blocked[node] = refusal
 
     def _lower(self, graph: Graph, progress: Progress, nested: bool) -> None:
         gather_subgraphs(graph, self._registry, self._dialect, self._planner)
@@ -47,7 +49,7 @@ class Lowerer:
         for node in progress(graph.nodes, "rewriting"):
             if self._aliases:
                 redirect(node, self._aliases)
-            if nested or not self._retyped.isdisjoint(node.operands):
+            if nested or (self._retyped and not self._retyped.isdisjoint(node.operands)):
                 self._retype(node)
             objection = self._dialect.objection(node)
             if node not in live:
@@ -68,7 +70,10 @@ class Lowerer:
         self._retyped.update(v for v, key in zip(node.results, before) if v.key != key)
 
     def _should_fold(self, node: Node, objection: Refusal | None) -> bool:
-        if node.bodies or not all(value.is_constant for value in node.results):
+        for value in node.outputs:
+            if value is not None and value.constant is None:
+                return False
+        if node.bodies:
             return False
         if objection or node.origin is None or not self._newly_known.isdisjoint(node.inputs):
             return True

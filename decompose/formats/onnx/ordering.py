@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import onnx
 
@@ -10,14 +10,15 @@ from decompose.errors import DecomposeError
 
 
 def in_running_order(
-    nodes: Sequence[onnx.NodeProto], defined: Container[str]
-) -> Iterator[onnx.NodeProto]:
-    """The caller adds each node's outputs to `defined` before it asks for the next."""
+    nodes: Sequence[onnx.NodeProto], is_defined: Callable[[str], bool]
+) -> Iterator[tuple[onnx.NodeProto, list[str]]]:
+    """Each node with its inputs. The caller defines its outputs before asking for the next."""
     for position, node in enumerate(nodes):
-        if not all(name in defined for name in names_read(node)):
-            yield from _sorted(list(nodes[position:]), defined)
+        inputs = node.input[:]
+        if not all(map(is_defined, names_read(node) if node.attribute else filter(None, inputs))):
+            yield from ((n, n.input[:]) for n in _sorted(list(nodes[position:]), is_defined))
             return
-        yield node
+        yield node, inputs
 
 
 def names_read(node: onnx.NodeProto) -> list[str]:
@@ -34,7 +35,7 @@ def names_read(node: onnx.NodeProto) -> list[str]:
     return names
 
 
-def _sorted(nodes: list[onnx.NodeProto], defined: Container[str]) -> list[onnx.NodeProto]:
+def _sorted(nodes: list[onnx.NodeProto], is_defined: Callable[[str], bool]) -> list[onnx.NodeProto]:
     import networkx
 
     producers = {name: index for index, node in enumerate(nodes) for name in node.output}
@@ -44,7 +45,7 @@ def _sorted(nodes: list[onnx.NodeProto], defined: Container[str]) -> list[onnx.N
         for name in names_read(node):
             if name in producers:
                 needs.add_edge(producers[name], index)
-            elif name not in defined:
+            elif not is_defined(name):
                 raise DecomposeError(f"{_label(node)} reads {name!r}, which nothing produces")
     if not networkx.is_directed_acyclic_graph(needs):
         member = nodes[networkx.find_cycle(needs)[0][0]]

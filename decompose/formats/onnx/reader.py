@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import functools
 from collections.abc import Collection, Sequence
@@ -24,9 +23,24 @@ MAX_INLINED_NODES = 1_000_000
 _FIRST_IR_WITH_DEFAULTS = 4  # before it, every initializer had to be listed as an input
 
 
+class _Tensors(dict[str, Value | None]):
+    """The tensors of one graph by name. Indexing also finds those of the graphs around it."""
+
+    def __init__(self, outer: _Tensors | None = None) -> None:
+        self.outer = outer
+
+    def __missing__(self, name: str) -> Value | None:
+        if self.outer is None:
+            raise KeyError(name)
+        return self.outer[name]
+
+    def sees(self, name: str) -> bool:
+        return name in self or (self.outer is not None and self.outer.sees(name))
+
+
 @dataclasses.dataclass(frozen=True)
 class _Scope:
-    values: collections.ChainMap[str, Value | None]
+    values: _Tensors
     opsets: Opsets
     declared: dict[str, onnx.TypeProto] = dataclasses.field(default_factory=dict)
     prefix: str = ""  # inside a function: the name of its call
@@ -37,7 +51,7 @@ class _Scope:
 
 def read(model: onnx.ModelProto, folder: str | None, kept: Collection[str]) -> Graph:
     """`kept` names the functions that stay calls. `folder` holds the external data."""
-    scope = _Scope(collections.ChainMap(), versions.opsets_of(model))
+    scope = _Scope(_Tensors(), versions.opsets_of(model))
     return _Reader(model, folder, kept).graph(model.graph, scope)
 
 
@@ -51,15 +65,17 @@ class _Reader:
             if (op := schema.qualified(function.domain, function.name)) not in kept
         }
         self._sizes: dict[tuple[str, str], int | None] = {}
-        if sum(map(self._inlined_size, model.graph.node)) > MAX_INLINED_NODES:
+        nodes = model.graph.node
+        size = sum(map(self._inlined_size, nodes)) if self._functions else len(nodes)
+        if size > MAX_INLINED_NODES:
             raise DecomposeError(f"the model has over {MAX_INLINED_NODES:,} nodes, the limit")
 
     def graph(self, proto: onnx.GraphProto, outer: _Scope) -> Graph:
         declared = {info.name: info.type for info in (*proto.value_info, *proto.output)}
         scope = dataclasses.replace(
-            outer, values=outer.values.new_child(), declared=declared, results={}
+            outer, values=_Tensors(outer.values), declared=declared, results={}
         )
-        validity.check_names(proto.name, *declared, *(info.name for info in proto.input))
+        validity.text(proto.name)
         graph = Graph([], [], [], origin=proto)
         stored = {tensor.name: tensors.stored(tensor, self._folder) for tensor in proto.initializer}
         stored |= {s.values.name: tensors.sparse(s, self._folder) for s in proto.sparse_initializer}
@@ -72,40 +88,40 @@ class _Reader:
         graph.initializers = [self._define(name, value, scope) for name, value in stored.items()]
         self._nodes(proto.node, scope, graph.nodes)
         for info in proto.output:
-            if (output := scope.values.get(info.name)) is None:
+            if not scope.values.sees(info.name) or (output := scope.values[info.name]) is None:
                 raise DecomposeError(f"nothing in the model produces its output {info.name!r}")
             graph.outputs.append(output)
         return graph
 
     def _define(self, name: str, value: Value, scope: _Scope) -> Value:
-        if name in scope.values.maps[0]:
+        if name in scope.values:
             raise DecomposeError(f"two tensors of the model have the name {name!r}")
         if name in scope.results:
             value = scope.results[name].learn(value)
         elif scope.prefix:
             value.hint = f"{scope.prefix}/{name}"
         else:
-            value.name = value.hint = name
-        scope.values.maps[0][name] = value
+            value.name = value.hint = validity.text(name)
+        scope.values[name] = value
         return value
 
     def _nodes(self, protos: Sequence[onnx.NodeProto], scope: _Scope, nodes: list[Node]) -> None:
         if scope.depth > MAX_NESTING:
             raise DecomposeError(f"bodies and functions nest over {MAX_NESTING} deep, the limit")
-        for proto in in_running_order(protos, scope.values):
+        for proto, names in in_running_order(protos, scope.values.sees):
             if scope.arguments is not None:
                 proto = _with_arguments(proto, scope.arguments, scope.prefix)
-            validity.check_names(proto.domain, proto.op_type, proto.name, *proto.output)
             op = _qualified(proto.domain, proto.op_type)
-            inputs = [scope.values[name] if name else None for name in proto.input]
-            attributes = {} if op == "Constant" else self._attributes(proto, scope)
+            inputs = [scope.values[name] if name else None for name in names]
+            given = proto.attribute
+            attributes = self._attributes(proto, scope) if given and op != "Constant" else {}
             outputs = [self._output(name, scope) if name else None for name in proto.output]
-            node = Node(op, inputs, outputs, attributes, proto.name)
-            if function := self._functions.get((op, proto.overload)):
+            node = Node(op, inputs, outputs, attributes, validity.text(proto.name))
+            if self._functions and (function := self._functions.get((op, proto.overload))):
                 self._inline(function, proto, node, scope, nodes)
                 continue
             node.origin = Origin(proto, opset := _opset(node, scope.opsets))
-            validity.check_node(proto, op, opset)
+            validity.check_node(node, given, opset)
             if op == "Constant":
                 node.results[0].learn(tensors.of_constant_node(proto, self._folder))
             else:
@@ -132,10 +148,11 @@ class _Reader:
         outer: _Scope,
         nodes: list[Node],
     ) -> None:
-        values = dict.fromkeys(function.input) | dict(zip(function.input, call.inputs))
+        values = _Tensors()
+        values.update(dict.fromkeys(function.input) | dict(zip(function.input, call.inputs)))
         wanted = [(name, v) for name, v in zip(function.output, call.outputs) if v is not None]
         scope = _Scope(
-            collections.ChainMap(values),
+            values,
             outer.opsets | versions.opsets_of(function),
             {info.name: info.type for info in function.value_info},
             call.label,
@@ -155,8 +172,6 @@ class _Reader:
 
     def _inlined_size(self, node: onnx.NodeProto) -> int:
         """Counted first: a small file can nest calls that multiply."""
-        if not self._functions:
-            return 1
         key = (_qualified(node.domain, node.op_type), node.overload)
         if key not in self._functions:
             return 1 + sum(self._inlined_size(n) for a in node.attribute for n in a.g.node)
@@ -170,7 +185,9 @@ class _Reader:
         return size
 
 
-_qualified = functools.cache(schema.qualified)
+@functools.cache
+def _qualified(domain: str, op_type: str) -> str:
+    return schema.qualified(validity.text(domain), validity.text(op_type))
 
 
 def _deeper(scope: _Scope) -> _Scope:

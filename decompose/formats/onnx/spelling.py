@@ -106,7 +106,7 @@ def _move_inputs(node: Node, opset: int) -> None:
 
 def _fit_attributes(node: Node, neutral_op: str, definition: defs.OpSchema, opset: int) -> None:
     implied = schema.defaults(neutral_op) | versions.IMPLIED.get(node.op, {})
-    declared = definition.attributes
+    declared = definition.attributes if node.attributes else {}
     for name, value in list(node.attributes.items()):
         if name not in declared:
             _need(_is_implied(name, value, implied), node, opset, f"has no attribute {name}")
@@ -147,7 +147,8 @@ def _count_axes_from_front(node: Node) -> None:
 def _check_types(node: Node, definition: defs.OpSchema, opset: int) -> None:
     bound: dict[str, np.dtype] = {}
     for formal, dtype in typed_parameters(node, definition):
-        _need(dtypes.schema_name(dtype) in formal.types, node, opset, f"does not take {dtype}")
+        if dtypes.schema_name(dtype) not in formal.types:
+            raise Refusal(f"at opset {opset}, {node.op} does not take {dtype}")
         agrees = not formal.is_homogeneous or bound.setdefault(formal.type_str, dtype) == dtype
         _need(agrees, node, opset, "does not mix types")
 

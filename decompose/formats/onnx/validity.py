@@ -3,37 +3,35 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 import onnx
 
 from decompose.errors import DecomposeError
 from decompose.graph import schema
+from decompose.graph.node import Node
 
 
-def check_names(*names: object) -> None:
+def text(name: str) -> str:
     """protobuf hands over bytes where a string is not UTF-8."""
-    for name in names:
-        if type(name) is bytes:
-            raise DecomposeError(f"the model is damaged: the name {name!r} is not text")
+    if type(name) is not str:
+        raise DecomposeError(f"the model is damaged: the name {name!r} is not text")
+    return name
 
 
-def check_node(node: onnx.NodeProto, op: str, opset: int) -> None:
-    kinds, required = _attribute_kinds(op, opset)
-    given = {attribute.name: attribute.type for attribute in node.attribute}
-    check_names(*given)
+def check_node(node: Node, attributes: Sequence[onnx.AttributeProto], opset: int) -> None:
+    kinds, required = _attribute_kinds(node.op, opset)
+    if not attributes and not required and node.op != "Constant" and any(node.outputs):
+        return
+    given = {text(attribute.name): attribute.type for attribute in attributes}
     faults = [f"it lacks the attribute {name}" for name in required if name not in given]
-    faults += [
-        f"{name} has the wrong type"
-        for name in given
-        if kinds.get(name, given[name]) != given[name]
-    ]
-    if op == "Constant" and (len(node.attribute) != 1 or given.keys() - kinds.keys()):
+    faults += [f"{n} has the wrong type" for n, kind in given.items() if kinds.get(n, kind) != kind]
+    if node.op == "Constant" and (len(attributes) != 1 or given.keys() - kinds.keys()):
         faults.append("it must have one value")
-    if kinds and not any(node.output):
+    if kinds and not any(node.outputs):
         faults.append("it has no output")
     if faults:
-        label = node.name or next(iter(node.output), "")
-        raise DecomposeError(f"{node.op_type} {label!r} is invalid: {faults[0]}")
+        raise DecomposeError(f"{node.op} {node.label!r} is invalid: {faults[0]}")
 
 
 @functools.cache

@@ -48,7 +48,7 @@ IMPLIED: dict[str, dict[str, Any]] = {
 OLD_GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(slots=True)
 class Origin:
     """A node as the user wrote it, and the opset of its domain there."""
 

@@ -21,6 +21,8 @@ from decompose.graph.value import Value
 MIN_IR_VERSION = 4  # the first in which an initializer need not be an input
 _REBUILT = ("node", "input", "output", "initializer", "sparse_initializer", "value_info")
 
+Slots = list[Value | None]
+
 
 def opset_for(node: Node, opsets: Opsets) -> int:
     domain = schema.parts(node.op)[0]
@@ -36,11 +38,14 @@ def _newest_opset(domain: str) -> int:
 
 def stays_as_written(node: Node, opset: int) -> bool:
     origin = node.origin
-    return isinstance(origin, Origin) and versions.same_version(node.op, origin.opset, opset)
+    if not isinstance(origin, Origin):
+        return False
+    return origin.opset == opset or versions.same_version(node.op, origin.opset, opset)
 
 
 def used_opsets(graph: Graph, opsets: Opsets) -> Opsets:
-    return {schema.parts(node.op)[0]: opset_for(node, opsets) for node in graph.walk()}
+    kinds = {node.op: node for node in graph.walk()}
+    return {schema.parts(op)[0]: opset_for(node, opsets) for op, node in kinds.items()}
 
 
 def ir_version_for(opsets: Opsets) -> int:
@@ -80,6 +85,7 @@ class Writer:
         self._names = Names(graph)
         self._defined: set[Value] = set()
         self._read: set[Value] = set()
+        self._spelled: dict[Hashable, onnx.NodeProto] = {}  # without inputs and outputs
         self._stored: dict[Hashable, str] = {}
         self._new_constants: list[tuple[str, Value]] = []
 
@@ -134,21 +140,15 @@ class Writer:
 
     def _write_node(self, node: Node, proto: onnx.NodeProto) -> None:
         opset = opset_for(node, self._opsets)
-        if stays_as_written(node, opset):
+        if as_written := stays_as_written(node, opset):
             proto.CopyFrom(node.origin.proto)
             inputs, outputs = node.inputs[: len(proto.input)], node.outputs
         else:
-            spelled = spell(_with_value(node), opset)
-            inputs, outputs = spelled.inputs, spelled.outputs
-            definition = schema.schema_at(spelled.op, opset)
-            attributes = {
-                name: onnx.GraphProto() if type(value) is Graph else value
-                for name, value in spelled.attributes.items()
-            }
             if isinstance(node.origin, Origin):
                 copy_fields(node.origin.proto, proto, but=("input", "output", "attribute"))
-            proto.MergeFrom(schema.make_node(spelled.op, (), (), attributes, definition))
-        if name := self._names.of_node(node):
+            inputs, outputs = self._spell(node, opset, proto)
+        name = self._names.of_node(node)
+        if name and not (as_written and name == node.name):
             proto.name = name
         if node.bodies:
             for attribute in proto.attribute:
@@ -156,13 +156,31 @@ class Writer:
                     attribute.g.Clear()
                     self._write_graph(body, attribute.g, attribute.name)
         self._defined.update(node.results)
-        proto.input[:] = ["" if value is None else self._name(value) for value in inputs]
-        proto.output[:] = ["" if value is None else self._name(value) for value in outputs]
+        for side, values in ((proto.input, inputs), (proto.output, outputs)):
+            names = ["" if value is None else self._name(value) for value in values]
+            if side != names:
+                side[:] = names
+
+    def _spell(self, node: Node, opset: int, proto: onnx.NodeProto) -> tuple[Slots, Slots]:
+        key = node.signature if node.origin is None else None
+        if key in self._spelled:
+            proto.MergeFrom(self._spelled[key])
+            return node.inputs, node.outputs
+        spelled = spell(_with_value(node), opset)
+        attributes = {
+            name: onnx.GraphProto() if type(value) is Graph else value
+            for name, value in spelled.attributes.items()
+        }
+        bare = schema.make_node(spelled.op, (), (), attributes, schema.schema_at(spelled.op, opset))
+        proto.MergeFrom(bare)
+        if key and node.inputs and (spelled.inputs, spelled.outputs) == (node.inputs, node.outputs):
+            self._spelled[key] = bare
+        return spelled.inputs, spelled.outputs
 
     def _name(self, value: Value) -> str:
         if value in self._defined:
             self._read.add(value)
-            return self._names.of_value(value)
+            return value.name or self._names.of_value(value)
         key = value if value.name else value.key  # equal new constants are stored once
         if key not in self._stored:
             self._stored[key] = self._names.of_value(value)
