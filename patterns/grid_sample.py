@@ -13,7 +13,7 @@ from decompose.patterns.index_math import product, scalar
 
 _MODES = {"bilinear": "linear", "bicubic": "cubic"} | {m: m for m in ("linear", "nearest", "cubic")}
 _PADDINGS = ("zeros", "border", "reflection")
-_FEW_CHANNELS = 8
+_FEW_CHANNELS = 4
 _MMCV_SAMPLERS = ("mmcv::grid_sampler", "mmdeploy::grid_sampler")
 
 
@@ -31,6 +31,17 @@ def _pixel_places(b: Builder, x: Tensor, grid: Tensor, align_corners: int) -> li
     return places
 
 
+def _packing_pays(x: Tensor, grid: Tensor, mode: str, padding_mode: str) -> bool:
+    """With few channels the time goes into the number of rows gathered, not into their length.
+
+    The planner's costs count elements, so they cannot make this choice.
+    """
+    if not (x.is_static and grid.is_static and x.size(1) <= _FEW_CHANNELS):
+        return False
+    dense = math.prod(x.shape[2:]) <= 2 * math.prod(grid.shape[1:-1])
+    return dense and _MODES.get(mode) == "linear" and padding_mode in ("zeros", "border")
+
+
 @pattern("GridSample", wide=True)
 def grid_sample_by_rows(
     b: Builder, x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: int
@@ -39,6 +50,7 @@ def grid_sample_by_rows(
     b.require(mode in _MODES, f"the mode {mode!r} is unknown")
     b.require(padding_mode in _PADDINGS, f"the padding_mode {padding_mode!r} is unknown")
     b.require(mode == "nearest" or dtypes.is_float(x.dtype), "only floats can be interpolated")
+    b.require(not _packing_pays(x, grid, mode, padding_mode), "packing the corners is faster")
     places = _pixel_places(b, x, grid, align_corners)
     y = sampling.sample(b, x, places, _MODES[mode], padding_mode, align_corners)
     return y.reshape(*x.extents[:2], *grid.extents[1:-1])
@@ -52,10 +64,7 @@ def _linear_cases(d: Draw) -> Case:
 def grid_sample_by_packed_corners(
     b: Builder, x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: int
 ) -> Tensor:
-    """sum(weights * gather(each pixel stored with its neighbours, one row for each point))
-
-    With few channels the time goes into the number of rows gathered, not into their length.
-    """
+    """sum(weights * gather(each pixel stored with its neighbours, one row for each point))"""
     b.require(_MODES.get(mode) == "linear", "the mode must be linear")
     b.require(padding_mode in ("zeros", "border"), "the padding must be zeros or border")
     b.require(dtypes.is_float(x.dtype), "only floats can be interpolated")

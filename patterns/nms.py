@@ -156,7 +156,8 @@ def _padded(b: Builder, triples: Tensor, real: Tensor, rows: int) -> list[Tensor
     kept = triples * real.cast(np.int32)[:, None]
     if missing := rows - kept.size(0):
         kept = b.concat([kept, np.zeros((missing, 3), np.int32)], 0)
-    return [kept.cast(np.int64), real.cast(np.float32).sum(0, keepdims=True).cast(np.int64)]
+    count = real.cast(np.float32).sum(0, keepdims=True).cast(np.int32)
+    return [kept.cast(np.int64), count.cast(np.int64)]
 
 
 def _nothing(b: Builder, rows: int) -> list[Tensor]:

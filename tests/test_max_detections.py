@@ -164,6 +164,50 @@ def test_a_sum_over_more_rows_than_can_be_unrolled_is_refused():
         decompose.rewrite(model, "snpe", max_detections=2, max_nodes=100)
 
 
+def test_the_best_boxes_of_all_classes_as_mmdeploy_selects_them():
+    """The sort must see the last class too, though the first alone fills max_detections."""
+    body = """
+        b = Unsqueeze(boxes, zero)
+        low = Mul(scores, high)
+        both = Concat<axis = 0>(low, scores)
+        layout = Constant<value_ints = [1, 2, 6]>()
+        s = Reshape(both, layout)
+        rows = NonMaxSuppression(b, s, all, iou, floor)
+        box = Gather<axis = 1>(rows, third)
+        column = Constant<value_ints = [-1, 1]>()
+        picked = GatherND(s, rows)
+        score = Reshape(picked, column)
+        corners = Gather(boxes, box)
+        dets = Concat<axis = 1>(corners, score)
+        blank = Constant<value = float[1,5] {0, 0, 0, 0, 0}>()
+        padded = Concat<axis = 0>(dets, blank)
+        last = Constant<value_int = -1>()
+        keys = Gather<axis = 1>(padded, last)
+        n = Shape(keys)
+        fewer = Less(two, n)
+        k = Where(fewer, two, n)
+        sorted, order = TopK(keys, k)
+        y = Gather(padded, order)
+    """
+    assert_padded(detector("float[n,5] y", body), 2)
+
+
+def test_class_offsets_from_the_masked_boxes_as_torchvision_adds_them():
+    body = """
+        mask = Greater(scores, floor)
+        found = NonZero(mask)
+        column = Transpose(found)
+        chosen = Squeeze(column, one)
+        plain = Gather(boxes, chosen)
+        some_scores = Gather(scores, chosen)
+        reach = ReduceMax<keepdims = 0>(plain)
+        labels = Cast<to = 1>(column)
+        offsets = Mul(labels, reach)
+        some_boxes = Add(plain, offsets)
+    """
+    assert_padded(detector("float[n,4] y", body + AFTER_MASK), 4)
+
+
 def test_a_static_target_asks_for_max_detections():
     with pytest.raises(decompose.UnsupportedError, match="max_detections"):
         decompose.rewrite(detector("float[n] kept", KEEP), "snpe")

@@ -87,7 +87,7 @@ def _true_places(ledger: Ledger, mask: Value) -> tuple[Value, Rows]:
         return b.emit_many("TopK", 2, x, [size], axis=0)[1].cast(np.int32)  # ties keep their order
 
     def tally(b: Builder, x: Tensor) -> Tensor:
-        return x.sum(0, keepdims=True).cast(np.int64)
+        return x.sum(0, keepdims=True).cast(np.int32).cast(np.int64)
 
     rows = ledger.derive(mask, lambda: ledger.open(size, ledger.build(tally, flags), size))
     return ledger.build(order, flags), rows
