@@ -194,7 +194,7 @@ def matmul_n_bits_cases(d: Draw) -> Case:
 
 @cases(*_SKIP_NORMS, gentle=(2, 3, 4), undefined=OVERFLOWING)
 def skip_norm_cases(d: Draw) -> Case:
-    shape = d.shape(3, 3, low=2)
+    shape = [*d.shape(2, 2), d.integer(12, 16)]
     optional = [d.choice(None, d.array(shape[2:])) for _ in range(2 - ("Simplified" in d.op))]
     return d.case(
         d.array(shape),

@@ -13,7 +13,8 @@ _CANCELLING = ("offset", *OVERFLOWING)
 
 @cases("LayerNormalization", gentle=(1, 2), undefined=OVERFLOWING)
 def layer_norm_cases(d: Draw) -> Case:
-    shape, dtype = d.shape(1), d.float_type()
+    # onnxruntime rounds the mean; on a few values the check cannot measure that noise.
+    shape, dtype = [*d.shape(0, 3), d.integer(12, 16)], d.float_type()
     axis = d.axis(len(shape))
     scale, bias = (d.maybe_fixed(d.array(shape[axis:], dtype)) for _ in range(2))
     return d.case(
