@@ -29,6 +29,11 @@ class Conditions:
     approximate: bool = False
     max_nodes: int = MAX_NODES
     max_bytes: int = MAX_BYTES
+    operators: frozenset[str] | None = None  # those that the target lists; None for all
+
+    def lists_any(self, *ops: str) -> bool:
+        """For breaking a cycle of patterns whose tensors grow, which no search can exhaust."""
+        return self.operators is None or not self.operators.isdisjoint(ops)
 
 
 class Builder:

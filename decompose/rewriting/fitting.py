@@ -46,7 +46,11 @@ class Fitting:
 
 def fit(document: Document, rules: Rules, options: Options) -> Fitting:
     conditions = Conditions(
-        rules.facts.static_shapes, options.approximate, options.max_nodes, options.max_bytes
+        rules.facts.static_shapes,
+        options.approximate,
+        options.max_nodes,
+        options.max_bytes,
+        frozenset(rules.limits),
     )
     tracer = Tracer(Registry(options.patterns, rules.facts.avoid), conditions)
     best, others = _attempt(document, rules, options, tracer, None)
