@@ -42,6 +42,12 @@ def where_by_difference(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> 
     return y + condition.cast(x.dtype) * (x - y)
 
 
+def _require_gather(b: Builder) -> None:
+    # Without one, Gather is itself lowered to a larger Where.
+    has_one = b.conditions.lists_any("Gather", "GatherElements", "GatherND")
+    b.require(has_one, "the target must have Gather")
+
+
 def _two_numbers(d: Draw) -> Case:
     x, y = (Fixed(np.float32(d.choice(0, 1, -1e9, -np.inf))) for _ in range(2))
     return d.case(d.array(d.shape(), bool), x, y)
@@ -50,6 +56,7 @@ def _two_numbers(d: Draw) -> Case:
 @pattern("Where", draw=_two_numbers)
 def where_by_table(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """[y, x][condition], for two constant numbers"""
+    _require_gather(b)
     b.require(x.value.ndim == y.value.ndim == 0, "both branches must be scalars")
     return b.constant(np.stack([y.value, x.value])).take(condition.cast(np.int32))
 
@@ -57,6 +64,7 @@ def where_by_table(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tenso
 @pattern("Where")
 def where_by_gather(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """gather each element from x and y laid end to end"""
+    _require_gather(b)
     in_y, in_x = math.prod(y.shape), math.prod(x.shape)
     b.require(in_x and in_y, "the branches must not be empty")
     b.require(in_x + in_y < 2**31, "the branches must be small enough for int32 indices")

@@ -147,3 +147,9 @@ def test_dropout_is_refused_where_it_may_be_training():
     model, _ = one_node("Dropout", floats(1, 2), np.float32(0.5), np.True_, result=np.float32)
     with pytest.raises(decompose.UnsupportedError, match="training_mode"):
         decompose.rewrite(model, CORE)
+
+
+def test_where_falls_back_on_a_mask_without_gather():
+    condition = np.array([True, False])
+    got = lowered("Where", condition, floats(1, -1e9), floats(-1e9, 2), without=["Gather"])
+    np.testing.assert_array_equal(got, [1, 2])
