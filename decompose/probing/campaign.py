@@ -18,15 +18,15 @@ from decompose.probing.rehearsal import Rehearsal
 from decompose.probing.standard import standard_tests
 from decompose.probing.survey import survey
 
-DRAWS = 24
 _HOPELESS = 10  # failures, with nothing right, after which an operator is given up
 _CONFIRMATIONS = 5
+_ENOUGH_TO_LOWER = 20  # with fewer operators, few others can be rewritten into them
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
     ops: Sequence[str] = ()  # all, if empty
-    draws: int = DRAWS  # for each operator, in its main type
+    draws: int = 24  # for each operator, in its main type
     max_opset: int | None = None
     seed: int = 0
     progress: Progress = silently
@@ -47,6 +47,8 @@ def probe_toolchain(name: str, version: str, judge: Judge, plan: Plan) -> Eviden
         study.explore(_at_opset(tests.get(op, ()), opsets))
         study.confirm()
         rehearsed += [*tests.get(op, ()), *study.rejected()]
+    if len(ops) >= _ENOUGH_TO_LOWER:
+        rehearsed += [trial for op in tests if op not in ops for trial in tests[op]]
     still_wrong = Rehearsal(evidence, judge).run(rehearsed, plan.progress)
     if not evidence.target().ops:
         raise DecomposeError(f"no operator is right often enough: {tally(evidence.counts())}")
