@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from decompose import pipeline
@@ -33,6 +33,7 @@ def rewrite(
     partial: bool = False,
     verify: bool = True,
     patterns: Iterable[Pattern] = (),
+    keep: Collection[str] = (),
     output: str | os.PathLike[str] | None = None,
     report: str | os.PathLike[str] | None = None,
     max_nodes: int = MAX_NODES,
@@ -49,6 +50,7 @@ def rewrite(
     approximate: allow patterns that are looser than the type's own rounding.
     partial: leave what cannot be lowered, with a warning.
     patterns: your own, tried before the built-in ones.
+    keep: names of nodes or operators to leave as they are.
     output, report: also write the model, or a report, to this path.
     max_nodes, max_bytes: the most nodes, and the largest tensor, in one replacement.
     """
@@ -61,6 +63,7 @@ def rewrite(
         partial=partial,
         verify=verify,
         patterns=patterns,
+        keep=keep,
         max_nodes=max_nodes,
         max_bytes=max_bytes,
     )
@@ -78,6 +81,7 @@ def analyze(
     max_detections: int | None = None,
     approximate: bool = False,
     patterns: Iterable[Pattern] = (),
+    keep: Collection[str] = (),
     report: str | os.PathLike[str] | None = None,
     max_nodes: int = MAX_NODES,
     max_bytes: int = MAX_BYTES,
@@ -89,6 +93,7 @@ def analyze(
         max_detections=max_detections,
         approximate=approximate,
         patterns=patterns,
+        keep=keep,
         max_nodes=max_nodes,
         max_bytes=max_bytes,
     )

@@ -33,11 +33,16 @@ class Options:
     partial: bool = False
     verify: bool = True
     patterns: Iterable[Pattern] = ()
+    keep: Collection[str] = ()
     max_nodes: int = MAX_NODES
     max_bytes: int = MAX_BYTES
     progress: Progress = silently
 
     def __post_init__(self) -> None:
+        for name in ("patterns", "keep"):  # one item may stand alone, and they are read many times
+            given = getattr(self, name) or ()
+            several = isinstance(given, Iterable) and not isinstance(given, str)
+            object.__setattr__(self, name, tuple(given) if several else (given,))
         for name in ("shapes", "constants"):
             given = getattr(self, name)
             if given is not None and not isinstance(given, Mapping):

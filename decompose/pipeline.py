@@ -15,10 +15,12 @@ from decompose.options import Options
 from decompose.reporting import text
 from decompose.reporting.describing import describe
 from decompose.reporting.report import Report
+from decompose.reporting.survey import survey
 from decompose.rewriting.fitting import Fitting, fit
 from decompose.targets.target import Rules
 
 PathLike = str | os.PathLike[str]
+_VIEWS = {".html": Report.to_html, ".json": Report.to_json}
 
 
 def dry_run(
@@ -26,7 +28,9 @@ def dry_run(
 ) -> Report:
     rules = Rules(target)
     _check_paths(None, report_path)
-    return _saved(describe(source, fit(source, rules, options), {}), report_path)
+    return _saved(
+        describe(source, fit(source, rules, options), {}), report_path, source, rules, options
+    )
 
 
 def run(
@@ -40,7 +44,7 @@ def run(
     _check_paths(output, report_path)
     fitting = fit(source, rules, options)
     if not fitting.fits and not options.partial:
-        report = _saved(describe(source, fitting, {}), report_path)
+        report = _saved(describe(source, fitting, {}), report_path, source, rules, options)
         raise UnsupportedError(text.refusal(report), report)
     result = _written(source, fitting)
     checked = Verification()
@@ -53,7 +57,7 @@ def run(
     )
     if output is not None:
         result.save(output)
-    return result, _saved(report, report_path)
+    return result, _saved(report, report_path, source, rules, options)
 
 
 def _written(source: Document, fitting: Fitting) -> Document:
@@ -61,7 +65,9 @@ def _written(source: Document, fitting: Fitting) -> Document:
         return source.write(fitting.graph, fitting.dialect)
     except Refusal as refusal:
         report = describe(source, fitting, {})
-        message = f"{text.refusal(report)}\nIt cannot be left in part either: {refusal.reason}."
+        message = (
+            f"{text.refusal(report)}\nA node that is left cannot be written: {refusal.reason}."
+        )
         raise UnsupportedError(message, report) from None
 
 
@@ -69,12 +75,18 @@ def _check_paths(output: PathLike | None, report: PathLike | None) -> None:
     paths = [writable(path).resolve() for path in (output, report) if path is not None]
     if len(set(paths)) < len(paths):
         raise DecomposeError(f"the model and the report cannot both be written to {output}")
-    if report is not None and Path(report).suffix.lower() != ".json":
-        raise DecomposeError(f"a report is written as .json, not as {Path(report).name}")
+    if report is not None and Path(report).suffix.lower() not in _VIEWS:
+        raise DecomposeError(f"a report is written as .html or .json, not as {Path(report).name}")
 
 
-def _saved(report: Report, path: PathLike | None) -> Report:
-    if path is not None:
-        with replacing(path) as file:
-            file.write(report.to_json().encode())
+def _saved(
+    report: Report, path: PathLike | None, source: Document, rules: Rules, options: Options
+) -> Report:
+    if path is None:
+        return report
+    report = dataclasses.replace(
+        report, targets=tuple(survey(source, rules.facts.framework, options))
+    )
+    with replacing(path) as file:
+        file.write(_VIEWS[Path(path).suffix.lower()](report).encode())
     return report

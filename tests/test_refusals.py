@@ -18,10 +18,11 @@ PRIVATE = """(float[2] x) => (float[2] y) {
 def test_one_error_lists_every_blocker_by_cause():
     with pytest.raises(decompose.UnsupportedError) as raised:
         decompose.rewrite(parse(PRIVATE, vendor=1), "core")
-    assert str(raised.value).splitlines() == [
+    assert str(raised.value).splitlines()[:4] == [
         "the model does not fit core: 3 of 4 nodes have no lowering.",
         "  vendor::Secret 'one', 'two': core has no vendor::Secret, and it has no pattern.",
         "  vendor::Other 'y': core has no vendor::Other, and it has no pattern.",
+        "Ways out:",
     ]
     assert [blocker.nodes for blocker in raised.value.report.blockers] == [("one", "two"), ("y",)]
 

@@ -32,7 +32,7 @@ def compare_models(original: Runnable, other: Runnable, options: Options) -> Com
         other,
         inputs,
         constants,
-        rows=int(options.max_detections or 0),
+        rows=int(options.max_detections or 0) if len(other.outputs) > len(original.outputs) else 0,
         coarsest=agreement.tolerance(value.element for value in inputs),
     )
     try:

@@ -35,6 +35,7 @@ def add_planning(parser: argparse.ArgumentParser) -> None:
     add_interface(parser)
     add("--approximate", action="store_true", help="allow patterns looser than rounding")
     add("--patterns", action="append", metavar="FILE.py", help="run this file for its patterns")
+    add("--keep", action="append", metavar="NAME", help="leave this node or operator as it is")
     add("--max-nodes", type=int, default=MAX_NODES, metavar="N", help="in one replacement")
     add("--max-bytes", type=int, default=MAX_BYTES, metavar="N", help="of one new tensor")
 
@@ -45,7 +46,7 @@ def add_samples(parser: argparse.ArgumentParser) -> None:
 
 
 def add_report(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--report", metavar="FILE", help="also write the report to this file")
+    parser.add_argument("--report", metavar="FILE", help="also write a report: .html or .json")
 
 
 def target_of(arguments: argparse.Namespace) -> Target:

@@ -56,7 +56,7 @@ class Registry:
     """The caller's patterns and ours."""
 
     def __init__(self, own: Iterable[Pattern] = (), avoid: Collection[str] = ()) -> None:
-        own = [own] if isinstance(own, Pattern) else flatten(own)
+        own = flatten(own)
         self._builtin = _by_op(p for p in builtin_patterns() if p.name not in avoid)
         known = schema.standard_ops().union(self._builtin)
         for pattern in own:

@@ -1,1 +1,1 @@
-"""One Report, and its views as text and JSON."""
+"""One Report, and its views as text, JSON and HTML."""

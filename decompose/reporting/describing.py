@@ -11,6 +11,7 @@ from decompose.graph.node import Node
 from decompose.graph.schema import plain
 from decompose.reporting import remedies
 from decompose.reporting.report import Blocker, Replaced, Report
+from decompose.reporting.sketch import sketch
 from decompose.reporting.text import INPUT
 from decompose.rewriting.fitting import Fitting
 from decompose.rewriting.replacement import Replacement
@@ -19,6 +20,8 @@ from decompose.rewriting.replacement import Replacement
 def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, float]) -> Report:
     """`errors` are those measured for replacements alone."""
     rules = fitting.dialect.rules
+    blockers = tuple(_blockers(fitting))
+    stuck = not fitting.unpinned and any(blocker.remedy is None for blocker in blockers)
     return Report(
         model=source.label,
         target=rules.name,
@@ -30,10 +33,10 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
         version_after=fitting.dialect.version,
         replaced=tuple(_replaced(fitting, errors)),
         folded=dict(collections.Counter(plain(n.op) for n in fitting.folded if n.origin)),
-        blockers=tuple(_blockers(fitting)),
+        blockers=blockers,
+        ways_out=remedies.WAYS_OUT if stuck else (),
+        kept=tuple(node.label for node in fitting.kept),
         interface=tuple(_interface(fitting)),
-        check=None,
-        warnings=(),
     )
 
 
@@ -49,13 +52,15 @@ def _replaced(fitting: Fitting, errors: Mapping[Replacement, float]) -> Iterator
                 new_ops[plain(node.op)] += len(item.nodes)
         checked = all(item in errors for item in group)
         yield Replaced(
-            op=plain(group[0].node.op),
+            op=plain(group[0].node.op).removeprefix("decompose::"),
             nodes=tuple(node.label for item in group for node in item.nodes),
             patterns={pattern.name: pattern.formula for pattern in lowering.patterns},
             new_ops=dict(new_ops.most_common()),
             finite_only=lowering.finite_only,
             stated_error=lowering.error,
             measured_error=max(errors[item] for item in group) if checked else None,
+            before=sketch(group[0].original),
+            after=sketch(lowering.graph),
         )
 
 

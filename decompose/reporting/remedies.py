@@ -11,6 +11,12 @@ from decompose.graph.node import Graph, Node
 from decompose.graph.value import Value
 
 _MAX_PARAMETER_ELEMENTS = 64  # larger inputs are data, which nobody would make constant
+WAYS_OUT = (
+    "Write a pattern for the operator, and pass patterns=[...] (--patterns FILE.py).",
+    "Run those nodes on the CPU: `decompose split` cuts the model into parts.",
+    "Give the target a custom operator: `decompose udo` generates its files.",
+    "Lower all the rest and leave those nodes: pass partial=True (--partial).",
+)
 
 
 def remedy_for(nodes: Sequence[Node], refusal: Refusal, graph: Graph) -> str | None:

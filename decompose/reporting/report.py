@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 import json
 
-from decompose.reporting import text
+from decompose.reporting import page, text
+from decompose.reporting.sketch import Box
 
 FORMAT = 1
 
@@ -31,6 +32,9 @@ class Replaced:
     finite_only: bool
     stated_error: float
     measured_error: float | None  # None: not checked alone
+    before: tuple[Box, ...] | None  # of the first node; None where too large to draw
+    after: tuple[Box, ...] | None
+    slowdown: float | None = None  # the replacement's latency over the operator's, if measured
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +45,18 @@ class Blocker:
     nodes: tuple[str, ...]
     reason: str
     remedy: str | None
+
+
+@dataclasses.dataclass(frozen=True)
+class TargetFit:
+    """How the model would do on one shipped target."""
+
+    target: str
+    evidence: str
+    fits: bool
+    replaced: int
+    nodes_after: int
+    blocked: dict[str, int]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,12 +72,21 @@ class Report:
     replaced: tuple[Replaced, ...]
     folded: dict[str, int]  # nodes computed ahead of time, by operator
     blockers: tuple[Blocker, ...]
+    ways_out: tuple[str, ...]  # for blockers that no argument clears
+    kept: tuple[str, ...]
     interface: tuple[str, ...]  # changes to the inputs and outputs
-    check: Comparison | None
-    warnings: tuple[str, ...]
+    check: Comparison | None = None
+    warnings: tuple[str, ...] = ()
+    targets: tuple[TargetFit, ...] = ()  # only in a report that is written to a file
 
     def __str__(self) -> str:
         return text.summary(self)
+
+    def _repr_html_(self) -> str:
+        return page.fragment(self)
+
+    def to_html(self) -> str:
+        return page.page(self)
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT} | dataclasses.asdict(self), indent=2)

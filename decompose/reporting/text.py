@@ -13,11 +13,13 @@ _MAX_NAMED = 3
 
 
 def summary(report: Report) -> str:
-    lines = [_verdict(report), *_blockers(report)]
+    lines = [verdict(report), *_blockers(report)]
     if report.replaced:
         lines += ["Replacements:", *map(_replacement, report.replaced)]
     if report.folded:
-        lines.append(f"Computed ahead of time: {_counts(report.folded)}.")
+        lines.append(f"Computed ahead of time: {counts(report.folded)}.")
+    if report.kept:
+        lines.append(f"Kept on purpose: {_names(report.kept)}.")
     lines += [f"Interface: {change}" for change in report.interface]
     if report.check:
         lines.append(comparison(report.check))
@@ -25,7 +27,7 @@ def summary(report: Report) -> str:
 
 
 def refusal(report: Report) -> str:
-    return "\n".join([_verdict(report), *_blockers(report)])
+    return "\n".join([verdict(report), *_blockers(report)])
 
 
 def comparison(check: Comparison) -> str:
@@ -33,17 +35,18 @@ def comparison(check: Comparison) -> str:
     return f"Checked with {check.engine} on {samples}: largest relative error {check.error:.1e}."
 
 
-def _verdict(report: Report) -> str:
+def verdict(report: Report) -> str:
     if not report.fits:
         count = sum(len(item.nodes) for item in report.blockers if item.op != INPUT)
         nodes = f"{count:,} of {report.nodes_before:,} nodes {'has' if count == 1 else 'have'}"
         why = f"{nodes} no lowering" if count else "its shapes are not fixed"
         return f"{report.model} does not fit {report.target}: {why}."
+    fits = f"{report.model} fits {report.target}{' but for the kept nodes' * bool(report.kept)}"
     versions = dict.fromkeys((report.version_before, report.version_after))
     if not (report.replaced or report.folded or report.interface or len(versions) > 1):
-        return f"{report.model} fits {report.target} as it is."
+        return f"{fits} as it is."
     return (
-        f"{report.model} fits {report.target} once rewritten: {report.nodes_before:,} nodes become"
+        f"{fits} once rewritten: {report.nodes_before:,} nodes become"
         f" {report.nodes_after:,}, {' to '.join(versions)}."
     )
 
@@ -53,16 +56,27 @@ def _blockers(report: Report) -> Iterator[str]:
         yield f"  {blocker.op} {_names(blocker.nodes)}: {blocker.reason}."
         if blocker.remedy:
             yield f"    {blocker.remedy}"
+    if report.ways_out:
+        yield from ("Ways out:", *(f"  {way}" for way in report.ways_out))
 
 
 def _replacement(item: Replaced) -> str:
-    formula = next(iter(item.patterns.values()))
+    return (
+        f"  {len(item.nodes)} x {item.op}: {next(iter(item.patterns.values()))} [{figures(item)}]"
+    )
+
+
+def figures(item: Replaced) -> str:
     notes = [f"{sum(item.new_ops.values()):,} nodes"]
     if item.measured_error is not None:
-        notes.append(f"error {item.measured_error:.0e}")
+        notes.append(f"error {item.measured_error:.0e}" if item.measured_error else "no error")
+    if item.stated_error:
+        notes.append(f"stated bound {item.stated_error:.0e}")
     if item.finite_only:
         notes.append("for finite values only")
-    return f"  {len(item.nodes)} x {item.op}: {formula} [{', '.join(notes)}]"
+    if item.slowdown is not None:
+        notes.append(f"{item.slowdown:.1f} times the latency")
+    return ", ".join(notes)
 
 
 def _names(names: Sequence[str]) -> str:
@@ -70,5 +84,5 @@ def _names(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:_MAX_NAMED])) + more
 
 
-def _counts(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} x {op}" for op, count in counts.items())
+def counts(by_op: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} x {op}" for op, count in by_op.items())

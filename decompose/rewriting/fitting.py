@@ -14,6 +14,7 @@ from decompose.options import Options
 from decompose.planning.planner import Lowering, Planner
 from decompose.planning.registry import Registry
 from decompose.planning.tracing import Tracer
+from decompose.rewriting.keeping import kept_nodes
 from decompose.rewriting.lowering import Lowerer
 from decompose.rewriting.pinning import pin
 from decompose.rewriting.preparation import prepare
@@ -29,6 +30,7 @@ class Fitting:
     replacements: list[Replacement]
     folded: list[Node]
     blocked: dict[Node, Refusal]
+    kept: list[Node]
     pinned: list[Value]
     count: Value | None  # the output that max_detections added
 
@@ -82,15 +84,17 @@ def _attempt(
     pinned = pin(graph, options.shapes or {}, options.constants or {})
     open_branches = bool(pinned) or "If" not in rules.limits
     faults = prepare(graph, tracer.inference, open_branches)
-    unpadded = {}
+    kept, unpadded = kept_nodes(graph, options.keep), {}
     if options.max_detections:
+        if any("NonMaxSuppression" in node.op for node in kept):
+            raise DecomposeError("max_detections replaces NMS, so it cannot also be kept")
         from decompose.rewriting.padding import pad_rows
 
         unpadded = dict(pad_rows(graph, tracer, int(options.max_detections)))
         faults = prepare(graph, tracer.inference, open_branches)
     first, *others = [dialect] if dialect else document.dialects(rules, graph)
     _reject_invalid(graph, faults, first, bool(pinned))
-    lowerer = Lowerer(tracer, first, pinned)
+    lowerer = Lowerer(tracer, first, pinned, kept)
     lowerer.run(graph, options.progress)
     fitting = Fitting(
         graph,
@@ -99,6 +103,7 @@ def _attempt(
         list(lowerer.replacements.values()),
         lowerer.folded,
         lowerer.blocked | unpadded,
+        [node for node in graph.walk() if node in kept] if kept else [],
         pinned,
         graph.outputs[-1] if len(graph.outputs) > outputs_before else None,
     )

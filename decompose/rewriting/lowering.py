@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from decompose.errors import Refusal
 from decompose.formats.base import Dialect
@@ -20,7 +20,10 @@ from decompose.rewriting.subgraphs import gather_subgraphs
 class Lowerer:
     """Edits a prepared graph in place. A node with no lowering stays, and is in `blocked`."""
 
-    def __init__(self, tracer: Tracer, dialect: Dialect, pinned: Iterable[Value]) -> None:
+    def __init__(
+        self, tracer: Tracer, dialect: Dialect, pinned: Iterable[Value], kept: Set[Node]
+    ) -> None:
+        self._kept = kept
         self.replacements: dict[Lowering, Replacement] = {}
         self.blocked: dict[Node, Refusal] = {}
         self.folded: list[Node] = []
@@ -43,7 +46,7 @@ class Lowerer:
                 self.blocked[node] = refusal
 
     def _lower(self, graph: Graph, progress: Progress, nested: bool) -> None:
-        gather_subgraphs(graph, self._registry, self._dialect, self._planner)
+        gather_subgraphs(graph, self._registry, self._dialect, self._planner, self._kept)
         live = set(graph.live_nodes())
         assembly = Assembly(graph, self._dialect, self._aliases)
         for node in progress(graph.nodes, "rewriting"):
@@ -54,6 +57,8 @@ class Lowerer:
             objection = self._dialect.objection(node)
             if node not in live:
                 assembly.add_unused(node, fits=not objection and not node.bodies)
+            elif node in self._kept:
+                assembly.add(node)
             elif self._should_fold(node, objection):
                 self._fold(node, assembly, nested)
             elif node.op == "Identity" and (objection or node.origin is None):

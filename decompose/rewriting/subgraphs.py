@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
+
 from decompose.errors import Refusal
 from decompose.formats.base import Dialect
 from decompose.graph import terms
@@ -11,13 +13,17 @@ from decompose.planning.planner import Lowering, Planner
 from decompose.planning.registry import Registry
 
 
-def gather_subgraphs(graph: Graph, registry: Registry, dialect: Dialect, planner: Planner) -> None:
+def gather_subgraphs(
+    graph: Graph, registry: Registry, dialect: Dialect, planner: Planner, kept: Set[Node]
+) -> None:
     """The caller's patterns apply wherever they match, for a converter may lack a combination.
 
     Ours apply where the target lacks a part and takes the whole as it is.
     """
 
     def is_gain(node: Node) -> bool:
+        if not kept.isdisjoint(node.origin.nodes):
+            return False
         own = node.op in registry.own
         if not own and not any(map(dialect.objection, node.origin.nodes)):
             return False
@@ -36,8 +42,8 @@ def gather_subgraphs(graph: Graph, registry: Registry, dialect: Dialect, planner
     for index, root in enumerate(graph.nodes):
         found = (gathered(text, root, producers) for text in candidates if root.op in roots)
         graph.nodes[index] = next((node for node in found if node and is_gain(node)), root)
-    kept = unused.union(graph.live_nodes())
-    needed = Graph([], graph.nodes, [v for node in kept for v in node.results])
+    staying = unused.union(graph.live_nodes())
+    needed = Graph([], graph.nodes, [v for node in staying for v in node.results])
     graph.nodes = needed.live_nodes()
 
 
