@@ -17,11 +17,12 @@ _SELECTING = ("Clip", "Max", "Min", "ReduceMax", "ReduceMin", "TopK")
 _WRAPPING = ("Add", "Sub", "Mul", "MatMul", "CumSum")  # the low bits depend only on low bits
 _EXACT = (*_MOVING, *_COMPARING, *_SELECTING)
 _SIGNED = ("Abs", "Neg", "Relu")
-_SMOOTH = (
-    *("Div", "Exp", "Sigmoid", "Tanh", "Softmax", "Gemm", "ReduceSum", "ReduceMean"),
-    *("Conv", "ConvTranspose", "AveragePool", "GlobalAveragePool", "MaxPool"),
+_SCALING = ("Div", "Sigmoid", "Tanh", "MaxPool")  # rounding errors stay a share of the result
+_SUMMING = (
+    *("Softmax", "Gemm", "ReduceSum", "ReduceMean"),
+    *("Conv", "ConvTranspose", "AveragePool", "GlobalAveragePool"),
 )
-_OTHER_REAL = ("Ceil", "Floor", "Round", "Sqrt", "Log", "Pow", "Sin", "Cos", "Reciprocal")
+_OTHER_REAL = ("Ceil", "Floor", "Round", "Sqrt", "Exp", "Log", "Pow", "Sin", "Cos", "Reciprocal")
 _DATA_INPUTS = {"Where": slice(1, 3), "Pad": slice(0, 3, 2)} | dict.fromkeys(
     ("Expand", "Gather", "Slice", "Split", "Tile", "TopK", "CumSum"), slice(1)
 )
@@ -37,6 +38,10 @@ def _data_positions(op: str, inputs: Inputs) -> range:
 
 def _data(op: str, inputs: Inputs) -> list[Tensor]:
     return [x for index in _data_positions(op, inputs) if (x := inputs[index]) is not None]
+
+
+def _data_type(b: Builder, inputs: Inputs) -> np.dtype:
+    return _data(b.op, inputs)[0].dtype
 
 
 def _converted(
@@ -56,7 +61,7 @@ def _converted(
 def _computed_in(
     b: Builder, dtype: type, inputs: Inputs, attributes: dict[str, Any]
 ) -> list[Tensor]:
-    own = _data(b.op, inputs)[0].dtype
+    own = _data_type(b, inputs)
     return _converted(b, inputs, attributes, lambda x: x.cast(dtype), lambda y: y.cast(own))
 
 
@@ -87,13 +92,14 @@ def _require_filled(b: Builder, x: Tensor) -> None:
     *_EXACT,
     *_WRAPPING,
     *_SIGNED,
-    *_SMOOTH,
+    *_SCALING,
+    *_SUMMING,
     *_OTHER_REAL,
     draw=lambda d: typed_case(d, np.dtype(np.float16)),
 )
 def half_in_float32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
     """Cast float16 or bfloat16 to float32, compute, and cast back."""
-    b.only_if(_data(b.op, inputs)[0].dtype in dtypes.HALVES)
+    b.only_if(_data_type(b, inputs) in dtypes.HALVES)
     return _computed_in(b, np.float32, inputs, attributes)
 
 
@@ -127,7 +133,7 @@ def _bounded_int64_case(d: Draw) -> Case:
 @pattern(*_EXACT, "Add", "Sub", "Mul", "Div", *_SIGNED, draw=_bounded_int64_case)
 def int64_in_int32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
     """Compute in int32, where every value is proven to fit."""
-    b.only_if(_data(b.op, inputs)[0].dtype == np.int64)
+    b.only_if(_data_type(b, inputs) == np.int64)
     b.require(_within(b, inputs, INT32_MAX), "its values must be proven to fit int32")
     return _computed_in(b, np.int32, inputs, attributes)
 
@@ -135,7 +141,7 @@ def int64_in_int32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> lis
 @pattern(*_EXACT, "Add", "Sub", "Mul", *_SIGNED, draw=_drawing("int8", "uint8"))
 def small_integer_in_float32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
     """Compute in float32, where every value is proven to be an integer that it holds exactly."""
-    own = _data(b.op, inputs)[0].dtype
+    own = _data_type(b, inputs)
     b.only_if(own.kind in "biu")
     fits = _within(b, inputs, _FLOAT32_INTEGERS)
     b.require(fits, "its values must be proven to stay within 2**24")
@@ -146,17 +152,28 @@ def small_integer_in_float32(b: Builder, *inputs: Tensor | None, **attributes: A
     )
 
 
+def _float64_case(d: Draw) -> Case:
+    return typed_case(d, np.dtype(np.float64))
+
+
+def _narrowed(b: Builder, inputs: Inputs, attributes: dict[str, Any]) -> list[Tensor]:
+    b.only_if(_data_type(b, inputs) == np.float64)
+    return _computed_in(b, np.float32, inputs, attributes)
+
+
 @pattern(
-    *_MOVING,
-    *("Clip", "Max", "Min", "ReduceMax", "ReduceMin"),
-    *_WRAPPING,
-    *_SIGNED,
-    *_SMOOTH,
+    *(*_MOVING, *_SIGNED, *_SCALING, "Mul", "Clip", "Max", "Min", "ReduceMax", "ReduceMin"),
     finite=True,
-    error=1e-5,
-    draw=lambda d: typed_case(d, np.dtype(np.float64)),
+    error=3e-7,
+    draw=_float64_case,
 )
 def float64_in_float32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
     """Round to float32, compute, and cast back. The values must be within float32's range."""
-    b.only_if(_data(b.op, inputs)[0].dtype == np.float64)
-    return _computed_in(b, np.float32, inputs, attributes)
+    return _narrowed(b, inputs, attributes)
+
+
+@pattern(*_SUMMING, "Add", "Sub", "MatMul", "CumSum", finite=True, error=2e-4, draw=_float64_case)
+def float64_sum_in_float32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
+    """Round to float32, compute, and cast back. Terms may cancel, so the error follows their
+    size: the bound is for terms up to about 1000."""
+    return _narrowed(b, inputs, attributes)
