@@ -142,8 +142,9 @@ def test_filler_never_reaches_a_result(output, body):
     ],
 )
 def test_what_cannot_be_padded_is_refused(outputs, body, message):
-    with pytest.raises(decompose.UnsupportedError, match=message):
+    with pytest.raises(decompose.UnsupportedError, match=message) as refusal:
         decompose.rewrite(detector(outputs, KEEP + body), "snpe", max_detections=3)
+    assert "Pass max_detections" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(

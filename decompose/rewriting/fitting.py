@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from decompose.errors import DecomposeError, Refusal
+from decompose.errors import DecomposeError, Refusal, Remedy
 from decompose.formats.base import Dialect, Document
 from decompose.graph import terms
 from decompose.graph.builder import Conditions
@@ -96,6 +96,9 @@ def _attempt(
     _reject_invalid(graph, faults, first, bool(pinned))
     lowerer = Lowerer(tracer, first, pinned, kept)
     lowerer.run(graph, options.progress)
+    for node, refusal in lowerer.blocked.items():
+        if unpadded and refusal.remedy is Remedy.MAX_DETECTIONS:  # it was given, and did not help
+            lowerer.blocked[node] = Refusal(refusal.reason)
     fitting = Fitting(
         graph,
         first,
