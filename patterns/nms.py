@@ -186,10 +186,12 @@ def padded_nms_in_all_lanes(
     if product(scores.extents[:2]) == 1:
         return _padded(b, b.stack([b.constant([0] * steps, np.int32)] * 2 + [picks], 1), real, rows)
     flags = real.cast(np.float32)
-    if not flags.is_static:
+    if flags.is_static:  # falling keys, since an NPU's TopK may reorder ties
+        flags = flags * (np.arange(flags.size(0), 0, -1) / 1024)
+    else:
         flags, picks = (b.concat([t, np.zeros(rows, t.dtype)], 0) for t in (flags, picks))
     wanted = min(rows, flags.size(0)) if flags.is_static else rows
-    flags, slot = b.emit_many("TopK", 2, flags, [wanted], axis=0)  # ties keep their order
+    flags, slot = b.emit_many("TopK", 2, flags, [wanted], axis=0)
     slot = slot.cast(np.int32)
     triples = _triples(b, slot / steps, picks.take(slot), scores.extents[1])
     return _padded(b, triples, flags > 0, rows)

@@ -84,7 +84,8 @@ def _true_places(ledger: Ledger, mask: Value) -> tuple[Value, Rows]:
         raise Refusal("its mask must not be empty")
 
     def order(b: Builder, x: Tensor) -> Tensor:
-        return b.emit_many("TopK", 2, x, [size], axis=0)[1].cast(np.int32)  # ties keep their order
+        keys = x * (np.arange(size, 0, -1) / 1024)  # an NPU's TopK may reorder ties
+        return b.emit_many("TopK", 2, keys, [size], axis=0)[1].cast(np.int32)
 
     def tally(b: Builder, x: Tensor) -> Tensor:
         return x.sum(0, keepdims=True).cast(np.int32).cast(np.int64)
