@@ -30,6 +30,7 @@ class Conditions:
     max_nodes: int = MAX_NODES
     max_bytes: int = MAX_BYTES
     operators: frozenset[str] | None = None  # those that the target lists; None for all
+    float16: bool = False  # the device rounds every float tensor to float16, whatever its type
 
     def lists_any(self, *ops: str) -> bool:
         """For breaking a cycle of patterns whose tensors grow, which no search can exhaust."""

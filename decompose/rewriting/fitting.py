@@ -53,6 +53,7 @@ def fit(document: Document, rules: Rules, options: Options) -> Fitting:
         options.max_nodes,
         options.max_bytes,
         frozenset(rules.limits),
+        rules.facts.computes_in_float16,
     )
     tracer = Tracer(Registry(options.patterns, rules.facts.avoid), conditions)
     best, others = _attempt(document, rules, options, tracer, None)
