@@ -18,6 +18,7 @@ from decompose.graph.tensor import Extent, Tensor
 __all__ = [
     "Builder",
     "Case",
+    "Cases",
     "Draw",
     "Extent",
     "Fixed",

@@ -142,7 +142,7 @@ def _limits(op: str, table: Any, framework: str) -> Limits:
     own = {key: value for key, value in table.items() if key in _LIMIT_KEYS}
     attributes = {key: value for key, value in table.items() if key not in own}
     _check_keys(own, _LIMIT_KEYS)
-    _check_choice("broadcast", own.get("broadcast", "any"), ["any", "scalar", "none"])
+    _check_choice("broadcast", own.get("broadcast", "any"), ["any", "vector", "scalar", "none"])
     if framework == "onnx" and (definition := schema.schema_of(op)):
         for key in attributes:
             _check_choice(f"key of ops.{op}", key, [*definition.attributes, *_LIMIT_KEYS])

@@ -26,7 +26,7 @@ class Limits:
     max_opset: int | None = None
     max_outputs: int | None = None
     constant: tuple[str | int, ...] = ()  # inputs, by name or position
-    broadcast: str = "any"  # or "scalar", or "none"
+    broadcast: str = "any"  # or "vector" along the last axis, "scalar", or "none"
     min_input_rank: int | None = None  # of every input
     max_inputs: int | None = None
     max_batch: int | None = None  # the first size of the data input, from rank 2
@@ -71,7 +71,8 @@ class Limits:
         ):
             return f"with up to {self.max_outputs} outputs"
         if self.broadcast != "any" and self._broadcasts(node):
-            return "on equal shapes" + " or with a scalar" * (self.broadcast == "scalar")
+            others = {"scalar": " or with a scalar", "vector": ", or with a scalar or a vector"}
+            return "on equal shapes" + others.get(self.broadcast, "")
         for name, allowed in self.attributes.items():
             if name in node.attributes and not _allows(allowed, node.attributes[name]):
                 return f"with {name} {' or '.join(map(str, allowed))}, not {node.attributes[name]}"
@@ -105,7 +106,9 @@ class Limits:
 
     def _broadcasts(self, node: Node) -> bool:
         shapes = {value.dims for value in node.operands}
-        return len(shapes - {()} if self.broadcast == "scalar" else shapes) > 1
+        if self.broadcast == "vector":
+            shapes -= {dims[-1:] for dims in shapes if dims is not None and len(dims) > 1}
+        return len(shapes if self.broadcast == "none" else shapes - {()}) > 1
 
 
 def data_of(node: Node) -> Value | None:

@@ -50,11 +50,26 @@ def _reference(model: bytes, folder: str | None) -> Run:
     return lambda feeds: list(evaluator.run(None, feeds))
 
 
+def _tensorflow(model: bytes, _folder: str | None) -> Run:
+    """A request holds the arguments of Session.run."""
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # it would fuse nodes, as the optimiser would
+    import tensorflow.compat.v1 as tf
+
+    config = tf.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
+    config.intra_op_parallelism_threads = 1
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(tf.GraphDef.FromString(model), name="")
+    session = tf.Session(graph=graph, config=config)
+    return lambda request: session.run(**request)
+
+
 def _serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a library prints must not reach the pipe
     warnings.simplefilter("ignore")
-    engines = {"onnxruntime": _onnxruntime, "onnx.reference": _reference}
+    engines = {"onnxruntime": _onnxruntime, "onnx.reference": _reference, "TensorFlow": _tensorflow}
     loaded: dict[int, Run] = {}
     while True:
         try:

@@ -72,6 +72,8 @@ class Inference:
         if definition := self._define(node):
             for result, known in zip(node.results, definition.outputs):
                 result.learn(known)
+        elif own_rule := getattr(node.origin, "infer", None):  # the format may know the shapes
+            own_rule(node)
 
     def _schema_types(self, node: Node) -> list[Value | None] | str:
         key = (

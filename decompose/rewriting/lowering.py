@@ -82,7 +82,7 @@ class Lowerer:
             return False
         if objection or node.origin is None or not self._newly_known.isdisjoint(node.inputs):
             return True
-        return self._shapes_pinned and node.op in ("Shape", "Size")
+        return self._shapes_pinned and schema.parts(node.op)[1] in ("Shape", "Size")
 
     def _fold(self, node: Node, assembly: Assembly, nested: bool) -> None:
         if node.op != "Constant":
