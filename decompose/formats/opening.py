@@ -12,6 +12,8 @@ from decompose.errors import DecomposeError, unknown
 from decompose.formats.base import Document
 from decompose.formats.onnx import files
 from decompose.formats.onnx.document import OnnxDocument
+from decompose.formats.tensorflow import files as graph_files
+from decompose.formats.tensorflow.document import TensorFlowDocument
 
 _LOOKALIKES = {
     b"version https://git-lfs": "is a Git LFS pointer; fetch the model with `git lfs pull`",
@@ -24,6 +26,8 @@ _LOOKALIKES = {
 def open_model(model: Any) -> Document:
     if isinstance(model, onnx.ModelProto):
         return OnnxDocument(model)
+    if getattr(getattr(model, "DESCRIPTOR", None), "full_name", None) == "tensorflow.GraphDef":
+        return TensorFlowDocument.of(model)
     if isinstance(model, str | os.PathLike):
         return _open_file(Path(model).expanduser())
     if type(model).__module__.startswith("onnx_graphsurgeon") and type(model).__name__ == "Graph":
@@ -31,16 +35,18 @@ def open_model(model: Any) -> Document:
 
         return OnnxDocument(onnx_graphsurgeon.export_onnx(model, False), from_surgeon=True)
     raise DecomposeError(
-        f"a model is a ModelProto, a graphsurgeon Graph or a path, not {type(model).__name__}"
+        "a model is a ModelProto, a graphsurgeon Graph, a GraphDef or a path,"
+        f" not {type(model).__name__}"
     )
 
 
 def _open_file(path: Path) -> Document:
     if not path.exists():
         raise unknown("file", str(path), map(str, path.parent.glob(f"*{path.suffix}")))
+    graph_files.reject_unfrozen(path)
     try:
         with path.open("rb") as file:
-            head = file.read(64)
+            head = file.read(4096)
     except OSError as error:
         raise DecomposeError(f"cannot read {path}: {error.strerror}") from error
     if not head:
@@ -48,4 +54,6 @@ def _open_file(path: Path) -> Document:
     for magic, diagnosis in _LOOKALIKES.items():
         if head.startswith(magic):
             raise DecomposeError(f"{path} {diagnosis}")
+    if (graph := graph_files.parse(path, head)) is not None:
+        return TensorFlowDocument(graph, path.name)
     return OnnxDocument(files.parse(path), path.name, str(path.parent.absolute()))

@@ -1,0 +1,1 @@
+"""Frozen TensorFlow graphs. Nothing here imports TensorFlow."""

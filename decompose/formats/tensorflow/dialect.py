@@ -1,0 +1,150 @@
+"""A target that reads GraphDef. It lists TensorFlow's names, and inputs by their position."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+
+import onnx
+
+from decompose.errors import Refusal
+from decompose.formats.onnx import kernels, writer
+from decompose.formats.tensorflow import signatures, spell_arithmetic, spell_movement
+from decompose.formats.tensorflow.reader import GUARDED, Origin
+from decompose.formats.tensorflow.spelling import SPELLINGS, spell
+from decompose.graph import schema
+from decompose.graph.builder import Conditions
+from decompose.graph.node import Graph, Node, copy_graph, instantiate
+from decompose.graph.value import Value
+from decompose.planning.registry import Registry
+from decompose.planning.tracing import Tracer
+from decompose.targets.target import Rules
+
+__all__ = ["TensorFlowDialect", "as_onnx", "spell_arithmetic", "spell_movement"]
+
+_STRUCTURAL = ("Const", "Identity", "NoOp", "Placeholder")  # every consumer reads these
+_REDUCTIONS = ("All", "Any", "Max", "Mean", "Min", "Prod", "Sum")
+
+
+@dataclasses.dataclass(frozen=True)
+class Spelled:
+    """Nodes under TensorFlow's names, and what stands for each output of the neutral node."""
+
+    nodes: list[Node]
+    outputs: list[Value | None]
+    objection: Refusal | None
+
+
+@dataclasses.dataclass(frozen=True)
+class TensorFlowDialect:
+    """`stored` names the tensors that are a Const, or one behind Identity nodes."""
+
+    rules: Rules
+    version: str = "GraphDef"
+    stored: frozenset[str] = frozenset()
+
+    @property
+    def is_old(self) -> bool:
+        """Whether the target may not know the attributes that came after TensorFlow 1.12."""
+        return self.rules.facts.max_opset is not None
+
+    def objection(self, node: Node) -> Refusal | None:
+        try:
+            return self.spelled(node).objection
+        except Refusal as refusal:
+            return refusal.with_traceback(None)
+
+    def spelled(self, node: Node) -> Spelled:
+        """The first spelling that the target takes, else the first. Refuses if there is none."""
+        found: list[Spelled | Refusal] = []
+        for candidate in self._candidates(node):
+            if isinstance(candidate, Spelled) and candidate.objection is None:
+                return candidate
+            found.append(candidate)
+        for candidate in found:
+            if isinstance(candidate, Spelled):
+                return candidate
+        name = schema.parts(node.op)[1]
+        reasons = (candidate for candidate in found if isinstance(candidate, Refusal))
+        raise next(reasons, Refusal(f"{self.rules.name} has no {name}"))
+
+    def constant_positions(self, node: Node) -> list[int]:
+        try:
+            parts = self.spelled(node).nodes
+        except Refusal:
+            return []
+        fixed = {
+            part.inputs[position]
+            for part in parts
+            for position in self.rules.constant_positions(_with_facts(part), None)
+            if position < len(part.inputs)
+        }
+        return [
+            position
+            for position, value in enumerate(node.inputs)
+            if value is not None and value in fixed and value.name not in self.stored
+        ]
+
+    def attribute_positions(self, node: Node) -> list[int]:
+        return []
+
+    def export(self, piece: Graph) -> onnx.ModelProto:
+        return as_onnx(piece)
+
+    def _candidates(self, node: Node) -> Iterator[Spelled | Refusal]:
+        domain, op = schema.parts(node.op)
+        if isinstance(node.origin, Origin) or domain in (signatures.DOMAIN, GUARDED):
+            yield self._judged([dataclasses.replace(node, op=op)], node.outputs)
+            return
+        for spelling in SPELLINGS.get(node.op, ()):
+            try:
+                yield self._judged(*spell(node, spelling))
+            except Refusal as refusal:
+                yield refusal
+
+    def _judged(self, nodes: list[Node], outputs: list[Value | None]) -> Spelled:
+        return Spelled(nodes, outputs, next(filter(None, map(self._objection, nodes)), None))
+
+    def _objection(self, part: Node) -> Refusal | None:
+        if part.op in _STRUCTURAL:
+            return None
+        if refusal := self.rules.objection(_with_facts(part), None):
+            return refusal
+        proto = part.origin.proto if part.origin else signatures.make_node(part.op, part)
+        if self.is_old and (newer := signatures.newer_in_use(proto)):
+            return Refusal(f"{self.rules.name} does not know its attribute {newer[0]}")
+        if any(value.HasField("func") or value.list.func for value in proto.attr.values()):
+            return Refusal("it calls a function, and functions are not rewritten: inline it first")
+        return None
+
+
+def _with_facts(part: Node) -> Node:
+    """The node as limits see it, with `axes` and `whole_axis` worked out from its inputs."""
+    facts: dict[str, object] = {}
+    if part.op == "Where":  # limits look at the second input of ONNX's operator of this name
+        return dataclasses.replace(part, inputs=part.inputs * 2)
+    if part.op in (*_REDUCTIONS, "TopKV2"):
+        x, given = part.operands
+        if not given.is_constant or not x.dims:
+            return part
+        if part.op == "TopKV2":
+            facts["whole_axis"] = int(x.dims[-1] == given.value.item())
+        else:
+            facts["axes"] = tuple(sorted(axis % x.rank for axis in given.value.ravel().tolist()))
+            facts["keep_dims"] = False
+    return dataclasses.replace(part, attributes=facts | part.attributes) if facts else part
+
+
+def as_onnx(piece: Graph) -> onnx.ModelProto:
+    """For the check, with each TensorFlow node as the ONNX nodes that define it."""
+    graph, tracer = copy_graph(piece, {}), Tracer(Registry(), Conditions())
+    pending, graph.nodes = graph.nodes[::-1], []
+    while pending:
+        node = pending.pop()
+        if not schema.parts(node.op)[0]:
+            graph.nodes.append(node)
+        elif definition := tracer.define(node):
+            pending += reversed(instantiate(definition, node.operands, node.results))
+        else:
+            raise Refusal(f"onnxruntime has nothing like this {schema.parts(node.op)[1]}")
+    return writer.standalone(graph, {"": kernels.newest_runnable_opset()})

@@ -1,0 +1,102 @@
+"""A frozen TensorFlow graph, as the engine sees it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+import sys
+import warnings
+from typing import Any
+
+import onnx
+
+from decompose.errors import DecomposeError, DecomposeWarning
+from decompose.formats.tensorflow import files, pairs, reader
+from decompose.formats.tensorflow.dialect import TensorFlowDialect, as_onnx
+from decompose.formats.tensorflow.protos import GraphDef, Proto
+from decompose.formats.tensorflow.running import TensorFlowRunnable
+from decompose.formats.tensorflow.topology import Topology, sources
+from decompose.formats.tensorflow.writer import Writer
+from decompose.graph.node import Graph
+from decompose.targets.target import Rules
+
+_VARIABLES = ("ReadVariableOp", "VarHandleOp", "Variable", "VariableV2")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TensorFlowDocument:
+    graph: Proto
+    label: str = "the graph"
+    kind: type | None = None  # the class of the caller's GraphDef
+    outputs: list[str] | None = None  # of a rewritten graph, in the original's order
+
+    def __post_init__(self) -> None:
+        for node in self.graph.node:
+            if node.op in _VARIABLES:
+                raise DecomposeError(
+                    f"{self.label} is not frozen: it holds {node.op} {node.name!r}."
+                    f" {files.HOW_TO_FREEZE}"
+                )
+        if not self._topology.outputs:
+            raise DecomposeError(f"{self.label} holds no TensorFlow graph with outputs")
+
+    @classmethod
+    def of(cls, graph: Any) -> TensorFlowDocument:
+        return cls(GraphDef.FromString(graph.SerializeToString()), kind=type(graph))
+
+    @functools.cached_property
+    def _topology(self) -> Topology:
+        return Topology(self.graph)
+
+    @property
+    def version(self) -> str:
+        return "GraphDef"
+
+    def read(self, rules: Rules) -> Graph:
+        if rules.facts.framework != "tensorflow":
+            raise DecomposeError(
+                f"{rules.name} reads ONNX, and {self.label} is a TensorFlow graph. Convert it with"
+                " tf2onnx, or choose a target that reads TensorFlow."
+            )
+        graph = reader.read(self._topology, self.graph.versions.producer)
+        pairs.pair_up(graph, TensorFlowDialect(rules).objection)
+        return graph
+
+    def dialects(self, rules: Rules, graph: Graph) -> list[TensorFlowDialect]:
+        stored: set[str] = set()
+        for node in self._topology.order:
+            if node.op == "Const" or (node.op == "Identity" and sources(node)[0] in stored):
+                stored.add(node.name)
+        return [TensorFlowDialect(rules, self.version, frozenset(f"{name}:0" for name in stored))]
+
+    def export(self, piece: Graph) -> onnx.ModelProto:
+        return as_onnx(piece)
+
+    def write(self, graph: Graph, dialect: TensorFlowDialect) -> TensorFlowDocument:
+        writer = Writer(self._topology, dialect, self.graph.versions.producer)
+        nodes = writer.write(graph)
+        if {node.name: node for node in nodes} == self._topology.nodes:
+            return self
+        written = GraphDef()
+        written.CopyFrom(self.graph)
+        del written.node[:]
+        written.node.extend(nodes)
+        for old, new in writer.renamed.items():
+            message = f"the output {old!r} is now {new!r}: a node of its own computes it."
+            warnings.warn(message, DecomposeWarning, stacklevel=2)
+        outputs = [writer.renamed.get(name, name) for name in self._topology.outputs]
+        return dataclasses.replace(self, graph=written, outputs=outputs + writer.added)
+
+    def runnable(self) -> TensorFlowRunnable:
+        outputs = self.outputs or self._topology.outputs
+        return TensorFlowRunnable(self.graph, self._topology, outputs)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        files.save(self.graph, path)
+
+    def unwrap(self) -> Any:
+        """For a path, TensorFlow's own class if the caller has imported it."""
+        theirs = getattr(sys.modules.get("tensorflow.core.framework.graph_pb2"), "GraphDef", None)
+        kind: Any = self.kind or theirs or GraphDef
+        return kind.FromString(self.graph.SerializeToString())

@@ -1,0 +1,95 @@
+"""From a GraphDef to the neutral graph.
+
+A node is read as 'tensorflow::Op', and the patterns of that name say what it means. The graph's
+outputs also hold what must keep its name: both ends of a control edge, and each NextIteration.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+from decompose.errors import DecomposeError
+from decompose.formats.tensorflow import layer_shapes, signatures, tensors
+from decompose.formats.tensorflow.protos import Proto
+from decompose.formats.tensorflow.topology import Edge, Topology, control_inputs, data_inputs
+from decompose.graph.node import Graph, Node
+from decompose.graph.value import Value
+
+GUARDED = f"{signatures.DOMAIN}.guarded"  # has no patterns, so its nodes never become constants
+_READ_NO_DATA = ("OnesLike", "Rank", "Shape", "Size", "ZerosLike")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Origin:
+    proto: Proto
+
+    def infer(self, node: Node) -> None:
+        layer_shapes.infer(self.proto.op, node)
+
+
+def placeholder(proto: Proto, producer: int) -> Value:
+    element = tensors.element_of(proto.attr["dtype"].type) if "dtype" in proto.attr else None
+    dims = tensors.dims_of(proto.attr["shape"].shape) if "shape" in proto.attr else None
+    if dims == () and 0 < producer <= 21:  # then, no dimensions meant any shape
+        dims = None
+    return Value(element, dims, f"{proto.name}:0")
+
+
+def read(topology: Topology, producer: int) -> Graph:
+    graph, values = Graph([], [], []), dict[Edge, Value]()
+    kept = {name for proto in topology.order for name in control_inputs(proto)}
+    for proto in topology.order:
+        if proto.op == "Placeholder":
+            value = values[proto.name, 0] = placeholder(proto, producer)
+            if value.dims:  # named, so that a size can be seen to equal itself
+                numbered = enumerate(value.dims)
+                value.dims = tuple(f"{proto.name}[{i}]" if d is None else d for i, d in numbered)
+            graph.inputs.append(value)
+        elif proto.op == "Const" and proto.name not in topology.guarded:
+            value = values[proto.name, 0] = Value(name=f"{proto.name}:0")
+            graph.initializers.append(value.learn(tensors.stored(proto)))
+        else:
+            graph.nodes.append(node := _node(proto, topology, values))
+            values.update({(proto.name, i): v for i, v in enumerate(node.outputs) if v is not None})
+            ordered = proto.name in kept or control_inputs(proto) or proto.op == "NextIteration"
+            if ordered or proto.name not in topology.needed:
+                graph.outputs += node.results
+    return graph
+
+
+def _node(proto: Proto, topology: Topology, values: dict[Edge, Value]) -> Node:
+    edges = data_inputs(proto)
+    inputs = [values.get(edge) for edge in edges]
+    taken, given = signatures.types_of(proto, len(edges))
+    if taken and len(taken) != len(edges):
+        raise DecomposeError(f"{proto.op} {proto.name!r} has {len(edges)} inputs, not {len(taken)}")
+    for (name, index), value in zip(edges, inputs):
+        if value is None and not topology.closes_loop(name):
+            raise DecomposeError(f"{proto.name!r} reads output {index} of {name!r}, which has none")
+    for value, element in zip(inputs, taken):
+        if value is not None and value.element is None:
+            value.element = element
+    wanted = topology.results(proto)
+    outputs: list[Value | None] = [None] * max(len(given), wanted[-1] + 1)
+    declared = proto.attr["_output_shapes"].list.shape if "_output_shapes" in proto.attr else ()
+    for index in wanted:
+        element = given[index] if index < len(given) else None
+        dims = tensors.dims_of(declared[index]) if index < len(declared) else None
+        outputs[index] = Value(element, dims, f"{proto.name}:{index}")
+    attributes = {} if proto.op == "Const" else signatures.attributes_of(proto)
+    node = Node(
+        _neutral_op(proto, topology), inputs, outputs, attributes, proto.name, Origin(proto)
+    )
+    if proto.op == "Const":
+        value = tensors.stored(proto)
+        node.results[0].learn(Value(value.element, value.dims))
+    return node
+
+
+def _neutral_op(proto: Proto, topology: Topology) -> str:
+    """A constant in place of a guarded node would also run in the branch that is not taken."""
+    if proto.name in topology.guarded:
+        by_data = any(name in topology.guarded for name, _ in data_inputs(proto))
+        if not by_data or proto.op in _READ_NO_DATA:
+            return f"{GUARDED}::{proto.op}"
+    return "Identity" if proto.op == "Identity" else signatures.neutral(proto.op)

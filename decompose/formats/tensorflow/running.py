@@ -1,0 +1,78 @@
+"""Running a GraphDef in TensorFlow for the check, whole or opened up."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from decompose.checking.runnable import Step
+from decompose.checking.runtime import Feeds, RunFailure, Session
+from decompose.formats.tensorflow import reader, tensors
+from decompose.formats.tensorflow.protos import GraphDef, Proto
+from decompose.formats.tensorflow.topology import Topology, edge
+from decompose.graph.naming import Namespace
+from decompose.graph.value import Value
+
+TENSORFLOW = "TensorFlow"
+
+
+class TensorFlowRunnable:
+    engine = TENSORFLOW
+    rejection = None
+
+    def __init__(self, graph: Proto, topology: Topology, outputs: list[str]) -> None:
+        self._graph, self._topology, self.outputs = graph, topology, outputs
+        self._session: Session | None = None
+
+    @property
+    def inputs(self) -> list[Value]:
+        nodes = (node for node in self._graph.node if node.op == "Placeholder")
+        return [reader.placeholder(node, self._graph.versions.producer) for node in nodes]
+
+    def load(self) -> Session:
+        self._session = self._session or _session(self._graph)
+        return self._session
+
+    def run(self, feeds: Feeds) -> list[Any]:
+        return _run(self.load(), self.outputs, feeds)
+
+    def steps(self) -> list[Step]:
+        """A tensor in a loop or a branch cannot be fetched."""
+        topology = self._topology
+        return [
+            Step(f"{node.name}:{index}", node.op, node.name)
+            for node in topology.order
+            if node.op not in ("Const", "Placeholder") and node.name not in topology.guarded
+            for index in (topology.results(node) if topology.is_output(node) else ())
+            or sorted(topology.read.get(node.name, ()))
+        ]
+
+    def capture(self, tensors: Collection[str], feeds: Feeds) -> dict[str, Any]:
+        return dict(zip(tensors, _run(self.load(), list(tensors), feeds)))
+
+    def replay(self, known: Feeds, feeds: Feeds) -> dict[str, Any]:
+        graph, names = GraphDef(), Namespace(self._topology.nodes)
+        graph.CopyFrom(self._graph)
+        given = {edge(name): names.fresh("known") for name in known}
+        for node in graph.node:
+            node.input[:] = [given.get(edge(name), name) for name in node.input]
+        for name, array in known.items():
+            node = graph.node.add(name=given[edge(name)], op="Placeholder")
+            node.attr["dtype"].type = tensors.CODES[array.dtype]
+        wanted = list(dict.fromkeys((*known, *self.outputs)))
+        fed = {f"{given[edge(name)]}:0": array for name, array in known.items()}
+        return dict(zip(wanted, _run(_session(graph), wanted, feeds | fed)))
+
+
+def _session(graph: Proto) -> Session:
+    if importlib.util.find_spec("tensorflow") is None:
+        raise RunFailure("TensorFlow is not installed (pip install 'onnx-decompose[tensorflow]')")
+    return Session(TENSORFLOW, graph.SerializeToString())
+
+
+def _run(session: Session, wanted: list[str], feeds: Feeds) -> list[Any]:
+    request: Any = {"fetches": wanted, "feed_dict": feeds}
+    return [np.asarray(result) for result in session.run(request)]
