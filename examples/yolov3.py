@@ -1,7 +1,7 @@
 """Build a frozen YOLOv3 with decoding and NMS, as TensorFlow 1.15 exported it. Needs TensorFlow.
 
     python examples/yolov3.py yolov3.pb
-    decompose rewrite yolov3.pb --target atlas500 --max-detections 20 --inputs yolov3.npz -o fitted.pb
+    decompose rewrite yolov3.pb --target atlas500 --max-detections 20 --inputs yolov3.npz -o fit.pb
 
 The network is the whole of Darknet-53 with its three heads. Its weights are random, so its boxes
 mean nothing, but the heads are biased to give some on the image that is saved beside it.

@@ -93,10 +93,16 @@ _BINARY: _Renamed = {
 _RENAMED = _UNARY | _BINARY
 
 
-@pattern(*tf(" ".join(_RENAMED)))
+@pattern(*tf(" ".join(name for name in _RENAMED if name != "AddV2")))
 def tensorflow_renamed(b: Builder, *inputs: Tensor) -> Tensor:
-    """The operator with the same meaning, such as Add for AddV2"""
+    """Its counterpart in ONNX"""
     return b.emit(_RENAMED[name_of(b.op)][0], *inputs)
+
+
+@pattern(*tf("AddV2"))
+def tensorflow_add(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    """Add"""
+    return x + y
 
 
 @pattern(*tf("LeakyRelu"))

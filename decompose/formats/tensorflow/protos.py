@@ -31,7 +31,8 @@ _MESSAGES = {
     "FunctionDef": "",
     "FunctionDefLibrary": "function:1:FunctionDef*",
     "VersionDef": "producer:1:int32 min_consumer:2:int32 bad_consumers:3:int32*",
-    "GraphDef": "node:1:NodeDef* library:2:FunctionDefLibrary version:3:int32 versions:4:VersionDef",
+    "GraphDef": """node:1:NodeDef* library:2:FunctionDefLibrary version:3:int32
+        versions:4:VersionDef""",
 }
 _Field = descriptor_pb2.FieldDescriptorProto
 

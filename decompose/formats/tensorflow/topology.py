@@ -63,7 +63,7 @@ class Topology:
         return [f"{node.name}:{index}" for node in sinks for index in self.results(node)]
 
     def results(self, node: Proto) -> list[int]:
-        """The outputs of `node` that count: those that are read, or all that it is known to have."""
+        """The outputs that are read, or for an output of the graph all that it is known to have."""
         if self.is_output(node):
             return list(range(len(signatures.types_of(node, 0)[1]) or 1))
         return sorted(self.read.get(node.name, [0]))
