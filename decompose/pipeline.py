@@ -50,11 +50,9 @@ def run(
     checked = Verification()
     if options.verify and result is not source:
         checked = verify(source, result, fitting, options)
-    report = dataclasses.replace(
-        describe(source, fitting, checked.errors),
-        check=checked.whole,
-        warnings=tuple(checked.warnings),
-    )
+    report = describe(source, fitting, checked.errors)
+    warnings = (*report.warnings, *checked.warnings)
+    report = dataclasses.replace(report, check=checked.whole, warnings=warnings)
     if output is not None:
         result.save(output)
     return result, _saved(report, report_path, source, rules, options)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from decompose.errors import DecomposeError, VerificationError
 from decompose.graph.value import Value
 from decompose.options import Samples
 from decompose.reporting.report import Comparison
+from decompose.rewriting.grids import MAX_STEPS, Grid
 
 _RANDOM = ("Bernoulli", "Multinomial", "Random")
 
@@ -31,6 +32,7 @@ class ModelCheck:
     rows: int = 0  # max_detections: the last output of `other` counts the valid rows
     stated: float = 0.0
     coarsest: float = 0.0
+    grids: Mapping[str, Grid] = dataclasses.field(default_factory=dict)  # of quantised results
     warnings: list[str] = dataclasses.field(default_factory=list)
 
     def references(self, given: Samples | None) -> list[tuple[Feeds, list[Any]]]:
@@ -129,6 +131,11 @@ class ModelCheck:
         leeway = self._leeway(list(feeds.values()))
         for name in dict.fromkeys((*by_tensor, *outputs)):
             step, gap = by_tensor.get(name), self._gap(replayed[name], other[name], leeway)
+            if grid := self.grids.get(name):
+                off = grid.steps_between(replayed[name], other[name])
+                gap = Gap(
+                    fault=None if off <= MAX_STEPS else f"is off by {off:.0f} quantisation steps"
+                )
             if gap.fault and step is None:
                 raise VerificationError(f"the models differ: {symptom}")
             if gap.fault and step and not step.op.startswith(_RANDOM):
@@ -138,8 +145,9 @@ class ModelCheck:
                 )
         random = any(step.op.startswith(_RANDOM) for step in steps)
         cause = "draws random numbers" if random else "magnifies differences in rounding"
+        within = f" (quantised ones within {MAX_STEPS} steps)" if self.grids else ""
         self.warnings.append(
-            f"every node agrees on equal inputs, but the model {cause}: {symptom}."
+            f"every node agrees on equal inputs{within}, but the model {cause}: {symptom}."
         )
 
 

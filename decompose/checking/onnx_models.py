@@ -24,7 +24,7 @@ _LACKS = (
     "Numpy_type",
     "No corresponding Numpy type",
     "not supported",
-    "Unsupported model IR version",
+    "Unsupported",
     "official support for domain",
 )
 

@@ -68,6 +68,7 @@ def _model_check(
         rows=int(options.max_detections or 0) if fitting.count else 0,
         stated=sum(item.lowering.error * len(item.nodes) for item in fitting.replacements),
         coarsest=agreement.tolerance(types),
+        grids=fitting.quantiser.grids,
     )
 
 

@@ -14,6 +14,7 @@ from decompose.reporting.report import Blocker, Replaced, Report
 from decompose.reporting.sketch import sketch
 from decompose.reporting.text import INPUT
 from decompose.rewriting.fitting import Fitting
+from decompose.rewriting.quantising import Quantiser
 from decompose.rewriting.replacement import Replacement
 
 
@@ -37,6 +38,7 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
         ways_out=remedies.WAYS_OUT if stuck else (),
         kept=tuple(node.label for node in fitting.kept),
         interface=tuple(_interface(fitting)),
+        warnings=tuple(_quantisation(fitting.quantiser)),
     )
 
 
@@ -89,3 +91,17 @@ def _interface(fitting: Fitting) -> Iterator[str]:
         yield f"the input {value.name!r} is now {now}."
     if count := fitting.count:
         yield f"detections have a fixed number of rows; the new output {count.name!r} counts them."
+
+
+def _quantisation(quantiser: Quantiser) -> Iterator[str]:
+    advice = "Rewriting the model before quantising it avoids that."
+    if repeated := quantiser.repeated:
+        yield (
+            f"{len(repeated)} nodes, such as {repeated[0].label!r}, now run twice so that the"
+            f" activation after each stays quantised and exact. {advice}"
+        )
+    for node, (low, high) in list(quantiser.assumed.items())[:1]:
+        yield (
+            f"{len(quantiser.assumed)} quantised replacements clip an input that had no range,"
+            f" such as that of {node!r} to {low:.3g} to {high:.3g}. {advice}"
+        )

@@ -21,7 +21,8 @@ def page(report: Report) -> str:
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{escape(report.model)} for {escape(report.target)}</title>{fragment(report)}</html>"
+        f"<title>{escape(report.model)} for {escape(report.target)}</title>"
+        f"{fragment(report)}</html>"
     )
 
 

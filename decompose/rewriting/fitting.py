@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+from collections.abc import Collection
 
+from decompose.checking import samples
+from decompose.checking.runtime import RunFailure
 from decompose.errors import DecomposeError, Refusal, Remedy
 from decompose.formats.base import Dialect, Document
 from decompose.graph import terms
@@ -14,10 +18,12 @@ from decompose.options import Options
 from decompose.planning.planner import Lowering, Planner
 from decompose.planning.registry import Registry
 from decompose.planning.tracing import Tracer
+from decompose.rewriting.grids import Range
 from decompose.rewriting.keeping import kept_nodes
 from decompose.rewriting.lowering import Lowerer
 from decompose.rewriting.pinning import pin
 from decompose.rewriting.preparation import prepare
+from decompose.rewriting.quantising import Quantiser
 from decompose.rewriting.replacement import Replacement
 from decompose.targets.target import Rules
 
@@ -33,6 +39,7 @@ class Fitting:
     kept: list[Node]
     pinned: list[Value]
     count: Value | None  # the output that max_detections added
+    quantiser: Quantiser
 
     @property
     def unpinned(self) -> list[Value]:
@@ -95,7 +102,8 @@ def _attempt(
         faults = prepare(graph, tracer.inference, open_branches)
     first, *others = [dialect] if dialect else document.dialects(rules, graph)
     _reject_invalid(graph, faults, first, bool(pinned))
-    lowerer = Lowerer(tracer, first, pinned, kept)
+    quantiser = Quantiser(graph, first, functools.partial(_ranges, document, options, pinned))
+    lowerer = Lowerer(tracer, first, pinned, kept, quantiser)
     lowerer.run(graph, options.progress)
     for node, refusal in lowerer.blocked.items():
         if unpadded and refusal.remedy is Remedy.MAX_DETECTIONS:  # it was given, and did not help
@@ -110,8 +118,30 @@ def _attempt(
         [node for node in graph.walk() if node in kept] if kept else [],
         pinned,
         graph.outputs[-1] if len(graph.outputs) > outputs_before else None,
+        quantiser,
     )
     return fitting, others
+
+
+def _ranges(
+    document: Document, options: Options, pinned: list[Value], tensors: Collection[str]
+) -> dict[str, Range]:
+    """Of these tensors of the original, on the caller's samples."""
+    if options.inputs is None:
+        return {}
+    model = document.runnable()
+    constants = {value.name or "": value.value for value in pinned if value.is_constant}
+    live = [value for value in model.inputs if value.name not in constants]
+    ranges: dict[str, Range] = {}
+    for feeds in samples.given(options.inputs, live, constants):
+        try:
+            found = model.capture(tensors, feeds | constants)
+        except RunFailure as failure:
+            raise DecomposeError(f"the original model fails on a sample: {failure}") from failure
+        for name in tensors:
+            low, high = ranges.get(name, (0.0, 0.0))
+            ranges[name] = float(found[name].min(initial=low)), float(found[name].max(initial=high))
+    return ranges
 
 
 def _reject_invalid(graph: Graph, faults: dict[Node, str], dialect: Dialect, pinned: bool) -> None:

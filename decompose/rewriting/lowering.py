@@ -13,6 +13,7 @@ from decompose.options import Progress, silently
 from decompose.planning.planner import Lowering, Planner
 from decompose.planning.tracing import Tracer
 from decompose.rewriting.assembly import Assembly
+from decompose.rewriting.quantising import Quantiser
 from decompose.rewriting.replacement import Replacement
 from decompose.rewriting.subgraphs import gather_subgraphs
 
@@ -21,9 +22,14 @@ class Lowerer:
     """Edits a prepared graph in place. A node with no lowering stays, and is in `blocked`."""
 
     def __init__(
-        self, tracer: Tracer, dialect: Dialect, pinned: Iterable[Value], kept: Set[Node]
+        self,
+        tracer: Tracer,
+        dialect: Dialect,
+        pinned: Iterable[Value],
+        kept: Set[Node],
+        quantiser: Quantiser,
     ) -> None:
-        self._kept = kept
+        self._kept, self._quantiser = kept, quantiser
         self.replacements: dict[Lowering, Replacement] = {}
         self.blocked: dict[Node, Refusal] = {}
         self.folded: list[Node] = []
@@ -93,21 +99,23 @@ class Lowerer:
     def _place(self, node: Node, objection: Refusal | None, assembly: Assembly) -> None:
         plan = objection and self._planner.plan(node, objection)
         if isinstance(plan, Lowering):
-            self._replace(node, plan, assembly)
-            return
+            try:
+                return self._replace(node, plan, self._quantiser.adapt(node, plan.graph), assembly)
+            except Refusal as refusal:
+                plan = refusal
         if plan is not None:
             self.blocked[node] = plan
         for body in node.bodies:
             self._lower(body, silently, nested=True)
         assembly.add(node)
 
-    def _replace(self, node: Node, plan: Lowering, assembly: Assembly) -> None:
+    def _replace(self, node: Node, plan: Lowering, graph: Graph, assembly: Assembly) -> None:
         if plan not in self.replacements:
             self.replacements[plan] = Replacement.of(node, plan)
         self.replacements[plan].nodes.append(node)
         stem, results = node.label, node.results
         before = [value.twin() for value in results]
-        for new in instantiate(plan.graph, node.operands, results):
+        for new in instantiate(graph, node.operands, results):
             redirect(new, self._aliases)
             if new.op == "Identity":
                 assembly.equate(new.results, new.operands)

@@ -188,7 +188,8 @@ def _pad(node: Node, opset: int) -> None:
 
 def _resize(node: Node, opset: int) -> None:
     for position in (1, 2) if 11 <= opset < 13 else ():
-        _set_input(node, position, _input(node, position) or Value.of(np.zeros(0, np.float32)))
+        if _input(node, position) is None:
+            _set_input(node, position, Value.of(np.zeros(0, np.float32)))
 
 
 def _grid_sample(node: Node, opset: int) -> None:
