@@ -57,7 +57,8 @@ def _layer(d: Draw) -> tuple[list[np.ndarray], dict[str, Any]]:
 
 
 def _activations(d: Draw, directions: int) -> dict[str, Any]:
-    names = [d.choice(*ACTIVATIONS) for _ in USUAL_ACTIVATIONS[d.op] * directions]
+    sound = [name for name in ACTIVATIONS if name != "Softplus"]  # onnxruntime's overflows here
+    names = [d.choice(*sound) for _ in USUAL_ACTIVATIONS[d.op] * directions]
     if d.op == "RNN":  # onnxruntime's RNN wants one alpha and one beta for each direction
         names = names[:1] * directions
     counts = {

@@ -21,7 +21,7 @@ def with_precise_fourier(model: onnx.ModelProto) -> onnx.ModelProto:
     ops = [schema.qualified(node.domain, node.op_type) for node in graph.node]
     if _REAL_INPUTS.keys().isdisjoint(ops):
         return model
-    given = [item.name for item in (*graph.input, *graph.initializer)]
+    given = [info.name for info in graph.input] + [tensor.name for tensor in graph.initializer]
     names = Namespace([*given, *(name for node in graph.node for name in node.output)])
     precise = onnx.ModelProto()
     precise.CopyFrom(model)
