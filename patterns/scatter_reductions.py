@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Tensor, dtypes, pattern
-from decompose.patterns.index_math import filled, scalar, sorting_order
+from decompose.patterns.index_math import filled, require_numbers, scalar, sorting_order
 from decompose.patterns.reductions import COMBINERS, neutral_element
 from decompose.patterns.scans import doubling_distances
 from decompose.patterns.scatters import Rows, scatter_nd_case
@@ -21,7 +21,7 @@ def _drawing(*reductions: str) -> Callable[[Draw], Case]:
 
 def _reducer(b: Builder, x: Tensor, reduction: str) -> str:
     b.only_if(reduction in _REDUCERS)
-    b.require(x.dtype != bool, "the data must be numbers")
+    require_numbers(b, x)
     return _REDUCERS[reduction]
 
 
@@ -68,6 +68,23 @@ def scatter_reduction_by_sorting(
     targets = b.Where(unfinished, scalar(b, view.rows, keys.dtype), keys)
     roomy = b.concat([view.data, view.data[:1]], 0)
     return _overwritten(b, roomy, targets, rows)[:-1].reshape(*view.shape)
+
+
+def _boolean_case(d: Draw) -> Case:
+    x, indices, updates = d.array([3], bool), d.integers([4, 1], -3, 2), d.array([4], bool)
+    return d.case(x, indices, updates, reduction=d.choice("add", "mul"))
+
+
+@pattern("ScatterND", draw=_boolean_case)
+def boolean_scatter_by_extremes(
+    b: Builder, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str
+) -> Tensor:
+    """On 0 and 1, a sum is the maximum and a product the minimum."""
+    b.only_if(x.dtype == bool and reduction in _REDUCERS)
+    extreme = "max" if reduction in ("add", "max") else "min"
+    return b.ScatterND(x.cast(np.int32), indices, updates.cast(np.int32), reduction=extreme).cast(
+        bool
+    )
 
 
 @pattern("ScatterND", wide=True, draw=_drawing("mean"))

@@ -90,7 +90,7 @@ def _range_length(b: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> Ex
     reason = "its length depends on its inputs, and the target needs fixed shapes"
     b.require(not b.conditions.static_shapes, reason, Remedy.CONSTANTS)
     if is_float:
-        # A quotient that rounds onto a whole number in float32 would lose the last element.
+        # onnxruntime counts in float64; float32 would now and then be off by one.
         first, last, step = (x.cast(np.float64) for x in (start, limit, delta))
         count = b.Ceil((last - first) / step).cast(np.int64)
     else:
@@ -113,7 +113,9 @@ def _equals(x: Tensor, number: int) -> bool:
 @cases("Range", gentle=(0, 1, 2))
 def range_cases(d: Draw) -> Case:
     dtype = np.dtype(d.choice("int64", "int32", "int16", "float32", "float64"))
-    unit = 0.25 if dtype.kind == "f" else 1
+    unit = d.choice(0.25, 0.1) if dtype.kind == "f" else 1
     numbers = d.integer(-9, 9), d.integer(-9, 9), d.choice(1, 2, 3, -1, -4)
     start, limit, delta = (np.array(number * unit, dtype) for number in numbers)
-    return d.case(d.maybe_fixed(start), d.maybe_fixed(limit), d.maybe_fixed(delta))
+    return d.case(
+        d.maybe_fixed(start), limit if unit == 0.1 else d.maybe_fixed(limit), d.maybe_fixed(delta)
+    )
