@@ -13,7 +13,8 @@ EVERY_CODE = np.arange(-128, 128).reshape(1, 1, 16, 16)
 def quantised(middle, kind="int8", zero=0, scale=0.05):
     return parse(
         f"""({kind}[1,1,16,16] q) => ({kind}[1,1,16,16] y)
-        <float s = {{0.05}}, float t = {{{scale}}}, {kind} z = {{{zero}}}, int8[1,1,1,1] w = {{60}}> {{
+        <float s = {{0.05}}, float t = {{{scale}}}, {kind} z = {{{zero}}},
+        int8[1,1,1,1] w = {{60}}> {{
         x = DequantizeLinear (q, s, z) weight = DequantizeLinear (w, s)
         {middle} y = QuantizeLinear (r, t, z) }}"""
     )

@@ -1,0 +1,77 @@
+"""Write docs/operators.md from the registry: python docs/write_operators.py"""
+
+from __future__ import annotations
+
+import random
+import textwrap
+from pathlib import Path
+
+from decompose.errors import DecomposeError
+from decompose.formats.onnx.document import OnnxDocument
+from decompose.graph import schema, terms
+from decompose.graph.drawing import Draw
+from decompose.options import Options
+from decompose.planning.registry import builtin_cases, builtin_patterns
+from decompose.rewriting.fitting import fit
+from decompose.targets.files import shipped
+from decompose.targets.target import Rules
+from decompose.testing.case_models import model_of
+
+DRAWS = 4
+INTRODUCTION = f"""# Operators against targets
+
+`python docs/write_operators.py` writes this page. For each operator it draws {DRAWS} nodes, as the
+property-based tests do, and plans each for each target that reads ONNX, with `max_detections` set. The
+nodes include types and run-time inputs that some targets lack. For your own model, run
+`decompose check`.
+
+| Mark | Meaning |
+|---|---|
+| = | The target has the operator. A form that it lacks is lowered where possible |
+| ✓ | Every drawn node is lowered |
+| ~ | Some are |
+| ✗ | None is |
+"""
+
+
+def mark(op: str, models: list[OnnxDocument], rules: Rules) -> str:
+    if op in rules.limits:
+        return "="
+    options = Options(max_detections=8 if "NonMaxSuppression" in op else None)
+    lowered = 0
+    for model in models:
+        try:
+            lowered += fit(model, rules, options).fits
+        except DecomposeError:  # such as a node that the older opsets cannot read
+            continue
+    return "✓" if lowered == len(models) else "~" if lowered else "✗"
+
+
+def drawn(op: str) -> list[OnnxDocument]:
+    draws = (Draw(op, random.Random(seed).randint) for seed in range(DRAWS))
+    return [model_of(op, builtin_cases()[op].draw(d))[0] for d in draws]
+
+
+def listed_ops() -> list[str]:
+    patterned = {op for pattern in builtin_patterns() for op in pattern.ops}
+    named = (op for op in patterned & builtin_cases().keys() if not terms.is_term(op))
+    ours = ("decompose", "tensorflow")
+    return sorted(
+        (op for op in named if "@" not in op and schema.parts(op)[0] not in ours), key=schema.parts
+    )
+
+
+def page() -> str:
+    targets = [rules for rules in map(Rules, shipped()) if rules.facts.framework == "onnx"]
+    rows = [["Operator", *(rules.name for rules in targets)], ["---"] * (len(targets) + 1)]
+    for op in listed_ops():
+        models = drawn(op)
+        rows.append([op, *(mark(op, models, rules) for rules in targets)])
+    patterned = {schema.plain(op) for pattern in builtin_patterns() for op in pattern.ops}
+    rest = textwrap.fill(", ".join(sorted(schema.standard_ops() - patterned)) + ".", 100)
+    table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return f"{INTRODUCTION}\n{table}\n\nThe standard's operators that have no pattern:\n\n{rest}\n"
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("operators.md").write_text(page(), encoding="utf-8")
