@@ -25,6 +25,7 @@ from decompose.rewriting.pinning import pin
 from decompose.rewriting.preparation import prepare
 from decompose.rewriting.quantising import Quantiser
 from decompose.rewriting.replacement import Replacement
+from decompose.rewriting.score_masks import expose_masks
 from decompose.targets.target import Rules
 
 
@@ -98,6 +99,7 @@ def _attempt(
             raise DecomposeError("max_detections replaces NMS, so it cannot also be kept")
         from decompose.rewriting.padding import pad_rows
 
+        expose_masks(graph, tracer)
         unpadded = dict(pad_rows(graph, tracer, int(options.max_detections)))
         faults = prepare(graph, tracer.inference, open_branches)
     first, *others = [dialect] if dialect else document.dialects(rules, graph)
