@@ -13,7 +13,7 @@ from decompose.checking import agreement, hostile, samples
 from decompose.checking.agreement import Gap, Leeway
 from decompose.checking.onnx_models import OnnxRunnable, with_float16_rounding
 from decompose.checking.runtime import ONNXRUNTIME, Feeds, RunFailure
-from decompose.errors import Refusal, VerificationError
+from decompose.errors import Refusal, VerificationError, gist
 from decompose.formats.base import Dialect, Document
 from decompose.graph import schema
 from decompose.graph.node import Graph
@@ -88,8 +88,11 @@ class PieceCheck:
         assert self.cases and self.cases.reference
         node, given = self.replacement.node, iter(arrays)
         inputs = [v and (v.value if v.is_constant else next(given)) for v in node.inputs]
-        with np.errstate(all="ignore"):
-            results = self.cases.reference(*inputs, **node.attributes)
+        try:
+            with np.errstate(all="ignore"):
+                results = self.cases.reference(*inputs, **node.attributes)
+        except (IndexError, ValueError) as error:  # generated sizes or indices that do not fit
+            raise RunFailure(gist(error)) from error
         listed = results if isinstance(results, list | tuple) else [results]
         return [np.asarray(r) for r, output in zip(listed, node.outputs) if output is not None]
 

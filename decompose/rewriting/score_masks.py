@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from decompose.graph import schema
 from decompose.graph.node import Graph, Mapping, Node, instantiate
 from decompose.graph.value import Value
@@ -13,10 +15,11 @@ _VIEWS = ("Identity", "Reshape")
 def expose_masks(graph: Graph, tracer: Tracer) -> None:
     """Replace each custom node that is defined by NonZero with its definition.
 
-    Exporters filter boxes, scores and labels each by a copy of one mask. All then read the mask
-    itself, which shows that they keep the same rows.
+    Exporters filter boxes, scores and labels each by a copy of one mask. All then read one
+    NonZero, which shows that they keep the same rows.
     """
     copies: Mapping = {}
+    found: dict[Hashable, Value] = {}
     nodes: list[Node] = []
     for node in graph.nodes:
         if schema.parts(node.op)[1] in _VIEWS and _same_shape(node.operands[0], node.results[0]):
@@ -26,6 +29,10 @@ def expose_masks(graph: Graph, tracer: Tracer) -> None:
             nodes.append(node)
             continue
         operands = [copies.get(value, value) for value in node.operands]
+        first = found.setdefault((node.signature, *operands), node.results[0])
+        if first is not node.results[0] and len(node.results) == 1:
+            nodes.append(Node("Identity", [first], node.outputs))
+            continue
         for part in instantiate(definition, operands, node.results):
             part.name = f"{node.label}/{part.op}"
             nodes.append(part)

@@ -14,6 +14,9 @@ from decompose.graph.value import Dim, Dims, Value
 
 
 def infer(op: str, node: Node) -> None:
+    if op in ("Enter", "Exit", "Switch") and node.operands:  # a Merge may change the shape
+        for output in node.results:
+            output.dims = node.operands[0].dims
     if op not in _RULES or not node.outputs or (result := node.outputs[0]) is None:
         return
     if result.element is None and node.operands:

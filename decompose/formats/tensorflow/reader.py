@@ -38,14 +38,15 @@ def placeholder(proto: Proto, producer: int) -> Value:
 def read(topology: Topology, producer: int) -> Graph:
     graph, values = Graph([], [], []), dict[Edge, Value]()
     kept = {name for proto in topology.order for name in control_inputs(proto)}
+    unfoldable = _unfoldable_constants(topology)
     for proto in topology.order:
         if proto.op == "Placeholder":
             value = values[proto.name, 0] = placeholder(proto, producer)
             if value.dims:  # named, so that a size can be seen to equal itself
                 numbered = enumerate(value.dims)
-                value.dims = tuple(f"{proto.name}[{i}]" if d is None else d for i, d in numbered)
+                value.dims = tuple(f"{proto.name}.{i}" if d is None else d for i, d in numbered)
             graph.inputs.append(value)
-        elif proto.op == "Const" and proto.name not in topology.guarded:
+        elif proto.op == "Const" and proto.name not in unfoldable:
             value = values[proto.name, 0] = Value(name=f"{proto.name}:0")
             graph.initializers.append(value.learn(tensors.stored(proto)))
         else:
@@ -55,6 +56,16 @@ def read(topology: Topology, producer: int) -> Graph:
             if ordered or proto.name not in topology.needed:
                 graph.outputs += node.results
     return graph
+
+
+def _unfoldable_constants(topology: Topology) -> set[str]:
+    """The guarded constants that are all that ties some node to its loop or branch."""
+    tying = set()
+    for proto in topology.order:
+        guarded = topology.guarded.intersection(name for name, _ in data_inputs(proto))
+        if all(topology.nodes[name].op == "Const" for name in guarded):
+            tying |= guarded
+    return tying
 
 
 def _node(proto: Proto, topology: Topology, values: dict[Edge, Value]) -> Node:
@@ -88,7 +99,7 @@ def _node(proto: Proto, topology: Topology, values: dict[Edge, Value]) -> Node:
 
 def _neutral_op(proto: Proto, topology: Topology) -> str:
     """A constant in place of a guarded node would also run in the branch that is not taken."""
-    if proto.name in topology.guarded:
+    if proto.name in topology.guarded and proto.op not in ("Enter", "Switch"):
         by_data = any(name in topology.guarded for name, _ in data_inputs(proto))
         if not by_data or proto.op in _READ_NO_DATA:
             return f"{GUARDED}::{proto.op}"
