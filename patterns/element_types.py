@@ -73,7 +73,8 @@ def _within(b: Builder, inputs: Inputs, limit: int) -> bool:
     """Whether the data, and all that is computed from it, is proven to be at most `limit` big."""
 
     def fits(x: Tensor) -> bool:
-        return (bounds := bounds_of(x)) is not None and max(map(abs, bounds)) <= limit
+        least = -limit - (b.op in _MOVING and limit == INT32_MAX)  # any int32 can be moved
+        return (bounds := bounds_of(x)) is not None and least <= bounds[0] and bounds[1] <= limit
 
     if not all(map(fits, data := _data(b.op, inputs))):
         return False
