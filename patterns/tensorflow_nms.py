@@ -14,6 +14,7 @@ def _operands(
     boxes: Tensor, scores: Tensor, limit: Tensor, iou: Tensor, floor: Tensor
 ) -> list[Tensor]:
     """For one class of one image."""
+    boxes.dims, scores.dims = boxes.dims or (None, 4), scores.dims or (None,)  # as they must be
     floats = (x.cast(np.float32)[None] for x in (boxes, scores[None], iou, floor))
     boxes, scores, iou, floor = floats
     return [boxes, scores, limit.cast(np.int64)[None], iou, floor]
