@@ -159,7 +159,7 @@ class Tensor(Value):
             extents = tuple(rest if size == -1 else size for size in fixed)
         if extents == self.dims:
             return self
-        return self._b.Reshape(self, self._b.shape(extents), allowzero=int(0 in fixed))
+        return self._b.Reshape(self, self._b.shape(extents), allowzero=int(0 in extents))
 
     def expand(self, *extents: Extent) -> Tensor:
         return self if extents == self.dims else self._b.Expand(self, self._b.shape(extents))
