@@ -39,7 +39,7 @@ def sum_cases(d: Draw) -> Case:
 
 @cases("Neg")
 def neg_cases(d: Draw) -> Case:
-    return d.case(d.array(d.shape(), d.choice(d.float_type(), d.choice(*SIGNED))))
+    return d.case(d.array(d.shape(), number_type(d, SIGNED)))
 
 
 @cases("Abs", "Sign")

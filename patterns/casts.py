@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Fixed, Tensor, cases, dtypes, pattern
@@ -19,7 +21,7 @@ def _castable(d: Draw, source: np.dtype, target: np.dtype) -> np.ndarray:
     return d.array(d.shape(), source)
 
 
-def _cast_case(d: Draw, source: np.dtype, target: np.dtype, **attributes: int | None) -> Case:
+def _cast_case(d: Draw, source: np.dtype, target: np.dtype, **attributes: Any) -> Case:
     return d.case(_castable(d, source, target), to=dtypes.to_code(target), **attributes)
 
 
@@ -86,7 +88,7 @@ def cast_from_bool_by_where(b: Builder, x: Tensor, *, to: int) -> Tensor:
     return b.Where(x, b.constant(1, target), 0)
 
 
-@pattern("Cast", draw=lambda d: _cast_case(d, np.dtype(d.choice("int8", bool)), _any_type(d)))
+@pattern("Cast", draw=lambda d: _cast_case(d, np.dtype(d.choice("int8", "bool")), _any_type(d)))
 def cast_in_two_steps(b: Builder, x: Tensor, *, to: int) -> Tensor:
     """Cast through int32 or float32, whichever holds the input exactly"""
     target = dtypes.from_code(to)
@@ -118,8 +120,13 @@ def identity_by_reshape(b: Builder, x: Tensor) -> Tensor:
 @cases("Dropout", gentle=[1])
 def dropout_cases(d: Draw) -> Case:
     x, ratio = d.array(d.shape(), d.float_type()), np.array(0.3, np.float32)
-    options = d.choice([], [ratio], [ratio, Fixed(False)], [Fixed(ratio * 0), Fixed(True)])
-    return d.case(x, *options, outputs=d.integer(1, 2), seed=d.choice(None, 7))
+    forms: list[list[np.ndarray | Fixed]] = [
+        [],
+        [ratio],
+        [ratio, Fixed(False)],
+        [Fixed(ratio * 0), Fixed(True)],
+    ]
+    return d.case(x, *d.choice(*forms), outputs=d.integer(1, 2), seed=d.choice(None, 7))
 
 
 @pattern("Dropout")

@@ -32,7 +32,7 @@ def fit(
 
 def in_powers(x: Tensor, fitted: chebyshev.Chebyshev) -> Tensor:
     """The fit in powers of x. For low degrees, whose coefficients do not cancel."""
-    return polynomial(x, fitted.convert(kind=np.polynomial.Polynomial).coef.tolist())
+    return polynomial(x, fitted.convert(kind=np.polynomial.Polynomial).coef.real.tolist())
 
 
 def centred(x: Tensor, fitted: chebyshev.Chebyshev) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -58,8 +59,9 @@ def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
     return functools.reduce(lambda total, term: total * x + term, reversed(lower), start)
 
 
-def number_type(d: Draw) -> np.dtype:
-    return np.dtype(d.choice(d.float_type(), d.float_type(), d.choice(*SIGNED, *UNSIGNED)))
+def number_type(d: Draw, integers: Sequence[str] = (*SIGNED, *UNSIGNED)) -> np.dtype:
+    """A floating-point type, or less often one of `integers`."""
+    return d.float_type() if d.integer(0, 4) < 3 else np.dtype(d.choice(*integers))
 
 
 def whole_range(d: Draw, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
@@ -77,8 +79,8 @@ def operands(d: Draw, dtype: np.dtype, count: int = 2) -> list[np.ndarray | Fixe
     return [x if index == live else d.maybe_fixed(x) for index, x in enumerate(arrays)]
 
 
-def unary_case(d: Draw, **attributes: object) -> Case:
-    return d.case(d.array(d.shape(), d.float_type()), **attributes)  # type: ignore[arg-type]
+def unary_case(d: Draw, **attributes: Any) -> Case:
+    return d.case(d.array(d.shape(), d.float_type()), **attributes)
 
 
 def with_scalar(*values: float) -> Callable[[Draw], Case]:

@@ -9,9 +9,8 @@ import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Tensor, cases, dtypes, pattern
 from decompose.patterns.elementwise_support import (
-    SIGNED,
-    UNSIGNED,
     leading_bits,
+    number_type,
     precision,
     require_float,
     require_integer,
@@ -21,7 +20,7 @@ from decompose.patterns.elementwise_support import (
 
 @cases("Mod")
 def mod_cases(d: Draw) -> Case:
-    x = d.array(d.shape(), d.choice(d.float_type(), d.choice(*SIGNED, *UNSIGNED)))
+    x = d.array(d.shape(), number_type(d))
     y = d.array(d.broadcastable(x.shape), x.dtype)
     return d.case(x, d.maybe_fixed(np.where(y == 0, np.ones_like(y), y)), fmod=d.flag())
 

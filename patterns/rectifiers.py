@@ -10,7 +10,7 @@ from decompose.patterns.elementwise_support import number_type, require_float, u
 
 @cases("Relu")
 def relu_cases(d: Draw) -> Case:
-    return d.case(d.array(d.shape(), d.choice(d.float_type(), d.float_type(), "int32", "int8")))
+    return d.case(d.array(d.shape(), number_type(d, ["int32", "int8"])))
 
 
 @pattern("Relu")
@@ -60,10 +60,10 @@ def leaky_relu_by_prelu(b: Builder, x: Tensor, *, alpha: float) -> Tensor:
 
 @cases("PRelu", gentle=[1])
 def prelu_cases(d: Draw) -> Case:
-    x = d.array(d.shape(), d.choice(d.float_type(), d.float_type(), "int32"))
+    x = d.array(d.shape(), number_type(d, ["int32"]))
     slope = d.array(d.broadcastable(x.shape), x.dtype)
     slope = d.choice(slope, np.clip(slope, -1, 1), abs(slope) + 1, np.full_like(slope, 0.25))
-    return d.case(x, d.choice(Fixed(np.asarray(slope)), np.asarray(slope)))
+    return d.case(x, d.maybe_fixed(np.asarray(slope)))
 
 
 @pattern("PRelu")
@@ -73,7 +73,12 @@ def prelu_by_max(b: Builder, x: Tensor, slope: Tensor) -> Tensor:
     return _larger_or_smaller(b, x, slope.value)
 
 
-@pattern("PRelu")
+def _with_one_slope(d: Draw) -> Case:
+    x = d.array(d.shape(), d.float_type())
+    return d.case(x, Fixed(np.full(d.broadcastable(x.shape), d.choice(0.25, 0, -2), x.dtype)))
+
+
+@pattern("PRelu", draw=_with_one_slope)
 def prelu_by_leaky_relu(b: Builder, x: Tensor, slope: Tensor) -> Tensor:
     """LeakyRelu, where all slopes are the same"""
     require_float(b, x)
