@@ -34,6 +34,7 @@ def rewrite(
     verify: bool = True,
     patterns: Iterable[Pattern] = (),
     keep: Collection[str] = (),
+    measure: bool | str = False,
     output: str | os.PathLike[str] | None = None,
     report: str | os.PathLike[str] | None = None,
     max_nodes: int = MAX_NODES,
@@ -51,6 +52,7 @@ def rewrite(
     partial: leave what cannot be lowered, with a warning.
     patterns: your own, tried before the built-in ones.
     keep: names of nodes or operators to leave as they are.
+    measure: pick among equally accurate patterns by timing them, on the CPU or a named provider.
     output, report: also write the model, or a report, to this path.
     max_nodes, max_bytes: the most nodes, and the largest tensor, in one replacement.
     """
@@ -62,6 +64,7 @@ def rewrite(
         approximate=approximate,
         partial=partial,
         verify=verify,
+        measure=measure,
         patterns=patterns,
         keep=keep,
         max_nodes=max_nodes,

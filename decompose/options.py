@@ -36,6 +36,7 @@ class Options:
     keep: Collection[str] = ()
     max_nodes: int = MAX_NODES
     max_bytes: int = MAX_BYTES
+    measure: bool | str = False
     progress: Progress = silently
 
     def __post_init__(self) -> None:
@@ -43,6 +44,8 @@ class Options:
             given = getattr(self, name) or ()
             several = isinstance(given, Iterable) and not isinstance(given, str)
             object.__setattr__(self, name, tuple(given) if several else (given,))
+        if not isinstance(self.measure, bool | str):
+            raise DecomposeError(f"measure is True or the name of a provider, not {self.measure!r}")
         for name in ("shapes", "constants"):
             given = getattr(self, name)
             if given is not None and not isinstance(given, Mapping):

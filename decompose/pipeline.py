@@ -27,8 +27,8 @@ def dry_run(
     source: Document, target: Any, options: Options, report_path: PathLike | None
 ) -> Report:
     rules = Rules(target)
-    _check_paths(None, report_path)
-    return _saved(
+    check_paths(None, report_path)
+    return saved(
         describe(source, fit(source, rules, options), {}), report_path, source, rules, options
     )
 
@@ -41,10 +41,20 @@ def run(
     report_path: PathLike | None,
 ) -> tuple[Document, Report]:
     rules = Rules(target)
-    _check_paths(output, report_path)
+    check_paths(output, report_path)
+    result, _, report = rewritten(source, rules, options, report_path)
+    if output is not None:
+        result.save(output)
+    return result, saved(report, report_path, source, rules, options)
+
+
+def rewritten(
+    source: Document, rules: Rules, options: Options, report_path: PathLike | None
+) -> tuple[Document, Fitting, Report]:
+    """Only the report of a refusal is written."""
     fitting = fit(source, rules, options)
     if not fitting.fits and not options.partial:
-        report = _saved(describe(source, fitting, {}), report_path, source, rules, options)
+        report = saved(describe(source, fitting, {}), report_path, source, rules, options)
         raise UnsupportedError(text.refusal(report), report)
     result = _written(source, fitting)
     checked = Verification()
@@ -53,9 +63,7 @@ def run(
     report = describe(source, fitting, checked.errors)
     warnings = (*report.warnings, *checked.warnings)
     report = dataclasses.replace(report, check=checked.whole, warnings=warnings)
-    if output is not None:
-        result.save(output)
-    return result, _saved(report, report_path, source, rules, options)
+    return result, fitting, report
 
 
 def _written(source: Document, fitting: Fitting) -> Document:
@@ -69,7 +77,7 @@ def _written(source: Document, fitting: Fitting) -> Document:
         raise UnsupportedError(message, report) from None
 
 
-def _check_paths(output: PathLike | None, report: PathLike | None) -> None:
+def check_paths(output: PathLike | None, report: PathLike | None) -> None:
     paths = [writable(path).resolve() for path in (output, report) if path is not None]
     if len(set(paths)) < len(paths):
         raise DecomposeError(f"the model and the report cannot both be written to {output}")
@@ -77,7 +85,7 @@ def _check_paths(output: PathLike | None, report: PathLike | None) -> None:
         raise DecomposeError(f"a report is written as .html or .json, not as {Path(report).name}")
 
 
-def _saved(
+def saved(
     report: Report, path: PathLike | None, source: Document, rules: Rules, options: Options
 ) -> Report:
     if path is None:

@@ -58,7 +58,7 @@ class PieceCheck:
         inputs, random = self.replacement.original.inputs, np.random.default_rng(self.seed)
         live = [index for index, value in enumerate(inputs) if not value.is_constant]
         oracle, trusted = self._oracle()
-        base = _completed([inputs[i] for i in live], [arrays[i] for i in live], oracle)
+        base = completed([inputs[i] for i in live], [arrays[i] for i in live], oracle)
         candidate = _Piece(self.replacement.lowering.graph, self.dialect)
         errors = []
         for kind, varied in hostile.variations(base, self._gentle(live), self._skipped(), random):
@@ -144,7 +144,7 @@ class PieceCheck:
         )
 
 
-def _completed(
+def completed(
     inputs: list[Value], arrays: list[np.ndarray | None], oracle: Callable[[Arrays], list[Any]]
 ) -> Arrays:
     if all(array is not None for array in arrays):

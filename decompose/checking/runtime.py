@@ -29,13 +29,15 @@ class RunFailure(Exception):
     """The engine could not load the model, or could not run it on these inputs."""
 
 
-class _Child:
-    def __init__(self) -> None:
+class Child:
+    """A process that runs `script` and answers its requests."""
+
+    def __init__(self, script: Path) -> None:
         self.owner = os.getpid()
         self.loaded: set[int] = set()
         self.released: list[int] = []
         self.process = subprocess.Popen(
-            [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))],
+            [sys.executable, "-P", str(script)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -72,10 +74,10 @@ def _stop(process: subprocess.Popen[bytes], owner: int) -> None:
             process.kill()
 
 
-def _child() -> _Child:
+def _child() -> Child:
     child = getattr(_local, "child", None)
     if child is None or child.owner != os.getpid() or child.process.poll() is not None:
-        child = _local.child = _Child()
+        child = _local.child = Child(Path(__file__).with_name("worker.py"))
     return child
 
 
@@ -90,7 +92,7 @@ class Session:
     def run(self, feeds: Feeds) -> list[Any]:
         return self._loaded().ask(self._handle, None, feeds)
 
-    def _loaded(self) -> _Child:
+    def _loaded(self) -> Child:
         if self._handle not in (child := _child()).loaded:
             child.ask(self._handle, self._source, None)
             child.loaded.add(self._handle)

@@ -37,13 +37,13 @@ def verify(source: Document, result: Document, fitting: Fitting, options: Option
         references = []
         found.warnings.append(f"the whole model was not checked: {failure}.")
     feeds = references[0][0] | check.constants if references else None
-    tensors = _operands(original, fitting, feeds)
+    tensors = operands_of(original, fitting, feeds)
     unchecked: dict[str, RunFailure] = {}
     for replacement in options.progress(fitting.replacements, "checking"):
         op = replacement.node.op
         piece = PieceCheck(replacement, source, fitting.dialect, builtin_cases().get(op))
         try:
-            found.errors[replacement] = piece.run(_arrays(replacement, tensors))
+            found.errors[replacement] = piece.run(arrays_of(replacement, tensors))
         except RunFailure as failure:
             unchecked.setdefault(schema.plain(op), failure)
     found.warnings += [f"{op} was not checked alone: {why}." for op, why in unchecked.items()]
@@ -72,7 +72,7 @@ def _model_check(
     )
 
 
-def _operands(original: Runnable, fitting: Fitting, feeds: Feeds | None) -> dict[str, Any]:
+def operands_of(original: Runnable, fitting: Fitting, feeds: Feeds | None) -> dict[str, Any]:
     """What the replaced nodes read when the original runs on the first sample."""
     if feeds is None:
         return {}
@@ -89,7 +89,7 @@ def _operands(original: Runnable, fitting: Fitting, feeds: Feeds | None) -> dict
     return defaults | feeds
 
 
-def _arrays(replacement: Replacement, tensors: dict[str, Any]) -> list[Any]:
+def arrays_of(replacement: Replacement, tensors: dict[str, Any]) -> list[Any]:
     arrays = []
     for name, value in zip(replacement.tensors, replacement.original.inputs):
         array = tensors.get(name or "")

@@ -40,6 +40,14 @@ def add_planning(parser: argparse.ArgumentParser) -> None:
     add("--max-bytes", type=int, default=MAX_BYTES, metavar="N", help="of one new tensor")
 
 
+def add_rewriting(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--partial", action="store_true", help="leave what cannot be lowered")
+    add("--no-verify", dest="verify", action="store_false", help="skip the check")
+    about = "pick among patterns by timing them, on the CPU or on this provider"
+    add("--measure", nargs="?", const=True, default=False, metavar="PROVIDER", help=about)
+
+
 def add_samples(parser: argparse.ArgumentParser) -> None:
     about = "a real sample: .npz, [INPUT=].npy, or a folder of ONNX test data"
     parser.add_argument("--inputs", action="append", metavar="FILE", help=about)

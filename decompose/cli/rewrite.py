@@ -13,8 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     shared.add_planning(parser)
     parser.add_argument("-o", "--output", required=True, metavar="FILE")
     shared.add_samples(parser)
-    parser.add_argument("--partial", action="store_true", help="leave what cannot be lowered")
-    parser.add_argument("--no-verify", dest="verify", action="store_false", help="skip the check")
+    shared.add_rewriting(parser)
     shared.add_report(parser)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Callable, Sequence
 
 from decompose.authoring import Pattern
 from decompose.errors import Refusal
@@ -13,6 +14,8 @@ from decompose.planning.cost import Cost
 from decompose.planning.explanation import explain
 from decompose.planning.search import Goal, Objection, Search
 from decompose.planning.tracing import Tracer
+
+_HOPELESS = 20  # a plan estimated at this many times the best one's work is not worth timing
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,11 +35,14 @@ class Lowering:
         return sum(pattern.error for pattern in self.patterns)
 
 
-class Planner:
-    """Plans once per distinct node."""
+Chooser = Callable[[Sequence[Lowering]], Lowering]
 
-    def __init__(self, tracer: Tracer, objection: Objection) -> None:
-        self._tracer = tracer
+
+class Planner:
+    """Plans once per distinct node. `choose` may prefer a rival to the cheapest plan."""
+
+    def __init__(self, tracer: Tracer, objection: Objection, choose: Chooser | None = None) -> None:
+        self._tracer, self._choose = tracer, choose
         self._search = Search(tracer, objection)
         self._plans: dict[Goal, Lowering | Refusal] = {}
 
@@ -45,8 +51,24 @@ class Planner:
         if goal.objection is None:  # the objection is to this very node, not to its kind
             goal = Goal(node, objection, self._tracer.registry.tiers(node.op))
         if goal not in self._plans:
-            self._plans[goal] = self._solve(goal)
+            plan = self._solve(goal)
+            if self._choose and isinstance(plan, Lowering) and (rivals := self._rivals(node, plan)):
+                plan = self._choose([plan, *rivals])
+            self._plans[goal] = plan
         return self._plans[goal]
+
+    def _rivals(self, node: Node, best: Lowering) -> list[Lowering]:
+        """The plans that start with another pattern of its tier, and are as accurate."""
+        first = best.patterns[0]
+        tier = next(tier for tier in self._tracer.registry.tiers(node.op) if first in tier)
+        plans = (self.plan_with(pattern, node) for pattern in tier if pattern is not first)
+        return [
+            plan
+            for plan in plans
+            if isinstance(plan, Lowering)
+            and plan.cost.looseness <= best.cost.looseness
+            and plan.cost.work <= best.cost.work * _HOPELESS
+        ]
 
     def plan_with(self, pattern: Pattern, node: Node) -> Lowering | Refusal:
         """The best plan that starts with `pattern`."""

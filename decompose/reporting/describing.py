@@ -42,11 +42,16 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
     )
 
 
-def _replaced(fitting: Fitting, errors: Mapping[Replacement, float]) -> Iterator[Replaced]:
+def grouped(fitting: Fitting) -> list[list[Replacement]]:
+    """The replacements of one operator that the same patterns serve."""
     groups: dict[Hashable, list[Replacement]] = {}
     for item in fitting.replacements:
         groups.setdefault((item.node.op, item.lowering.patterns), []).append(item)
-    for group in groups.values():
+    return list(groups.values())
+
+
+def _replaced(fitting: Fitting, errors: Mapping[Replacement, float]) -> Iterator[Replaced]:
+    for group in grouped(fitting):
         lowering = group[0].lowering
         new_ops: collections.Counter[str] = collections.Counter()
         for item in group:

@@ -15,7 +15,7 @@ from decompose.graph.builder import Conditions
 from decompose.graph.node import Graph, Node
 from decompose.graph.value import Value
 from decompose.options import Options
-from decompose.planning.planner import Lowering, Planner
+from decompose.planning.planner import Chooser, Lowering, Planner
 from decompose.planning.registry import Registry
 from decompose.planning.tracing import Tracer
 from decompose.rewriting.grids import Range
@@ -105,7 +105,7 @@ def _attempt(
     first, *others = [dialect] if dialect else document.dialects(rules, graph)
     _reject_invalid(graph, faults, first, bool(pinned))
     quantiser = Quantiser(graph, first, functools.partial(_ranges, document, options, pinned))
-    lowerer = Lowerer(tracer, first, pinned, kept, quantiser)
+    lowerer = Lowerer(tracer, first, pinned, kept, quantiser, _chooser(options, first))
     lowerer.run(graph, options.progress)
     for node, refusal in lowerer.blocked.items():
         if unpadded and refusal.remedy is Remedy.MAX_DETECTIONS:  # it was given, and did not help
@@ -123,6 +123,14 @@ def _attempt(
         quantiser,
     )
     return fitting, others
+
+
+def _chooser(options: Options, dialect: Dialect) -> Chooser | None:
+    if not options.measure:
+        return None
+    from decompose.benchmarking.choosing import Referee
+
+    return Referee(options.measure, dialect)
 
 
 def _ranges(

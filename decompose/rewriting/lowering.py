@@ -10,7 +10,7 @@ from decompose.graph import schema
 from decompose.graph.node import Graph, Node, instantiate, redirect
 from decompose.graph.value import Value
 from decompose.options import Progress, silently
-from decompose.planning.planner import Lowering, Planner
+from decompose.planning.planner import Chooser, Lowering, Planner
 from decompose.planning.tracing import Tracer
 from decompose.rewriting.assembly import Assembly
 from decompose.rewriting.quantising import Quantiser
@@ -28,6 +28,7 @@ class Lowerer:
         pinned: Iterable[Value],
         kept: Set[Node],
         quantiser: Quantiser,
+        choose: Chooser | None = None,
     ) -> None:
         self._kept, self._quantiser = kept, quantiser
         self.replacements: dict[Lowering, Replacement] = {}
@@ -35,7 +36,7 @@ class Lowerer:
         self.folded: list[Node] = []
         self._inference, self._dialect = tracer.inference, dialect
         self._registry = tracer.registry
-        self._planner = Planner(tracer, dialect.objection)
+        self._planner = Planner(tracer, dialect.objection, choose)
         self._aliases: dict[Value, Value] = {}
         self._newly_known = set(pinned)  # constants that the user's model computed at run time
         self._shapes_pinned = bool(self._newly_known)

@@ -30,18 +30,18 @@ def parse(path: Path) -> onnx.ModelProto:
     return model
 
 
-def _tensors(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.TensorProto]:
+def tensors_in(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.TensorProto]:
     if isinstance(graph, onnx.GraphProto):
         yield from graph.initializer
     for attribute in (attribute for node in graph.node for attribute in node.attribute):
         if attribute.type == onnx.AttributeProto.TENSOR:
             yield attribute.t
         elif attribute.type == onnx.AttributeProto.GRAPH:
-            yield from _tensors(attribute.g)
+            yield from tensors_in(attribute.g)
 
 
 def _external(model: onnx.ModelProto) -> list[onnx.TensorProto]:
-    found = itertools.chain(_tensors(model.graph), *map(_tensors, model.functions))
+    found = itertools.chain(tensors_in(model.graph), *map(tensors_in, model.functions))
     return [tensor for tensor in found if external_data_helper.uses_external_data(tensor)]
 
 
@@ -88,7 +88,7 @@ def with_data_loaded(model: onnx.ModelProto, folder: str | None) -> onnx.ModelPr
 def save(model: onnx.ModelProto, folder: str | None, path: str | os.PathLike[str]) -> None:
     path = writable(path)
     moved = _external(model)
-    too_large = sum(len(tensor.raw_data) for tensor in _tensors(model.graph)) > _MAX_INLINE_BYTES
+    too_large = sum(len(tensor.raw_data) for tensor in tensors_in(model.graph)) > _MAX_INLINE_BYTES
     if moved or too_large:
         model = _with_data_beside(model, folder, path, too_large)
     kind = serialization.registry.get_format_from_file_extension(path.suffix) or "protobuf"
@@ -104,7 +104,7 @@ def _with_data_beside(
     model.CopyFrom(source)
     tensors = _external(model)
     if move_all:
-        tensors += [t for t in _tensors(model.graph) if len(t.raw_data) >= _ALIGNMENT]
+        tensors += [t for t in tensors_in(model.graph) if len(t.raw_data) >= _ALIGNMENT]
     digest = hashlib.blake2b(digest_size=4)
     for block in (block for tensor in tensors for block in _blocks(tensor, folder)):
         digest.update(block)

@@ -1,0 +1,146 @@
+"""`decompose bench` and `measure=`. What is asserted never depends on how long a run took."""
+
+import json
+import platform
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import onnx
+import pytest
+from models import CORE, assert_same, normal, ops_of, parse
+
+import decompose
+from decompose.benchmarking.timing import Latency
+from decompose.cli.main import main
+from decompose.formats.opening import open_model
+from decompose.graph.builder import Conditions
+from decompose.planning.planner import Planner
+from decompose.planning.registry import Registry
+from decompose.planning.tracing import Tracer
+from decompose.rewriting.preparation import prepare
+from decompose.targets.target import Rules
+
+QUICK = ["--runs", "3", "--seconds", "0"]
+ACTIVATIONS = """(float[4,8] x) => (float[4,8] y) {
+    a = LeakyRelu (x)  b = LeakyRelu (a)  y = HardSwish (b) }"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def bench(capsys, model, *flags):
+    onnx.save(model, "model.onnx")
+    assert main(["bench", "model.onnx", "-t", "core", *QUICK, *flags]) == 0
+    printed = capsys.readouterr().out
+    return json.loads(printed) if "--json" in flags else printed
+
+
+def test_every_view_tells_of_the_same_run(capsys):
+    found = bench(capsys, parse(ACTIVATIONS), "--json", "--report", "r.json", "--plot", "p.svg")
+    leaky, swish = found["operators"]
+    assert (leaky["name"], leaky["before"]["nodes"], leaky["after"]["nodes"]) == ("LeakyRelu", 2, 4)
+    assert leaky["after"]["weight_bytes"] > leaky["before"]["weight_bytes"] == 0
+    before, after = (found["whole"][side]["latency"] for side in ("before", "after"))
+    assert before["runs"] == after["runs"] == 3
+    assert found["whole"]["slowdown"] == after["median"] / before["median"]
+    assert (found["whole"]["after"]["peak_bytes"] is not None) == (platform.system() == "Linux")
+    replaced = json.loads(Path("r.json").read_text())["replaced"]
+    assert [item["slowdown"] for item in replaced] == [leaky["slowdown"], swish["slowdown"]]
+    assert {"whole model", "LeakyRelu", "HardSwish"} <= set(
+        ElementTree.parse("p.svg").getroot().itertext()
+    )
+    assert not leaky["notes"]
+    assert "itself runs HardSwish as" in swish["notes"][0]
+
+
+def test_it_says_when_a_replacement_is_fused_back(capsys):
+    model = parse(
+        "(float[4,8] x) => (float[4,8] y) { y = com.microsoft.QuickGelu (x) }", com_microsoft=1
+    )
+    assert "fused the replacement back into QuickGelu" in bench(
+        capsys, model, "--optimisation", "all", "--threads", "2"
+    )
+
+
+def test_padded_nms_is_timed_against_the_operator_that_the_user_had(capsys):
+    model = parse(
+        """(float[1,9,4] b, float[1,1,9] s) => (int64[n,3] y) <int64[1] k = {3}> {
+            y = NonMaxSuppression (b, s, k) }"""
+    )
+    (nms,) = bench(capsys, model, "--max-detections", "3", "--json")["operators"]
+    assert nms["name"] == "NonMaxSuppression"
+    assert nms["before"]["latency"]["runs"] == 3
+
+
+def test_an_original_that_onnxruntime_lacks_gets_no_ratio(capsys):
+    model = parse(
+        "(float[1,1,2,2] x, float[1,2,2,2] g) => (y) { y = mmcv.grid_sampler (x, g) }", mmcv=1
+    )
+    found = bench(capsys, model, "--json", "--no-verify")
+    for pair in (found["whole"], *found["operators"]):
+        assert pair["slowdown"] is None and pair["after"]["latency"]
+        assert "cannot run the original" in pair["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--provider", "CPU"], "provider"),
+        (["--runs", "0"], "runs is a number from 1"),
+        (["--seconds", "nan"], "seconds is a number from 0"),
+        (["--clock", "cpu", "--threads", "2"], "only for one thread"),
+        (["--plot", "p.png"], "written as .svg"),
+        (["--measure", "Nothing"], "provider"),
+        pytest.param(
+            ["--provider", "QNNExecutionProvider"],
+            "is an emulator",
+            marks=pytest.mark.skipif(platform.machine() != "x86_64", reason="it may be real here"),
+        ),
+    ],
+)
+def test_bad_settings_are_refused(capsys, flags, message):
+    onnx.save(parse(ACTIVATIONS), "model.onnx")
+    assert main(["bench", "model.onnx", "-t", "core", *flags]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_latency_is_the_median_with_its_quartiles():
+    assert Latency.of([0.001, 0.002, 0.003, 0.004, 9]) == Latency(3, 2, 4, 5)
+
+
+def test_measuring_gives_a_model_that_fits_and_agrees():
+    model = parse(
+        "(float[1,2,6,6] x, float[1,5,5,2] g) => (float[1,2,5,5] y) { y = GridSample (x, g) }"
+    )
+    fitted = decompose.rewrite(model, "core", measure=True)
+    assert ops_of(fitted) <= set(CORE.ops)
+    assert_same(model, fitted, x=normal(1, 2, 6, 6), g=normal(1, 5, 5, 2))
+
+
+def test_only_equally_accurate_plans_are_offered_and_the_choice_is_used():
+    @decompose.pattern("Neg")
+    def by_product(b, x):
+        return x * -1
+
+    @decompose.pattern("Neg")
+    def by_two_products(b, x):
+        return x * np.float32(-1) * np.float32(1)
+
+    @decompose.pattern("Neg", finite=True)
+    def by_difference(b, x):
+        return x - x - x
+
+    def last(plans):
+        assert [plan.patterns for plan in plans] == [(by_product,), (by_two_products,)]
+        return plans[-1]
+
+    rules = Rules(CORE.without("Neg"))
+    document = open_model(parse("(float[4] x) => (float[4] y) { y = Neg (x) }"))
+    tracer = Tracer(Registry([by_product, by_two_products, by_difference]), Conditions())
+    prepare(graph := document.read(rules), tracer.inference, open_branches=False)
+    objection, node = document.dialects(rules, graph)[0].objection, graph.nodes[0]
+    plan = Planner(tracer, objection, last).plan(node, objection(node))
+    assert plan.patterns == (by_two_products,)
