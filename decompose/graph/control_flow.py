@@ -82,11 +82,11 @@ def _infer_loop(node: Node, infer: Infer) -> None:
         types = [_common(old, new) for old, new in zip(types, body.outputs[1:])]
         if all(value.dims == known.dims for value, known in zip(carried, types)):
             break
-    scanned = [_stacked(value, 0, _trips(node)) for value in body.outputs[1 + len(carried) :]]
+    scanned = [_stacked(value, 0, trips(node)) for value in body.outputs[1 + len(carried) :]]
     _assign(node, types + scanned)
 
 
-def _trips(loop: Node) -> int | None:
+def trips(loop: Node) -> int | None:
     """The number of iterations of a Loop that cannot end early."""
     limit, condition = [*loop.inputs, None][:2]
     body = loop.attributes["body"]

@@ -26,6 +26,7 @@ from decompose.rewriting.preparation import prepare
 from decompose.rewriting.quantising import Quantiser
 from decompose.rewriting.replacement import Replacement
 from decompose.rewriting.score_masks import expose_masks
+from decompose.rewriting.sequences import Dissolver, needs_dissolving
 from decompose.targets.target import Rules
 
 
@@ -94,6 +95,11 @@ def _attempt(
     open_branches = bool(pinned) or "If" not in rules.limits
     faults = prepare(graph, tracer.inference, open_branches)
     kept, unpadded = kept_nodes(graph, options.keep), {}
+    dissolved = []
+    if needs_dissolving(graph, tracer.conditions, kept):
+        dissolver = Dissolver(options.max_nodes)
+        faults = prepare(graph, tracer.inference, open_branches, dissolver.expand)
+        dissolved = dissolver.finish(graph)
     if options.max_detections:
         if any("NonMaxSuppression" in node.op for node in kept):
             raise DecomposeError("max_detections replaces NMS, so it cannot also be kept")
@@ -115,7 +121,7 @@ def _attempt(
         first,
         nodes_before,
         list(lowerer.replacements.values()),
-        lowerer.folded,
+        dissolved + lowerer.folded,
         lowerer.blocked | unpadded,
         [node for node in graph.walk() if node in kept] if kept else [],
         pinned,

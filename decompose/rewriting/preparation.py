@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from decompose.graph import control_flow
 from decompose.graph.inference import Inference
 from decompose.graph.node import Graph, Node
 
 
-def prepare(graph: Graph, inference: Inference, open_branches: bool) -> dict[Node, str]:
-    """Returns why each invalid node is so."""
+def prepare(
+    graph: Graph,
+    inference: Inference,
+    open_branches: bool,
+    expand: Callable[[Node], list[Node] | None] | None = None,
+) -> dict[Node, str]:
+    """Returns why each invalid node is so. `expand` may give nodes to put in the place of one."""
     faults, pending = {}, graph.nodes[::-1]
     graph.nodes = []
     while pending:
@@ -16,10 +23,13 @@ def prepare(graph: Graph, inference: Inference, open_branches: bool) -> dict[Nod
         if open_branches and (branch := control_flow.taken_branch(node)):
             pending += reversed(_opened(node, branch))
             continue
+        if expand and (nodes := expand(node)):
+            pending += reversed(nodes)
+            continue
         if fault := inference.infer(node):
             faults[node] = fault
         for body in node.bodies:
-            prepare(body, inference, open_branches)
+            prepare(body, inference, open_branches, expand)
         graph.nodes.append(node)
     return faults
 

@@ -1,0 +1,80 @@
+"""Graphs as PyTorch's two exporters write them."""
+
+import numpy as np
+import pytest
+from models import assert_same, normal, ops_of, parse, run
+
+import decompose
+
+SEQUENCES = {
+    "chunk": """(float[2,7] x) => (float[2,3] y, float[2,1] z)
+        <int64 size = {3}, int64 one = {1}, int64 last = {-1}> {
+        s = SplitToSequence <axis = -1> (x, size)
+        y = SequenceAt (s, one)
+        z = SequenceAt (s, last) }""",
+    "split": """(float[2,7] x) => (float[2,7] y) <int32[2] sizes = {2, 5}, int64 zero = {0}> {
+        s = SplitToSequence <axis = 1> (x, sizes)
+        first = SequenceAt (s, zero)
+        rest = SequenceErase (s, zero)
+        turned = SequenceInsert (rest, first)
+        y = ConcatFromSequence <axis = 1> (turned) }""",
+    "unbind": """(float[2,7] x) => (float[7,2] y, int64 n) {
+        s = SplitToSequence <axis = 0, keepdims = 0> (x)
+        n = SequenceLength (s)
+        y = ConcatFromSequence <axis = -1, new_axis = 1> (s) }""",
+    "insert": """(float[2,7] x) => (float[6,7] y) <int64 last = {-1}> {
+        a = Relu (x)
+        b = Neg (x)
+        s = SequenceConstruct (x, a)
+        t = SequenceInsert (s, b, last)
+        y = ConcatFromSequence <axis = 0> (t) }""",
+    "chosen at run time": """(float[2,7] x) => (float[2] y) {
+        s = SplitToSequence <axis = 1, keepdims = 0> (x)
+        sums = ReduceSum <keepdims = 0> (x)
+        sign = Sign (sums)
+        at = Cast <to = 7> (sign)
+        y = SequenceAt (s, at) }""",
+    "append in a loop": """(float[2,7] x) => (float[2,7] y) <bool yes = {1}> {
+        rows = SplitToSequence <keepdims = 0> (x)
+        n = SequenceLength (rows)
+        empty = SequenceEmpty ()
+        full = Loop (n, yes, empty) <body = b (int64 i, bool go, seq(float[7]) list)
+            => (bool on, seq(float[7]) longer) {
+            on = Identity (go)
+            row = SequenceAt (rows, i)
+            step = Cast <to = 1> (i)
+            moved = Add (row, step)
+            longer = SequenceInsert (list, moved) }>
+        y = ConcatFromSequence <axis = 0, new_axis = 1> (full) }""",
+    "map": """(float[2,7] x) => (float[2,7] y) <int64 size = {4}, float k = {3}> {
+        s = SplitToSequence <axis = 1> (x, size)
+        t = SequenceMap (s, k) <body = b (float[2,n] piece, float by) => (float[2,n] out) {
+            shares = Softmax (piece)
+            out = Mul (shares, by) }>
+        y = ConcatFromSequence <axis = 1> (t) }""",
+}
+
+
+@pytest.mark.parametrize("target", ["core", "openvino-myriad"])
+@pytest.mark.parametrize("name", SEQUENCES)
+def test_sequences_dissolve_into_their_tensors(name, target):
+    model = parse(SEQUENCES[name])
+    fitted = decompose.rewrite(model, target)
+    assert not any("Sequence" in op for op in ops_of(fitted))
+    assert_same(model, fitted, x=normal(2, 7, seed=5))
+
+
+def test_a_chunk_of_a_dynamic_axis_is_right_at_every_size():
+    model = parse("""(float[n,2] x) => (float[m,2] y) <int64 size = {3}, int64 one = {1}> {
+        s = SplitToSequence (x, size)
+        y = SequenceAt (s, one) }""")
+    fitted = decompose.rewrite(model, "core", inputs={"x": normal(6, 2)})
+    for rows in (4, 6, 11):
+        x = normal(rows, 2)
+        np.testing.assert_array_equal(run(fitted, x=x)[0], x[3:6])
+
+
+def test_sequences_stay_where_they_are_accepted_or_kept():
+    model, ops = parse(SEQUENCES["chunk"]), ["SplitToSequence", "SequenceAt"]
+    assert decompose.rewrite(model, ops) == model
+    assert ops_of(decompose.rewrite(model, "core", keep=ops)) == set(ops)
