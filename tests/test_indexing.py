@@ -108,7 +108,7 @@ def test_one_hot_of_an_index_beyond_int32_is_all_off():
 
 
 def test_a_huge_one_hot_is_refused_before_it_is_built():
-    with pytest.raises(decompose.UnsupportedError, match="8,000,000,000 bytes"):
+    with pytest.raises(decompose.UnsupportedError, match="4,000,000,000 bytes"):
         lowered(
             """(int64[1] x) => (float[1,n] y)
             <int64 depth = {1000000000}, float[2] values = {0, 1}> {y = OneHot(x, depth, values)}"""
