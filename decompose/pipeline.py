@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from decompose.checking.verification import Verification, verify
+from decompose.checking.verification import Verification, verify, verify_unchanged
 from decompose.errors import DecomposeError, Refusal, UnsupportedError
 from decompose.files import replacing, writable
 from decompose.formats.base import Document
@@ -60,6 +60,8 @@ def rewritten(
     checked = Verification()
     if options.verify and result is not source:
         checked = verify(source, result, fitting, options)
+    elif options.verify and rules.facts.computes_in_float16:
+        checked = verify_unchanged(source, fitting, options)
     report = describe(source, fitting, checked.errors)
     warnings = (*report.warnings, *checked.warnings)
     report = dataclasses.replace(report, check=checked.whole, warnings=warnings)

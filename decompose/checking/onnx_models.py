@@ -70,6 +70,14 @@ class OnnxRunnable:
     def rejection(self) -> RunFailure | None:
         return None if self.lacking is None or _is_gap(self.lacking) else self.lacking
 
+    @property
+    def proto(self) -> onnx.ModelProto:
+        return self._model
+
+    def sibling(self, model: onnx.ModelProto) -> OnnxRunnable:
+        """Another model that reads the same external data."""
+        return OnnxRunnable(model, self._folder)
+
     def load(self) -> Session:
         if self._unloadable:
             raise self._unloadable

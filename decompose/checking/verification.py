@@ -7,6 +7,7 @@ import dataclasses
 from typing import Any
 
 from decompose.checking import agreement
+from decompose.checking.float16 import float16_warnings
 from decompose.checking.models import ModelCheck
 from decompose.checking.pieces import PieceCheck
 from decompose.checking.runnable import Runnable
@@ -53,7 +54,19 @@ def verify(source: Document, result: Document, fitting: Fitting, options: Option
             found.warnings += found.whole.warnings
         except RunFailure as failure:
             found.warnings.append(f"the whole model was not checked: {failure}.")
+    if references and fitting.dialect.rules.facts.computes_in_float16:
+        found.warnings += float16_warnings(check.other, (sample for sample, _ in references))
     return found
+
+
+def verify_unchanged(source: Document, fitting: Fitting, options: Options) -> Verification:
+    """A model that fits as it is may still not survive float16."""
+    model = source.runnable()
+    try:
+        references = _model_check(model, model, fitting, options).references(options.inputs)
+    except RunFailure as failure:
+        return Verification(warnings=[f"float16 was not simulated: {failure}."])
+    return Verification(warnings=float16_warnings(model, (sample for sample, _ in references)))
 
 
 def _model_check(

@@ -1,0 +1,140 @@
+"""Whether a model survives a device that computes in float16, and where it first does not."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import onnx
+
+from decompose.checking import agreement
+from decompose.checking.float16_model import Float16Model
+from decompose.checking.onnx_models import OnnxRunnable
+from decompose.checking.runnable import Runnable
+from decompose.checking.runtime import Feeds, RunFailure
+from decompose.formats.onnx.ordering import names_read
+
+LIMIT = 5e-2  # root-mean-square error as a share of the tensor's own; for integers, the share wrong
+_LARGEST = float(np.finfo(np.float16).max)
+_OVERFLOW = 65520.0  # from here a value rounds to infinity
+_PREFIX = "in float16, which the target computes in,"
+
+
+def float16_warnings(model: Runnable, samples: Iterable[Feeds]) -> list[str]:
+    """What goes wrong on the first sample on which anything does."""
+    try:
+        if not isinstance(model, OnnxRunnable):
+            raise RunFailure("that is done only for ONNX models")
+        simulation = _Simulation(model)
+        return next(filter(None, map(simulation.warnings, samples)), [])
+    except (RunFailure, onnx.shape_inference.InferenceError) as failure:
+        return [f"float16 was not simulated: {failure}."]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Pair:
+    """One tensor as the model declares it, and as the device computes it."""
+
+    exact: Any
+    rounded: Any
+
+    @property
+    def damage(self) -> str | None:
+        """Worded to follow the tensor's name. None if it is within the limit."""
+        want, got = self.exact, self.rounded
+        if not isinstance(want, np.ndarray) or not want.size + got.size:
+            return None
+        if want.shape != got.shape:
+            return f"has the shape {list(got.shape)}, not {list(want.shape)}"
+        if not agreement.is_float_array(want):
+            share = float(np.mean(want != got))
+            return f"differs in {share:.0%} of its values" if share > LIMIT else None
+        finite = np.isfinite(want)
+        want, got = want[finite].astype(np.float64), got[finite].astype(np.float64)
+        if np.isnan(got).any():
+            return "becomes NaN"
+        if np.isinf(got).any():
+            size = np.abs(want[np.isinf(got)]).max()
+            return f"overflows (it reaches {size:.3g})" if size > _LARGEST else "becomes infinite"
+        error, size = np.linalg.norm(got - want), np.linalg.norm(want)
+        if error <= LIMIT * (size or 1):
+            return None
+        if not got.any():
+            return f"becomes 0 (it is at most {np.abs(want).max():.3g})"
+        return f"is off by {error / size:.0%}" if size else "is no longer 0"
+
+
+def _overflow_as_declared(tensor: Any) -> str | None:
+    """onnxruntime holds a declared float16 tensor in float32 until someone looks at it."""
+    half = isinstance(tensor, np.ndarray) and tensor.dtype == np.float16
+    return "overflows" if half and np.isinf(tensor).any() else None
+
+
+class _Simulation:
+    def __init__(self, exact: OnnxRunnable) -> None:
+        self._exact, self._half = exact, Float16Model(exact.proto)
+        self._rounded = exact.sibling(self._half.model)
+
+    def warnings(self, feeds: Feeds) -> list[str]:
+        names, results = self._exact.outputs, self._rounded.run(feeds)
+        outputs = dict(zip(names, map(_Pair, self._exact.run(feeds), results)))
+        peaks = dict(zip(self._half.watched, map(float, results[len(names) :])))
+        found, cause = [], None
+        if spoilt := next((name for name, pair in outputs.items() if pair.damage), None):
+            cause, damage = self._cause(spoilt, outputs[spoilt], feeds)
+            effect = f", and so the output {spoilt!r} {outputs[spoilt].damage}" * (cause != spoilt)
+            found.append(f"{_PREFIX} {self._label(cause)} {damage}{effect}.")
+        first = next((name for name, peak in peaks.items() if _OVERFLOW <= peak < np.inf), cause)
+        if first is not None and first != cause:
+            harmless = "" if spoilt else " The outputs were still right on this sample."
+            found.append(
+                f"{_PREFIX} {self._label(first)} overflows (it reaches {peaks[first]:.3g})."
+                + harmless
+            )
+        return found
+
+    def _cause(self, output: str, pair: _Pair, feeds: Feeds) -> tuple[str, str | None]:
+        """The earliest tensor from which damage runs unbroken to the output.
+
+        Damage that heals on the way, such as in a tiny correction term, is not to blame.
+        """
+        producers, constants = self._half.producers, self._half.constants
+        order = {name: place for place, name in enumerate(producers)}
+        damaged, seen = {output: pair.damage}, {output}
+        pending, depth = [output], 4
+        known: dict[str, str | None] = {}
+        while pending:
+            node = producers.get(pending.pop())
+            read = [n for n in (names_read(node) if node else ()) if n in order or n in constants]
+            if not known.keys() >= set(read):
+                known |= self._damages(self._ancestors(read, depth) - known.keys(), feeds)
+                depth *= 2  # each capture loads the model anew
+            pending += [name for name in read if known[name] and name not in seen]
+            damaged |= {name: known[name] for name in read if known[name]}
+            seen.update(read)
+        first = min(damaged, key=lambda name: order.get(name, -1))
+        return first, damaged[first]
+
+    def _ancestors(self, names: list[str], depth: int) -> set[str]:
+        producers, found, layer = self._half.producers, set(names), set(names)
+        for _ in range(depth):
+            layer = {n for name in layer & producers.keys() for n in names_read(producers[name])}
+            layer = {n for n in layer - found if n in producers or n in self._half.constants}
+            found |= layer
+        return found
+
+    def _damages(self, names: set[str], feeds: Feeds) -> dict[str, str | None]:
+        twins = {name: self._half.constants.get(name, name) for name in names}
+        exact = self._exact.capture(twins, feeds)
+        rounded = self._rounded.capture(list(twins.values()), feeds)
+        return {
+            name: _Pair(exact[name], rounded[twin]).damage or _overflow_as_declared(exact[name])
+            for name, twin in twins.items()
+        }
+
+    def _label(self, name: str) -> str:
+        if node := self._half.producers.get(name):
+            return f"the result of {node.op_type} {node.name or name!r}"
+        return f"the {'constant' if name in self._half.constants else 'tensor'} {name!r}"
