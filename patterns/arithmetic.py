@@ -18,6 +18,7 @@ from decompose.patterns.elementwise_support import (
     unary_case,
     with_scalar,
 )
+from decompose.patterns.float16_range import largest_float
 
 
 @cases("Add", "Sub", "Mul")
@@ -103,7 +104,7 @@ def _inverse(b: Builder, constant: Tensor) -> np.ndarray:
     require_float(b, constant)
     b.require(constant.is_constant, "an operand must be a constant")
     size = np.abs(constant.value.astype(np.float64))
-    limit = dtypes.largest(constant.dtype) / 4
+    limit = largest_float(b, constant.dtype) / 4
     b.require(np.all((1 / limit < size) & (size < limit)), "the constant must have an inverse")
     return 1 / constant.value.astype(np.float64)
 

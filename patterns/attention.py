@@ -64,7 +64,9 @@ def _weights(b: Builder, scores: Tensor, bias: Tensor | None) -> Tensor:
     """Softmax(scores + bias), but 0 for a query that may see no key. No step gives NaN."""
     if bias is None:
         return b.Softmax(scores, axis=3)
-    blind = bias.max(-1, keepdims=True) < -dtypes.largest(bias.dtype)
+    peak = bias.max(-1, keepdims=True)
+    # In float16 the lowest float32 is -inf itself, and so is a mask of -1e9.
+    blind = ~(peak > -np.inf) if b.conditions.float16 else peak < -dtypes.largest(bias.dtype)
     if blind.is_constant and not blind.value.any():
         return b.Softmax(scores + bias, axis=3)
     return b.Softmax(scores + b.Where(blind, 0, bias), axis=3) * (1 - blind.cast(scores.dtype))

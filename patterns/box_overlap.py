@@ -8,10 +8,11 @@ import numpy as np
 
 from decompose.authoring import Builder, Tensor
 
-# Coordinates up to 64 keep the sum of two areas finite in float16. Past the last limit float32
-# itself may overflow, and must then do so as it does in the original.
-_MAGNITUDES = np.array([*2.0 ** np.arange(6, 16), 1e15], np.float32)
-_SCALES = np.array([*2.0 ** -np.arange(11), 1], np.float32)
+# With the largest coordinate between 16 and 32, float16 holds a union of two boxes, its inverse,
+# and the area of a small box. Past the last limit float32 itself may overflow, and must then do
+# so as it does in the original.
+_MAGNITUDES = np.array([*2.0 ** np.arange(0, 16), 1e15], np.float32)
+_SCALES = np.array([*2.0 ** np.arange(5, -11, -1), 1], np.float32)
 
 
 class Boxes(NamedTuple):

@@ -143,6 +143,9 @@ def is_inf_by_magnitude(
 ) -> Tensor:
     """x lies beyond the largest finite number"""
     x = _comparable(x)
+    if b.conditions.float16 and (detect_positive or detect_negative):
+        size = x if not detect_negative else abs(x) if detect_positive else -x
+        return size >= np.inf  # the largest float32 is itself infinite there
     largest = dtypes.largest(x.dtype)
     if detect_positive:
         return (abs(x) if detect_negative else x) > largest

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Tensor, bounds_of, dtypes, pattern
+from decompose.patterns.float16_range import largest_count
 from decompose.patterns.generic_draws import typed_case
 from decompose.patterns.index_math import INT32_MAX
 
@@ -26,7 +27,6 @@ _OTHER_REAL = ("Ceil", "Floor", "Round", "Sqrt", "Exp", "Log", "Pow", "Sin", "Co
 _DATA_INPUTS = {"Where": slice(1, 3), "Pad": slice(0, 3, 2)} | dict.fromkeys(
     ("Expand", "Gather", "Slice", "Split", "Tile", "TopK", "CumSum"), slice(1)
 )
-_FLOAT32_INTEGERS = 2**24
 
 Inputs = Sequence[Tensor | None]
 
@@ -144,8 +144,8 @@ def small_integer_in_float32(b: Builder, *inputs: Tensor | None, **attributes: A
     """Compute in float32, where every value is proven to be an integer that it holds exactly."""
     own = _data_type(b, inputs)
     b.only_if(own.kind in "biu")
-    fits = _within(b, inputs, _FLOAT32_INTEGERS)
-    b.require(fits, "its values must be proven to stay within 2**24")
+    fits = _within(b, inputs, largest_count(b))
+    b.require(fits, f"its values must be proven to stay within {largest_count(b):,}")
     # Only a cast between integers wraps round.
     step = own if b.op in _EXACT else np.dtype(np.int32)
     return _converted(

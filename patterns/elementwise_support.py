@@ -27,6 +27,10 @@ def require_finite_constants(b: Builder, *operands: Tensor) -> None:
     """A pattern for finite inputs must not be chosen where one is known not to be."""
     known = [x.value for x in operands if x.is_constant]
     b.require(all(np.isfinite(array).all() for array in known), "its constants must be finite")
+    if b.conditions.float16:
+        floats = (array for array in known if dtypes.is_float(array.dtype))
+        fits = all((abs(array) <= dtypes.largest(np.float16)).all() for array in floats)
+        b.require(fits, "its constants must be finite in float16, which the target computes in")
 
 
 def single_value(b: Builder, x: Tensor, beside: Tensor) -> float:

@@ -90,6 +90,8 @@ def atanh_by_log1p(b: Builder, x: Tensor) -> Tensor:
 def _capped(b: Builder, x: Tensor) -> tuple[Tensor, Tensor]:
     """`x` capped where asinh and acosh become log(2 * x), and the logarithm of the excess."""
     cap = 2.0 ** math.ceil(-math.log2(dtypes.epsilon(x.dtype)) / 2)
+    if b.conditions.float16 and x.dtype != np.float64:
+        cap = 240.0  # its square fits float16, and the error is within float32's rounding
     return b.Min(x, cap), b.Log(b.Max(x * (1 / cap), 1))
 
 

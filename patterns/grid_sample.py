@@ -14,20 +14,39 @@ from decompose.patterns.index_math import product, scalar
 _MODES = {"bilinear": "linear", "bicubic": "cubic"} | {m: m for m in ("linear", "nearest", "cubic")}
 _PADDINGS = ("zeros", "border", "reflection")
 _FEW_CHANNELS = 4
+_LONGEST_CENTRED = 1024
 _MMCV_SAMPLERS = ("mmcv::grid_sampler", "mmdeploy::grid_sampler")
 
 
-def _pixel_places(b: Builder, x: Tensor, grid: Tensor, align_corners: int) -> list[Tensor]:
+def _origins(b: Builder, x: Tensor, mode: str, padding_mode: str) -> list[int]:
+    """In float16, pixels are counted from the middle, where the grid has its 0 and its best digits.
+
+    That rounds unlike onnxruntime in float32, which 'nearest' and very long axes would show.
+    """
+    smooth = _MODES[mode] != "nearest" and padding_mode != "reflection"
+    if not (b.conditions.float16 and smooth and x.is_static):
+        return []
+    return [(size - 1) // 2 for size in x.shape[2:]] if max(x.shape[2:]) <= _LONGEST_CENTRED else []
+
+
+def _pixel_places(
+    b: Builder, x: Tensor, grid: Tensor, align_corners: int, centred: bool
+) -> list[Tensor]:
     """The grid in pixels: one [1, N, P] for each axis of `x`, in the order of those axes."""
     batch, *points, _ = grid.extents
     axes = x.rank - 2
-    flat = grid.reshape(product([batch, *points]), axes).transpose(1, 0) + 1
+    flat = grid.reshape(product([batch, *points]), axes).transpose(1, 0)
+    flat = flat if centred else flat + 1
     columns = flat.reshape(axes, batch, product(points)).split([1] * axes, 0)
     places = []
     for column, extent in zip(reversed(columns), x.extents[2:]):
         size = scalar(b, extent, grid.dtype)
         # These round as onnxruntime's steps do, which decides the ties of 'nearest'.
-        places.append(column * ((size - 1) / 2) if align_corners else column * (size / 2) - 0.5)
+        place = column * ((size - 1) / 2 if align_corners else size / 2)
+        if centred:
+            places.append(place if size.value % 2 else place + 0.5)
+        else:
+            places.append(place if align_corners else place - 0.5)
     return places
 
 
@@ -51,8 +70,9 @@ def grid_sample_by_rows(
     b.require(padding_mode in _PADDINGS, f"the padding_mode {padding_mode!r} is unknown")
     b.require(mode == "nearest" or dtypes.is_float(x.dtype), "only floats can be interpolated")
     b.require(not _packing_pays(x, grid, mode, padding_mode), "packing the corners is faster")
-    places = _pixel_places(b, x, grid, align_corners)
-    y = sampling.sample(b, x, places, _MODES[mode], padding_mode, align_corners)
+    origins = _origins(b, x, mode, padding_mode)
+    places = _pixel_places(b, x, grid, align_corners, bool(origins))
+    y = sampling.sample(b, x, places, _MODES[mode], padding_mode, align_corners, origins)
     return y.reshape(*x.extents[:2], *grid.extents[1:-1])
 
 
@@ -73,17 +93,19 @@ def grid_sample_by_packed_corners(
     margin = 2 if padding_mode == "zeros" else 1
     cells = [size + 2 * margin - 1 for size in sizes]
     firsts, weights = [], []
-    for place, count in zip(_pixel_places(b, x, grid, align_corners), cells):
-        place = sampling.within_reach(b, place)
+    origins = _origins(b, x, mode, padding_mode)
+    places = _pixel_places(b, x, grid, align_corners, bool(origins))
+    for place, count, origin in zip(places, cells, origins or [0] * len(cells)):
+        place = sampling.within_reach(b, place, sampling.reach(origins))
         below = b.Floor(place)
-        firsts.append(b.Clip(below + margin, 0, count - 1))
+        firsts.append(b.Clip(below + margin, -origin, count - 1 - origin))
         weights.append(sampling.linear_weights(b, place - below))
     image = sampling.pad_image(b, x, margin, "constant" if padding_mode == "zeros" else "edge")
     shifted = [
         image[(..., *(slice(start, start + count) for start, count in zip(corner, cells)))]
         for corner in itertools.product((0, 1), repeat=len(sizes))
     ]
-    rows = sampling.corner_rows(b, firsts, [batch, *cells])
+    rows = sampling.corner_rows(b, firsts, [batch, *cells], origins)
     packed = sampling.blend_rows(sampling.pixel_rows(b.concat(shifted, 1)), rows, None)
     corners = packed.reshape(batch, len(shifted), channels, math.prod(grid.shape[1:-1]))
     shares = sampling.corner_weights(weights).cast(x.dtype)

@@ -12,6 +12,7 @@ import numpy as np
 
 from decompose.authoring import Builder, Extent, Remedy, Tensor, bounds_of, dtypes, pattern
 from decompose.patterns.box_overlap import Boxes, measure, overlaps
+from decompose.patterns.float16_range import falling_keys
 from decompose.patterns.index_math import iota, product, scalar
 
 PADDED = "decompose::PaddedNonMaxSuppression"
@@ -187,7 +188,7 @@ def padded_nms_in_all_lanes(
         return _padded(b, b.stack([b.constant([0] * steps, np.int32)] * 2 + [picks], 1), real, rows)
     flags = real.cast(np.float32)
     if flags.is_static:  # falling keys, since an NPU's TopK may reorder ties
-        flags = flags * (np.arange(flags.size(0), 0, -1) / 1024)
+        flags = flags * falling_keys(b, flags.size(0))
     else:
         flags, picks = (b.concat([t, np.zeros(rows, t.dtype)], 0) for t in (flags, picks))
     wanted = min(rows, flags.size(0)) if flags.is_static else rows

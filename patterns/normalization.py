@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from decompose.authoring import Builder, Tensor, dtypes, pattern
+from decompose.patterns.float16_range import in_units, over_root_mean_square
 from decompose.patterns.regrouping import along_axis, merge_axes, reshape_tail
 
 _DEFAULT_EPSILON = float(np.float32(1e-5))  # attributes are float32, which float64 data can tell
@@ -58,10 +59,10 @@ def layer_norm_by_moments(
     stash_type: int,
 ) -> list[Tensor]:
     """(x - mean) / sqrt(mean((x - mean)^2) + epsilon) * scale + bias"""
-    centred, mean, variance = _moments(x, _axes_from(x, axis))
-    deviation, stash = b.Sqrt(variance + epsilon), dtypes.from_code(stash_type)
-    y = _affine(centred / deviation, scale, bias)
-    return [y, mean.cast(stash), (1 / deviation).cast(stash)]
+    axes, stash = _axes_from(x, axis), dtypes.from_code(stash_type)
+    centred, mean, _ = _moments(x, axes)
+    y, deviation = over_root_mean_square(b, centred, axes, epsilon)
+    return [_affine(y, scale, bias), mean.cast(stash), (1 / deviation).cast(stash)]
 
 
 @pattern("LayerNormalization")
@@ -84,9 +85,8 @@ def rms_norm_by_mean_square(
     stash_type: int = 1,
 ) -> list[Tensor]:
     """x / sqrt(mean(x^2) + epsilon) * scale"""
-    root = b.Sqrt((x * x).mean(_axes_from(x, axis), keepdims=True) + epsilon)
-    y = (x / root).cast(scale.dtype) * scale
-    return [y, (1 / root).cast(dtypes.from_code(stash_type))]
+    y, root = over_root_mean_square(b, x, _axes_from(x, axis), epsilon)
+    return [y.cast(scale.dtype) * scale, (1 / root).cast(dtypes.from_code(stash_type))]
 
 
 @pattern("InstanceNormalization", wide=True)
@@ -96,6 +96,9 @@ def instance_norm_by_moments(
     """(x - mean) * scale / sqrt(variance + epsilon) + bias, for each image and channel"""
     b.require(x.rank > 2, "the input must have a spatial axis")
     centred, _, variance = _moments(x, range(2, x.rank))
+    if b.conditions.float16:
+        y, _ = over_root_mean_square(b, centred, range(2, x.rank), epsilon)
+        return _affine(y, _per_channel(scale, x), _per_channel(bias, x))
     gain = _per_channel(scale, x) / b.Sqrt(variance + epsilon)
     return centred * gain + _per_channel(bias, x)
 
@@ -147,8 +150,8 @@ def group_norm_by_moments(
     stash_type: int,
 ) -> Tensor:
     """(x - mean) / sqrt(variance + epsilon) for each group, then scale and bias"""
-    centred, _, variance = _moments(_grouped(b, x, num_groups), [2])
-    return _ungrouped(centred / b.Sqrt(variance + epsilon), x, scale, bias)
+    centred, _, _ = _moments(_grouped(b, x, num_groups), [2])
+    return _ungrouped(over_root_mean_square(b, centred, [2], epsilon)[0], x, scale, bias)
 
 
 @pattern("GroupNormalization@18")
@@ -205,4 +208,9 @@ def mean_variance_norm_by_moments(
 ) -> Tensor:
     """(x - mean) / (sqrt(variance) + epsilon)"""
     centred, _, variance = _moments(x, axes or range(x.rank))
-    return centred / (b.Sqrt(variance) + epsilon)
+    if not b.conditions.float16:
+        return centred / (b.Sqrt(variance) + epsilon)
+    scaled, unit = in_units(b, centred, axes or range(x.rank))
+    root = b.Sqrt((scaled * scaled).mean(axes or range(x.rank), keepdims=True))
+    # epsilon itself is 0 in float16, and equal elements would give 0 / 0.
+    return scaled / (root + 2.0**-13 / unit * (epsilon * 2**13))

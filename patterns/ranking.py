@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Tensor, cases, pattern
+from decompose.patterns.float16_range import largest_count
 from decompose.patterns.index_draws import fixed_ints, number_type
 from decompose.patterns.index_math import extremes, iota, mirrored, scalar
 
@@ -50,7 +51,7 @@ def arg_extreme_by_reduction(
     axis = x.axis(axis)
     beaten = x < x.max(axis, True) if b.op == "ArgMax" else x > x.min(axis, True)
     size = x.extents[axis]
-    dtype = np.float32 if isinstance(size, int) and size <= 2**24 else np.int32
+    dtype = np.float32 if isinstance(size, int) and size <= largest_count(b) else np.int32
     places = iota(b, size, dtype, x.rank - 1 - axis)
     if select_last_index:
         return b.Where(beaten, 0, places).max(axis, bool(keepdims)).cast(np.int64)
@@ -132,6 +133,8 @@ def top_k_by_counting(b: Builder, x: Tensor, k: Tensor, *, axis: int) -> list[Te
     """An element's place in the order is the number of elements that come before it."""
     lines, count = x.moveaxis(axis, -1), int(k.value.item())
     size = lines.extents[-1]
+    countable = isinstance(size, Tensor) or size <= largest_count(b)
+    b.require(countable, f"the axis must be at most {largest_count(b):,} long")
     own, other = lines.unsqueeze(x.rank), lines.unsqueeze(x.rank - 1)
     earlier = (iota(b, size) < iota(b, size, trailing=1)).cast(np.float32)
     before = b.Where(b.Equal(other, own), earlier, (other > own).cast(np.float32))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Tensor, cases, dtypes, pattern
+from decompose.patterns.float16_range import in_units
 from decompose.patterns.index_draws import fixed_ints, number_type
 from decompose.patterns.index_math import around, extremes, mirrored, product, scalar
 from decompose.patterns.scans import finite_part
@@ -180,6 +181,11 @@ def reduce_sum_square_by_sum(b: Builder, x: Tensor, axes: Tensor | None, **optio
 def reduce_l2_by_sum(b: Builder, x: Tensor, axes: Tensor | None, **options: int) -> Tensor:
     """sqrt(sum(x * x))"""
     real = x if dtypes.is_float(x.dtype) else x.cast(np.float64)
+    if b.conditions.float16 and real is x and x.is_static and x.known_elements:
+        chosen = reduced_axes(x, axes, options["noop_with_empty_axes"])
+        scaled, unit = in_units(b, x, chosen)
+        norm = b.Sqrt((scaled * scaled).sum(chosen, keepdims=True)) * unit
+        return norm if options["keepdims"] else norm.squeeze(chosen)
     return b.Sqrt(b.ReduceSum(real * real, axes, **options)).cast(x.dtype)
 
 

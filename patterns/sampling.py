@@ -18,9 +18,14 @@ _CUBIC_A = -0.75
 _FARTHEST = 2.0**22  # float32 still holds half pixels here
 
 
-def within_reach(b: Builder, position: Tensor) -> Tensor:
+def within_reach(b: Builder, position: Tensor, farthest: float = _FARTHEST) -> Tensor:
     """Bring inf and NaN to a far pixel, so that they cannot become an invalid index."""
-    return b.Clip(b.Where(position > -_FARTHEST, position, -_FARTHEST), -_FARTHEST, _FARTHEST)
+    return b.Clip(b.Where(position > -farthest, position, -farthest), -farthest, farthest)
+
+
+def reach(origins: Sequence[int]) -> float:
+    """Pixels are counted from origins for the sake of float16, and must then stay finite in it."""
+    return 2.0**13 if origins else _FARTHEST
 
 
 def linear_weights(b: Builder, fraction: Tensor) -> Tensor:
@@ -51,8 +56,13 @@ def corner_weights(weights: Sequence[Tensor]) -> Tensor:
     return functools.reduce(lambda a, c: _merge_taps(a[:, None] * c), weights)
 
 
-def corner_rows(b: Builder, pixels: Sequence[Tensor], sizes: Sequence[Extent]) -> Tensor:
-    """Each corner's row in an image flattened over `sizes`, the batch first: [corners, N, P]."""
+def corner_rows(
+    b: Builder, pixels: Sequence[Tensor], sizes: Sequence[Extent], origins: Sequence[int] = ()
+) -> Tensor:
+    """Each corner's row in an image flattened over `sizes`, the batch first: [corners, N, P].
+
+    `pixels` are counted from `origins`, if there are any.
+    """
     stride = product(sizes[1:])
     b.require(
         math.prod(size for size in sizes if isinstance(size, int)) < 2**31,
@@ -65,6 +75,8 @@ def corner_rows(b: Builder, pixels: Sequence[Tensor], sizes: Sequence[Extent]) -
             rows = _merge_taps(rows[:, None] + pixel.cast(np.int32))
         else:
             rows = rows + pixel.cast(np.int32)
+    if any(origins):
+        rows = rows + scalar(b, sum(at * product(sizes[i + 2 :]) for i, at in enumerate(origins)))
     if sizes[0] == 1:
         return rows
     return rows + iota(b, sizes[0], trailing=1) * scalar(b, stride)
@@ -105,21 +117,25 @@ def sample(
     mode: str = "linear",
     padding: str = "zeros",
     align_corners: int = 0,
+    origins: Sequence[int] = (),
 ) -> Tensor:
-    """`x` [N, C, ...] at `places`, one [1, N, P] in pixels for each axis: [N, C, P]."""
+    """`x` [N, C, ...] at `places`, one [1, N, P] in pixels for each axis: [N, C, P].
+
+    `places` are counted from `origins`, if there are any. Reflection takes none.
+    """
     pixels, weights = [], []
-    for place, extent in zip(places, x.extents[2:], strict=True):
-        taps, shares = axis_taps(b, within_reach(b, place), mode)
+    for place, extent, origin in zip(places, x.extents[2:], origins or [0] * len(places)):
+        taps, shares = axis_taps(b, within_reach(b, place, reach(origins)), mode)
         size = scalar(b, extent, place.dtype)
         if padding == "zeros":
-            pixels.append(b.Clip(taps + 1, 0, size + 1))
+            pixels.append(b.Clip(taps + 1, -origin, size + (1 - origin)))
         elif padding == "border":
-            pixels.append(b.Clip(taps, 0, size - 1))
+            pixels.append(b.Clip(taps, -origin, size - (1 + origin)))
         else:
             pixels.append(_reflect(b, taps, size, align_corners))
         weights += [] if shares is None else [shares]
     image = pad_image(b, x, 1) if padding == "zeros" else x
-    rows = corner_rows(b, pixels, [image.extents[0], *image.extents[2:]])
+    rows = corner_rows(b, pixels, [image.extents[0], *image.extents[2:]], origins)
     return blend_rows(pixel_rows(image), rows, corner_weights(weights) if weights else None)
 
 

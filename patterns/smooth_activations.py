@@ -112,6 +112,8 @@ def mish_by_softplus(b: Builder, x: Tensor) -> Tensor:
 @pattern("Mish", wide=True)
 def mish_by_exp(b: Builder, x: Tensor) -> Tensor:
     """x * q / (2 - q), where q = p * (2 - p) and p = 1 / (1 + exp(-x))"""
+    # In float16 exp(-x) overflows from x = -11; with Log, the form by Softplus does not.
+    b.only_if(not (b.conditions.float16 and b.conditions.lists_any("Log")))
     # Sigmoid kernels have a fixed absolute error, which a very negative x would multiply.
     share = b.Reciprocal(b.Exp(-x) + 1)
     rise = share * (2 - share)

@@ -133,7 +133,11 @@ class _Trial:
 
     def _check(self, d: _Drawn, dynamic: bool) -> None:
         document, feeds = model_of(d.op, d.case, dynamic)
-        conditions = Conditions(self.rules.facts.static_shapes, approximate=True)
+        conditions = Conditions(
+            self.rules.facts.static_shapes,
+            approximate=True,
+            float16=self.rules.facts.computes_in_float16,
+        )
         tracer = Tracer(Registry(), conditions, strict=True)
         graph = document.read(self.rules)
         for fault in prepare(graph, tracer.inference, open_branches=False).values():
