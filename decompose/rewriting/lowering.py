@@ -98,7 +98,11 @@ class Lowerer:
         assembly.store(node.results, keep_names=not nested)
 
     def _place(self, node: Node, objection: Refusal | None, assembly: Assembly) -> None:
-        plan = objection and self._planner.plan(node, objection)
+        plan: Lowering | Refusal | None
+        if objection and any(not self._kept.isdisjoint(body.walk()) for body in node.bodies):
+            plan = Refusal(f"{objection.reason}, and it holds a kept node")
+        else:
+            plan = objection and self._planner.plan(node, objection)
         if isinstance(plan, Lowering):
             try:
                 return self._replace(node, plan, self._quantiser.adapt(node, plan.graph), assembly)
