@@ -22,6 +22,21 @@ def writable(path: str | os.PathLike[str]) -> Path:
     return path
 
 
+def writable_folder(path: str | os.PathLike[str]) -> Path:
+    """A folder that exists, or that `make_folder` can make."""
+    path = Path(path).expanduser()
+    if not (nearest := next(p for p in (path, *path.absolute().parents) if p.exists())).is_dir():
+        raise DecomposeError(f"cannot write into {path}: {nearest} is a file")
+    return path
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise DecomposeError(f"cannot make the folder {path}: {error.strerror}") from error
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     final = writable(path).resolve()

@@ -39,14 +39,14 @@ def work_of(node: Node) -> float:
         return NODE_OVERHEAD / 2
     written = sum(map(_elements, node.results))
     read = written if node.op in _PARTIAL_READERS else sum(map(_elements, node.operands))
-    return NODE_OVERHEAD + written + read + _products(node) / _PRODUCTS_PER_ELEMENT
+    return NODE_OVERHEAD + written + read + products_of(node) / _PRODUCTS_PER_ELEMENT
 
 
 def _elements(value: Value) -> int:
     return math.prod(dim if isinstance(dim, int) else _UNKNOWN_SIZE for dim in value.dims or ())
 
 
-def _products(node: Node) -> float:
+def products_of(node: Node) -> float:
     if node.op not in ("MatMul", "Gemm", "Conv", "ConvTranspose"):
         return 0
     (x, weights), y = node.operands[:2], node.results[0]

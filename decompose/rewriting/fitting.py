@@ -55,8 +55,8 @@ class Fitting:
         return not self.blocked and not self.unpinned
 
 
-def fit(document: Document, rules: Rules, options: Options) -> Fitting:
-    conditions = Conditions(
+def conditions_for(rules: Rules, options: Options) -> Conditions:
+    return Conditions(
         rules.facts.static_shapes,
         options.approximate,
         options.max_nodes,
@@ -64,7 +64,10 @@ def fit(document: Document, rules: Rules, options: Options) -> Fitting:
         frozenset(rules.limits),
         rules.facts.computes_in_float16,
     )
-    tracer = Tracer(Registry(options.patterns, rules.facts.avoid), conditions)
+
+
+def fit(document: Document, rules: Rules, options: Options) -> Fitting:
+    tracer = Tracer(Registry(options.patterns, rules.facts.avoid), conditions_for(rules, options))
     best, others = _attempt(document, rules, options, tracer, None)
     for dialect in others:
         if _would_help(dialect, best, tracer):
