@@ -1,12 +1,14 @@
 """Rewrite a model into the operators that a device's converter accepts, and check the result."""
 
-from decompose.api import analyze, compare, rewrite
+from decompose.api import analyze, compare, rewrite, split
 from decompose.authoring import pattern
 from decompose.errors import DecomposeError, DecomposeWarning, UnsupportedError, VerificationError
 from decompose.reporting.report import Report
+from decompose.splitting.chain import Chain
 from decompose.targets.target import Target
 
 __all__ = [
+    "Chain",
     "DecomposeError",
     "DecomposeWarning",
     "Report",
@@ -17,4 +19,5 @@ __all__ = [
     "compare",
     "pattern",
     "rewrite",
+    "split",
 ]

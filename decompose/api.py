@@ -16,6 +16,8 @@ from decompose.graph.builder import MAX_BYTES, MAX_NODES
 from decompose.options import Arrays, Options, Samples, Shapes
 from decompose.reporting import text
 from decompose.reporting.report import Comparison, Report
+from decompose.splitting import splitter
+from decompose.splitting.chain import Chain
 from decompose.targets.target import Target
 
 TargetLike = Target | str | os.PathLike[str] | Iterable[str]
@@ -101,6 +103,41 @@ def analyze(
         max_bytes=max_bytes,
     )
     return pipeline.dry_run(open_model(model), target, options, report)
+
+
+def split(
+    model: Any,
+    target: TargetLike,
+    *,
+    output: str | os.PathLike[str],
+    shapes: Shapes | None = None,
+    constants: Arrays | None = None,
+    inputs: Samples | None = None,
+    approximate: bool = False,
+    verify: bool = True,
+    patterns: Iterable[Pattern] = (),
+    keep: Collection[str] = (),
+    max_nodes: int = MAX_NODES,
+    max_bytes: int = MAX_BYTES,
+) -> Chain:
+    """Write `model` to the folder `output` as parts that fit `target` and parts for the CPU.
+
+    What is blocked or in `keep` runs on the CPU. The other arguments are those of `rewrite`.
+    """
+    options = Options(
+        shapes=shapes,
+        constants=constants,
+        inputs=inputs,
+        approximate=approximate,
+        verify=verify,
+        patterns=patterns,
+        keep=keep,
+        max_nodes=max_nodes,
+        max_bytes=max_bytes,
+    )
+    chain, checked = splitter.run(open_model(model), target, options, output)
+    _warn(checked.warnings)
+    return chain
 
 
 def compare(

@@ -1,0 +1,1 @@
+"""Cutting a model into parts for the accelerator and parts for the CPU."""

@@ -1,0 +1,96 @@
+"""The check of a split: each rewritten part on what it really reads, then the whole chain."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection
+from typing import Any
+
+from decompose.checking import agreement
+from decompose.checking.models import ModelCheck
+from decompose.checking.runnable import Runnable, Step
+from decompose.checking.runtime import ONNXRUNTIME, REFERENCE, Feeds, RunFailure
+from decompose.checking.verification import Verification, verify
+from decompose.graph.value import Value
+from decompose.options import Options
+from decompose.splitting import manifest as manifests
+from decompose.splitting.chain import Run, run_parts
+from decompose.splitting.parts import Partition
+
+
+class _ChainRunnable:
+    """The parts as one model. `fed` keeps what each part has read."""
+
+    def __init__(self, found: Partition, manifest: manifests.Manifest, original: Runnable) -> None:
+        self._manifest, self._parts = manifest, [part.result.runnable() for part in found.parts]
+        defaults = {value.name: value.constant for value in original.inputs}
+        self.inputs = [Value(name=value.name).learn(value) for value in found.inputs]
+        for value in self.inputs:
+            value.constant = defaults[value.name]
+        self.outputs = manifests.names(manifest["outputs"])
+        self.fed: list[list[Feeds]] = [[] for _ in self._parts]
+
+    @property
+    def engine(self) -> str:
+        return REFERENCE if any(p.engine == REFERENCE for p in self._parts) else ONNXRUNTIME
+
+    @property
+    def rejection(self) -> RunFailure | None:
+        return next(filter(None, (part.rejection for part in self._parts)), None)
+
+    def load(self) -> object:
+        return [part.load() for part in self._parts]
+
+    def run(self, feeds: Feeds) -> list[Any]:
+        def recording(part: Runnable, fed: list[Feeds]) -> Run:
+            def run(given: Feeds) -> list[Any]:
+                fed.append(given)
+                return part.run(given)
+
+            return run
+
+        runs = list(map(recording, self._parts, self.fed))
+        results = run_parts(self._manifest, runs, feeds)
+        return [results[name] for name in self.outputs]
+
+    def steps(self) -> list[Step]:
+        return [step for part in self._parts for step in part.steps()]
+
+    def capture(self, tensors: Collection[str], feeds: Feeds) -> dict[str, Any]:
+        known = dict(feeds)
+        for part in self._parts:
+            own = [step.tensor for step in part.steps() if step.tensor in tensors]
+            read = [value.name or "" for value in part.inputs]
+            known |= part.capture(own, {name: known[name] for name in read if name in known})
+        return known
+
+    def replay(self, known: Feeds, feeds: Feeds) -> dict[str, Any]:
+        raise RunFailure("only an original is replayed")
+
+
+def check(
+    original: Runnable, found: Partition, manifest: manifests.Manifest, options: Options
+) -> Verification:
+    """Raises VerificationError. What could not be checked becomes a warning."""
+    checked, chain = Verification(), _ChainRunnable(found, manifest, original)
+    replacements = [r for part in found.parts if part.fitting for r in part.fitting.replacements]
+    types = {v.element for part in found.parts for n in part.graph.nodes for v in n.results}
+    whole = ModelCheck(
+        original,
+        chain,
+        chain.inputs,
+        {value.name or "": value.value for value in found.pinned if value.is_constant},
+        stated=sum(item.lowering.error * len(item.nodes) for item in replacements),
+        coarsest=agreement.tolerance(types),
+    )
+    try:
+        checked.whole = whole.compare(whole.references(options.inputs))
+        checked.warnings += checked.whole.warnings
+    except RunFailure as failure:
+        checked.warnings.append(f"the chain was not checked: {failure}.")
+    for part, entry, fed in zip(found.parts, manifest["parts"], chain.fed):
+        if part.fitting and part.result is not part.source:
+            own = dataclasses.replace(options, inputs=fed or None)
+            alone = verify(part.source, part.result, part.fitting, own)
+            checked.warnings += [f"{entry['file']}: {warning}" for warning in alone.warnings]
+    return checked

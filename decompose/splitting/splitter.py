@@ -1,0 +1,68 @@
+"""One split from end to end: partition, check, write."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from decompose.checking.verification import Verification
+from decompose.errors import DecomposeError
+from decompose.files import make_folder, replacing, writable_folder
+from decompose.formats.base import Document
+from decompose.formats.onnx.document import OnnxDocument
+from decompose.options import Options
+from decompose.splitting import manifest as manifests
+from decompose.splitting.chain import Chain
+from decompose.splitting.checking import check
+from decompose.splitting.parts import Partition, partition
+from decompose.splitting.stages import is_untyped
+from decompose.targets.target import Rules
+
+
+def run(
+    source: Document, target: Any, options: Options, output: str | os.PathLike[str]
+) -> tuple[Chain, Verification]:
+    rules, folder = Rules(target), writable_folder(output)
+    if not isinstance(source, OnnxDocument):
+        raise DecomposeError(f"only ONNX models are split, and {source.label} is not one")
+    if options.max_detections:
+        raise DecomposeError(
+            "a split runs NMS on the CPU, with its own number of rows. To put it on the"
+            " accelerator, rewrite with --partial --max-detections first and split the result."
+        )
+    if (folder / manifests.NAME).exists():
+        manifests.read(folder)  # another program's file of this name must not be replaced
+    found, original = partition(source, rules, options), source.runnable()
+    optional = {value.name for value in original.inputs if value.is_constant}
+    manifest = manifests.describe(found, source.label, rules.name, optional)
+    checked = check(original, found, manifest, options) if options.verify else Verification()
+    if not any(part.fitting for part in found.parts):
+        checked.warnings.append(f"no node can run on {rules.name}: all are on the CPU.")
+    if untyped := next(_untyped(found), None):
+        checked.warnings.append(
+            f"the type of {untyped!r} is unknown, so all that reads it is on the CPU."
+            " Declare its type and shape in the model's value_info."
+        )
+    manifest["check"] = checked.whole and dataclasses.asdict(checked.whole)
+    manifest["warnings"] = checked.warnings
+    _save(found, manifest, folder)
+    return Chain(folder), checked
+
+
+def _untyped(found: Partition) -> Iterator[str | None]:
+    for node in (node for part in found.parts for node in part.reasons):
+        yield from (value.name for value in node.operands if is_untyped(value))
+
+
+def _save(found: Partition, manifest: manifests.Manifest, folder: Path) -> None:
+    """The manifest goes first and comes last, so that none ever lists parts of two splits."""
+    make_folder(folder)
+    (folder / manifests.NAME).unlink(missing_ok=True)
+    for part, entry in zip(found.parts, manifest["parts"]):
+        part.result.save(folder / entry["file"])
+    with replacing(folder / manifests.NAME) as file:
+        file.write(json.dumps(manifest, indent=2).encode() + b"\n")
