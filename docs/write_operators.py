@@ -20,10 +20,10 @@ from decompose.testing.case_models import model_of
 DRAWS = 4
 INTRODUCTION = f"""# Operators against targets
 
-`python docs/write_operators.py` writes this page. For each operator it draws {DRAWS} nodes, as the
-property-based tests do, and plans each for each target that reads ONNX, with `max_detections` set. The
-nodes include types and run-time inputs that some targets lack. For your own model, run
-`decompose check`.
+`python docs/write_operators.py` writes this page. For each operator it draws {DRAWS} nodes, as
+the property-based tests do, and plans each for each target that reads ONNX. NMS gets
+`max_detections`. The nodes include types and run-time inputs that some targets lack. For your own
+model, run `decompose check`.
 
 | Mark | Meaning |
 |---|---|

@@ -71,3 +71,20 @@ def test_analyze_gives_each_plan_without_raising(tmp_path):
     ]
     stored = json.loads((tmp_path / "report.json").read_text())
     assert (stored["format"], stored["blockers"][0]["op"]) == (1, "vendor::S")
+
+
+def test_a_stored_default_can_be_made_constant_as_suggested():
+    graph = (
+        "(float[6] x, int64[2] s) => (float[?,?] y) <int64[2] s = {2, 3}> { y = Reshape (x, s) }"
+    )
+    with pytest.raises(decompose.UnsupportedError, match='constants={"s": ...}'):
+        decompose.rewrite(parse(graph), "snpe")
+    result = decompose.rewrite(parse(graph), "snpe", constants={"s": ...})
+    assert [info.name for info in result.graph.input] == ["x"]
+
+
+def test_approximate_is_suggested_only_where_it_works():
+    model = parse("(float[2] x, float[2] p) => (float[2] y) { y = Pow (x, p) }")
+    assert "approximate=True" in str(decompose.analyze(model, CORE.without("Pow")))
+    assert decompose.analyze(model, CORE.without("Pow"), approximate=True).fits
+    assert "approximate" not in str(decompose.analyze(model, CORE.without("Pow", "Log")))

@@ -11,13 +11,15 @@ from decompose.graph.node import Graph
 from decompose.graph.value import Value
 from decompose.options import Options
 from decompose.reporting.report import Comparison
-from decompose.rewriting.pinning import pin
+from decompose.rewriting.pinning import pin, with_defaults
 
 
 def compare_models(original: Runnable, other: Runnable, options: Options) -> Comparison:
     required = [value for value in original.inputs if not value.is_constant]
     graph = Graph([Value(name=v.name).learn(v) for v in original.inputs], [], [])
-    pinned = pin(graph, options.shapes or {}, options.constants or {})
+    pinned = pin(
+        graph, options.shapes or {}, with_defaults(options.constants or {}, original.inputs)
+    )
     constants = {value.name or "": value.value for value in pinned if value.is_constant}
     theirs = {value.name: value for value in other.inputs}
     if lacking := [v.name for v in required if v.name not in theirs and v.name not in constants]:

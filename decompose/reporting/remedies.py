@@ -48,16 +48,17 @@ def _example_shape(value: Value) -> list[int]:
 
 
 def _pin_constants(nodes: Sequence[Node], graph: Graph) -> str | None:
-    names = [
-        value.name
-        for value in _inputs_behind(nodes, graph)
-        if value.is_static and value.rank <= 1 and value.known_elements <= _MAX_PARAMETER_ELEMENTS
-    ]
+    behind, direct = _inputs_behind(nodes, graph), {v for node in nodes for v in node.inputs[1:]}
+    names = [value.name for value in behind if value in direct or _is_setting(value)]
     if not names:
         return None
     given = ", ".join(f"{json.dumps(name, ensure_ascii=False)}: ..." for name in names)
     flags = " ".join(f"--constant {shlex.quote(f'{name}=...')}" for name in names)
     return f"If its value is known now, pass constants={{{given}}} ({flags})."
+
+
+def _is_setting(value: Value) -> bool:
+    return value.is_static and value.rank <= 1 and value.known_elements <= _MAX_PARAMETER_ELEMENTS
 
 
 def _inputs_behind(nodes: Sequence[Node], graph: Graph) -> list[Value]:

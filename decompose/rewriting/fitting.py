@@ -14,14 +14,15 @@ from decompose.graph import terms
 from decompose.graph.builder import Conditions
 from decompose.graph.node import Graph, Node
 from decompose.graph.value import Value
-from decompose.options import Options
+from decompose.options import Arrays, Options
+from decompose.planning.cost import Looseness
 from decompose.planning.planner import Chooser, Lowering, Planner
 from decompose.planning.registry import Registry
 from decompose.planning.tracing import Tracer
 from decompose.rewriting.grids import Range
 from decompose.rewriting.keeping import kept_nodes
 from decompose.rewriting.lowering import Lowerer
-from decompose.rewriting.pinning import pin
+from decompose.rewriting.pinning import pin, with_defaults
 from decompose.rewriting.preparation import prepare
 from decompose.rewriting.quantising import Quantiser
 from decompose.rewriting.replacement import Replacement
@@ -73,7 +74,24 @@ def fit(document: Document, rules: Rules, options: Options) -> Fitting:
         if _would_help(dialect, best, tracer):
             attempt, _ = _attempt(document, rules, options, tracer, dialect)
             best = attempt if len(attempt.blocked) < len(best.blocked) else best
+    if best.blocked and not options.approximate:
+        loose = Tracer(tracer.registry, dataclasses.replace(conditions, approximate=True))
+        _try_approximating(best, Planner(loose, best.dialect.objection))
     return best
+
+
+def _try_approximating(fitting: Fitting, planner: Planner) -> None:
+    """Suggest approximate=True exactly where it would work."""
+    for node, refusal in fitting.blocked.items():
+        if objection := fitting.dialect.objection(node):
+            plan = planner.plan(node, objection)
+            if not isinstance(plan, Lowering):
+                fitting.blocked[node] = plan if refusal.remedy is Remedy.APPROXIMATE else refusal
+            elif plan.cost.looseness is Looseness.APPROXIMATE:
+                reason = (
+                    f"its closest form errs by up to {plan.error:.0e}, more than the type rounds"
+                )
+                fitting.blocked[node] = Refusal(reason, Remedy.APPROXIMATE)
 
 
 def _would_help(dialect: Dialect, fitting: Fitting, tracer: Tracer) -> bool:
@@ -94,7 +112,7 @@ def _attempt(
     """Also returns the dialects that are left to try."""
     graph = document.read(rules)
     nodes_before, outputs_before = sum(1 for _ in graph.walk()), len(graph.outputs)
-    pinned = pin(graph, options.shapes or {}, options.constants or {})
+    pinned = pin(graph, options.shapes or {}, _constants(document, options))
     open_branches = bool(pinned) or "If" not in rules.limits
     faults = prepare(graph, tracer.inference, open_branches)
     kept, unpadded = kept_nodes(graph, options.keep), {}
@@ -140,6 +158,12 @@ def _chooser(options: Options, dialect: Dialect) -> Chooser | None:
     from decompose.benchmarking.choosing import Referee
 
     return Referee(options.measure, dialect)
+
+
+def _constants(document: Document, options: Options) -> Arrays:
+    """`...` stands for the default that the model stores."""
+    given = options.constants or {}
+    return with_defaults(given, document.runnable().inputs) if given else given
 
 
 def _ranges(

@@ -35,6 +35,13 @@ def pin(graph: Graph, shapes: Shapes, constants: Arrays) -> list[Value]:
     return [value for value, key in before.items() if value.key != key]
 
 
+def with_defaults(constants: Arrays, inputs: Sequence[Value]) -> Arrays:
+    stored = {value.name: value.value for value in inputs if value.is_constant}
+    for name in (name for name, given in constants.items() if given is ... and name not in stored):
+        raise DecomposeError(f"the model stores no default for {name!r}: put its value for the ...")
+    return {name: stored[name] if given is ... else given for name, given in constants.items()}
+
+
 def conform(given: ArrayLike, value: Value) -> np.ndarray:
     """`given` as an array that the input `value` takes. Only floats are rounded."""
     try:
