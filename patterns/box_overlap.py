@@ -12,7 +12,7 @@ from decompose.authoring import Builder, Tensor
 # and the area of a small box. Past the last limit float32 itself may overflow, and must then do
 # so as it does in the original.
 _MAGNITUDES = np.array([*2.0 ** np.arange(0, 16), 1e15], np.float32)
-_SCALES = np.array([*2.0 ** np.arange(5, -11, -1), 1], np.float32)
+_SCALES = np.array([*2.0 ** np.arange(5, -12, -1), 1], np.float32)
 
 
 class Boxes(NamedTuple):
