@@ -128,3 +128,10 @@ def test_external_weights_are_rounded(tmp_path):
 @pytest.mark.parametrize(("target", "size"), [("snpe", 3), ("snpe-cpu", 300), ("core", 300)])
 def test_there_is_no_warning_without_cause(target, size):
     assert warnings_of(unary(ROOT_OF_SQUARE), target, x=normal(64) * size) == []
+
+
+def test_near_ties_are_told_only_where_they_change_what_is_picked():
+    x = np.array([1, 1.0001, 0], np.float32)
+    model = "(float[3] x) => (int64[{0}] y) <int64[1] k = {{{0}}}> {{ v, y = TopK(x, k) }}"
+    assert warnings_of(parse(model.format(2)), x=x) == []
+    assert "nearly equal values change places" in warnings_of(parse(model.format(1)), x=x)[0]

@@ -20,6 +20,8 @@ LIMIT = 5e-2  # root-mean-square error as a share of the tensor's own; for integ
 _LARGEST = float(np.finfo(np.float16).max)
 _OVERFLOW = 65520.0  # from here a value rounds to infinity
 _PREFIX = "in float16, which the target computes in,"
+_RANKING = ("ArgMax", "ArgMin", "NonMaxSuppression", "TopK")
+_TIES = " Its inputs are within rounding, but nearly equal values change places."
 
 
 def float16_warnings(model: Runnable, samples: Iterable[Feeds]) -> list[str]:
@@ -39,6 +41,13 @@ class _Pair:
 
     exact: Any
     rounded: Any
+
+    @property
+    def is_reordered(self) -> bool:
+        """Whether the same values are there, as when two detections of equal score swap rows."""
+        if not isinstance(self.exact, np.ndarray):
+            return True
+        return not _Pair(np.sort(self.exact, None), np.sort(self.rounded, None)).damage
 
     @property
     def damage(self) -> str | None:
@@ -84,11 +93,15 @@ class _Simulation:
         found, cause = [], None
         if spoilt := next((name for name, pair in outputs.items() if pair.damage), None):
             cause, damage = self._cause(spoilt, outputs[spoilt], feeds)
+            ranks = (
+                cause in self._half.producers and self._half.producers[cause].op_type in _RANKING
+            )
             effect = f", and so the output {spoilt!r} {outputs[spoilt].damage}" * (cause != spoilt)
-            found.append(f"{_PREFIX} {self._label(cause)} {damage}{effect}.")
+            if not (ranks and all(pair.is_reordered for pair in outputs.values())):
+                found.append(f"{_PREFIX} {self._label(cause)} {damage}{effect}.{_TIES * ranks}")
         first = next((name for name, peak in peaks.items() if _OVERFLOW <= peak < np.inf), cause)
         if first is not None and first != cause:
-            harmless = "" if spoilt else " The outputs were still right on this sample."
+            harmless = "" if found else " The outputs were still right on this sample."
             found.append(
                 f"{_PREFIX} {self._label(first)} overflows (it reaches {peaks[first]:.3g})."
                 + harmless

@@ -18,13 +18,14 @@ def gather_subgraphs(
 ) -> None:
     """The caller's patterns apply wherever they match, for a converter may lack a combination.
 
-    Ours apply where the target lacks a part and takes the whole as it is.
+    Ours apply where the target lacks a part and takes the whole as it is, or where the target
+    says to avoid that very expression.
     """
 
     def is_gain(node: Node) -> bool:
         if not kept.isdisjoint(node.origin.nodes):
             return False
-        own = node.op in registry.own
+        own = node.op in registry.own or node.op in dialect.rules.facts.avoid
         if not own and not any(map(dialect.objection, node.origin.nodes)):
             return False
         plan = planner.plan(node, Refusal("it is to be replaced"))
