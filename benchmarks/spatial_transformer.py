@@ -51,12 +51,14 @@ def in_float16(model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> np.ndarr
 
 
 def _rounded(array: np.ndarray) -> np.ndarray:
-    return array.astype(np.float16).astype(np.float32)
+    with np.errstate(over="ignore"):
+        return array.astype(np.float16).astype(np.float32)
 
 
 def _errors(got: np.ndarray, want: np.ndarray) -> str:
     difference = np.abs(got - want)
-    return f"largest error {difference.max():.1e}, root mean square {np.sqrt((difference**2).mean()):.1e}"
+    typical = np.sqrt(np.mean(difference**2))
+    return f"largest error {difference.max():.1e}, root mean square {typical:.1e}"
 
 
 def main() -> int:

@@ -58,7 +58,11 @@ def _on_types(right: Sequence[Probe]) -> Iterator[Condition]:
     for subset in (*_subsets(types), floats):
         if subset:
             yield Limits(types=subset), LIKELY
+    definition = schema.schema_of(right[0].op)
+    variables = [formal.type_str for formal in definition.inputs] if definition else []
     for position, name in enumerate(schema.input_names(right[0].op)):
+        if variables[position] in variables[:position] or not position:
+            continue
         given = (v for probe in right for v in probe.node.inputs[position : position + 1] if v)
         for subset in _subsets(sorted({str(value.element) for value in given} - {"None"})):
             if subset:

@@ -19,7 +19,9 @@ from decompose.targets.limits import Limits
 
 Observation = tuple[Probe, Verdict]
 _MAX_ALTERNATIVES = 6
-_SUPPORT = 3  # right probes that a claim needs, once the toolchain has been wrong about the like
+_SUPPORT = 3  # right probes that a claim needs, once the toolchain has failed on the like
+# The odds of a coincidence at which a condition is still trusted to keep wrong answers out.
+_ODDS = {conditions.LIKELY: 0.35, conditions.POSSIBLE: 0.2, conditions.FAR_FETCHED: 0.005}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,14 +49,20 @@ def learn(observations: Sequence[Observation], caution: int = 1) -> list[Limits]
     wrong = {conditions.data_type(p) for p, v in observations if v.outcome is Outcome.WRONG}
     uncovered = (1 << len(right)) - 1
     bad = ((1 << len(probes)) - 1) ^ uncovered
+    misled = [verdict.outcome is Outcome.WRONG for _, verdict in observations if not verdict.right]
+    misleading = sum(flag << index for index, flag in enumerate(misled, len(right)))
     alternatives: list[Limits] = []
     while uncovered and len(alternatives) < _MAX_ALTERNATIVES:
         chosen = _grow(pool, uncovered, bad)
         covered = _all_of(chosen, -1)
-        if not covered & bad:
+        if not covered & bad and (not alternatives or (covered & uncovered).bit_count() > 1):
             inside = [probe for index, probe in enumerate(right) if covered >> index & 1]
             # The more conditions it takes to avoid the failures, the likelier a coincidence.
             needed = max(_SUPPORT, len(chosen) + 1) * caution
+            # A later alternative had more conditions to pick its luck from.
+            strictness = caution * (20 if alternatives else 1)
+            if any(_may_be_luck(c, chosen, uncovered, bad, misleading, strictness) for c in chosen):
+                needed = len(probes)
             limits = _closed(_joined([c.limits for c in chosen]), inside, probes, wrong, needed)
             if limits is not None and _admitted(limits, right) & uncovered:
                 alternatives.append(limits)
@@ -96,6 +104,23 @@ def _gain(condition: _Condition, good: int, bad: int) -> float:
     # A condition that costs no right probe is taken before any that does.
     free = 100 if kept == good.bit_count() and condition.belief > conditions.FAR_FETCHED else 1
     return free * condition.belief * kept * (purity(condition.admitted) - purity(-1))
+
+
+def _may_be_luck(
+    condition: _Condition,
+    chosen: Sequence[_Condition],
+    good: int,
+    bad: int,
+    misleading: int,
+    strictness: int,
+) -> bool:
+    """Whether it would well have missed the wrong answers too if it had nothing to do with them."""
+    rest = _all_of([other for other in chosen if other is not condition], good | bad)
+    if not rest & misleading or condition.limits.types:
+        return False
+    kept = (rest & condition.admitted).bit_count()
+    odds = math.comb((rest & good).bit_count(), kept) / math.comb(rest.bit_count(), kept)
+    return odds * strictness > _ODDS[condition.belief]
 
 
 def _closed(

@@ -18,6 +18,7 @@ from decompose.probing.evidence import Evidence
 from decompose.probing.judging import Judge, Outcome, Trial, Verdict
 from decompose.probing.localising import first_failure
 from decompose.probing.probes import Probe, is_extreme
+from decompose.probing.standard import is_disputed
 from decompose.targets.limits import Limits
 from decompose.targets.target import Target
 
@@ -82,6 +83,9 @@ class Rehearsal:
                 return lessons > 0
             new, patterns = fitted
             verdict = self._judge(new)
+            if verdict.outcome is Outcome.WRONG and is_disputed(new):
+                self._last[trial] = None
+                return lessons > 0
             ops = {node.op_type for model in (trial.model, new.model) for node in model.graph.node}
             limits = {op: self._evidence.limits(op) for op in ops}
             self._last[trial] = _Attempt(verdict.outcome, patterns, limits)

@@ -10,9 +10,11 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from decompose.checking.runtime import ONNXRUNTIME, Feeds, RunFailure, Session
 from decompose.graph import schema
-from decompose.probing.judging import Trial
+from decompose.probing.judging import Judge, Trial
 from decompose.probing.localising import declared
+from decompose.targets.toolchains.toolchain import Traits
 
 # The tests feed every input at run time. Exporters store these, by their names in the schemas.
 _PARAMETERS = {
@@ -36,6 +38,18 @@ def standard_tests() -> dict[str, Trial]:
         tests = collect_testcases(None)  # type: ignore[arg-type]
     trials = {test.name: _trial(test) for test in tests if _is_usable(test)}
     return {name: trial for name, trial in sorted(trials.items()) if trial is not None}
+
+
+def is_disputed(trial: Trial) -> bool:
+    """Whether onnxruntime, which patterns follow, itself gives another answer than expected."""
+
+    def run(model: onnx.ModelProto, feeds: Feeds) -> list[np.ndarray]:
+        return Session(ONNXRUNTIME, model.SerializeToString()).run(feeds)
+
+    try:
+        return not Judge(run, Traits())(trial).right
+    except RunFailure:
+        return False
 
 
 def _is_usable(test: Any) -> bool:
