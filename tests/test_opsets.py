@@ -58,6 +58,6 @@ def test_old_clip_limits_take_the_type_of_the_data():
 def test_a_runtime_axis_cannot_become_an_attribute():
     model = parse("(float[2,3] x, int64[1] a) => (float[?,?] y) { y = ReduceMax (x, a) }")
     target = decompose.Target("old", ["ReduceMax"], max_opset=11)
-    with pytest.raises(decompose.UnsupportedError, match='constants={"a": ...}'):
+    with pytest.raises(decompose.UnsupportedError, match=r'constants={"a": \.\.\.}'):
         decompose.rewrite(model, target)
     assert len(decompose.rewrite(model, target, constants={"a": [1]}).graph.node) == 1

@@ -77,7 +77,7 @@ def test_a_stored_default_can_be_made_constant_as_suggested():
     graph = (
         "(float[6] x, int64[2] s) => (float[?,?] y) <int64[2] s = {2, 3}> { y = Reshape (x, s) }"
     )
-    with pytest.raises(decompose.UnsupportedError, match='constants={"s": ...}'):
+    with pytest.raises(decompose.UnsupportedError, match=re.escape('constants={"s": ...}')):
         decompose.rewrite(parse(graph), "snpe")
     result = decompose.rewrite(parse(graph), "snpe", constants={"s": ...})
     assert [info.name for info in result.graph.input] == ["x"]

@@ -58,7 +58,7 @@ def _way_out(root: Goal, needs: networkx.DiGraph[Goal]) -> tuple[Goal, Refusal] 
 
     ways: dict[Goal, tuple[Goal, Refusal]] = {}
     for goal in needs:
-        candidates = [*goal.refusals, goal.objection]
+        candidates = [goal.objection, *goal.refusals]
         if liftable := [refusal for refusal in candidates if refusal and refusal.remedy]:
             ways[goal] = goal, min(liftable, key=lambda refusal: refusal.amount)
     for goal in networkx.dfs_postorder_nodes(needs, root):

@@ -49,7 +49,8 @@ def _example_shape(value: Value) -> list[int]:
 
 def _pin_constants(nodes: Sequence[Node], graph: Graph) -> str | None:
     behind, direct = _inputs_behind(nodes, graph), {v for node in nodes for v in node.inputs[1:]}
-    names = [value.name for value in behind if value in direct or _is_setting(value)]
+    names = [value.name for value in behind if value in direct]
+    names = names or [value.name for value in behind if _is_setting(value)]
     if not names:
         return None
     given = ", ".join(f"{json.dumps(name, ensure_ascii=False)}: ..." for name in names)

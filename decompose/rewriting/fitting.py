@@ -75,7 +75,7 @@ def fit(document: Document, rules: Rules, options: Options) -> Fitting:
             attempt, _ = _attempt(document, rules, options, tracer, dialect)
             best = attempt if len(attempt.blocked) < len(best.blocked) else best
     if best.blocked and not options.approximate:
-        loose = Tracer(tracer.registry, dataclasses.replace(conditions, approximate=True))
+        loose = Tracer(tracer.registry, dataclasses.replace(tracer.conditions, approximate=True))
         _try_approximating(best, Planner(loose, best.dialect.objection))
     return best
 
