@@ -9,7 +9,7 @@ import onnx
 
 from decompose.errors import Refusal
 from decompose.formats.onnx import kernels, writer
-from decompose.formats.tensorflow import signatures, spell_arithmetic, spell_movement
+from decompose.formats.tensorflow import signatures, spell_arithmetic, spell_movement, tensors
 from decompose.formats.tensorflow.reader import GUARDED, Origin
 from decompose.formats.tensorflow.spelling import SPELLINGS, spell
 from decompose.graph import schema
@@ -110,11 +110,12 @@ class TensorFlowDialect:
             return None
         if refusal := self.rules.objection(_with_facts(part), None):
             return refusal
-        proto = part.origin.proto if part.origin else signatures.make_node(part.op, part)
-        if self.is_old and (newer := signatures.newer_in_use(proto)):
-            return Refusal(f"{self.rules.name} does not know its attribute {newer[0]}")
-        if any(value.HasField("func") or value.list.func for value in proto.attr.values()):
+        if any(value is tensors.FUNCTION for value in part.attributes.values()):
             return Refusal("it calls a function, and functions are not rewritten: inline it first")
+        if self.is_old and (newer := signatures.newer_in_use(part)):
+            return Refusal(f"{self.rules.name} does not know its attribute {newer[0]}")
+        if part.origin is None:
+            signatures.make_node(part.op, part)
         return None
 
 

@@ -205,10 +205,9 @@ def drop_newer_defaults(proto: Proto) -> None:
             del proto.attr[name]
 
 
-def newer_in_use(proto: Proto) -> list[str]:
-    return [
-        name
-        for name in sorted(proto.attr)
-        if (proto.op, name) in NEWER
-        and tensors.attribute_value(proto.attr[name]) != NEWER[proto.op, name]
-    ]
+def newer_in_use(part: Node) -> list[str]:
+    """The newer attributes that a node, under TensorFlow's name, cannot do without."""
+    given = dict(part.attributes)
+    if any(value.element == np.complex128 for value in (*part.operands, *part.results)):
+        given["Tcomplex"] = "complex128"
+    return sorted(name for name in given if NEWER.get((part.op, name), given[name]) != given[name])

@@ -33,6 +33,7 @@ _TYPES: dict[int, tuple[Any, str]] = {
     22: (np.uint32, "uint32_val"),
     23: (np.uint64, "uint64_val"),
 }
+FUNCTION = object()  # stands for an attribute that names functions
 CODES = {np.dtype(dtype): code for code, (dtype, _) in _TYPES.items()}
 
 
@@ -112,6 +113,8 @@ def attribute_value(attribute: Proto) -> Any:
         return attribute.s.decode(errors="surrogateescape")
     if kind == "type":
         return str(element_of(attribute.type))
+    if kind == "func" or attribute.list.func:
+        return FUNCTION
     if kind == "list" and all(f.name in ("i", "f") for f, _ in attribute.list.ListFields()):
         return (*attribute.list.i, *attribute.list.f)
     return attribute.SerializeToString(deterministic=True)
