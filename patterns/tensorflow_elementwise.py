@@ -115,7 +115,7 @@ def _floor_quotient(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     return b.Floor(x / y) if dtypes.is_float(x.dtype) else (x - b.Mod(x, y)) / y
 
 
-_FORMULAS: dict[str, Callable[..., Tensor]] = {
+_FORMULAS: dict[str, Any] = {
     "AddN": lambda b, *terms: functools.reduce(operator.add, terms),
     "ClipByValue": lambda b, x, low, high: b.Max(b.Min(x, high), low),
     "DivNoNan": lambda b, x, y: b.Where(b.Equal(y, 0), 0, x / y),
@@ -194,7 +194,7 @@ CASES = (
     ),
     defined(
         "ClipByValue",
-        lambda d: d.case(d.array(d.shape()), np.float32(-0.5), d.maybe_fixed(np.float32(1))),
+        lambda d: d.case(d.array(d.shape()), np.array(-0.5, "f"), d.maybe_fixed(np.array(1, "f"))),
         lambda x, low, high: np.maximum(np.minimum(x, high), low),
     ),
     defined("DivNoNan", _two, lambda x, y: np.where(y == 0, 0, x / y)),

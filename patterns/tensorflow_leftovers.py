@@ -47,7 +47,7 @@ def _with_statistics(op: str, results: list[Any], inputs: Any, attributes: Any) 
 def left_by_a_converter(b: Builder, *inputs: Tensor, **attributes: Any) -> list[Tensor]:
     """The TensorFlow operator of this name"""
     count = 1 if "FusedBatchNorm" in b.op else len(b.wanted)
-    results = b.emit_many(*tf(name_of(b.op)), count, *inputs, **_meaningful(attributes))
+    results = b.emit_many(tf(name_of(b.op))[0], count, *inputs, **_meaningful(attributes))
     return _with_statistics(b.op, results, inputs, attributes)
 
 

@@ -111,7 +111,8 @@ def strided_index(
 @pattern(*tf("StridedSlice"))
 def tensorflow_strided_slice(b: Builder, x: Tensor, *bounds: Tensor, **masks: int) -> Tensor:
     """Slice, then Squeeze and Unsqueeze as the masks say"""
-    index = strided_index(*(bound.value for bound in bounds), **masks)
+    begin, end, strides = (bound.value for bound in bounds)
+    index = strided_index(begin, end, strides, **masks)
     try:
         return x[index]
     except IndexError as error:

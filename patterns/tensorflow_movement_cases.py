@@ -59,7 +59,7 @@ def _split_by_sizes(x: np.ndarray, sizes: np.ndarray, axis: np.ndarray, **_: int
 
 
 def _strided(d: Draw) -> Case:
-    x, masks = _data(d, 2, low=2), {}
+    x, masks = _data(d, 2, low=2), dict[str, int]()
     count = d.integer(1, x.ndim)
     for place in range(count):
         kind = d.choice("begin", "end", "new_axis", "shrink_axis", "ellipsis", "", "")
@@ -140,7 +140,9 @@ CASES = (
     defined("Pad PadV2 MirrorPad", _pad, _padded),
     defined(
         "Range",
-        lambda d: d.case(whole(d.flag()), d.maybe_fixed(np.int32(6)), whole(d.integer(1, 3))),
+        lambda d: d.case(
+            whole(d.flag()), d.maybe_fixed(np.array(6, np.int32)), whole(d.integer(1, 3))
+        ),
         lambda *bounds: np.arange(*bounds, dtype=bounds[0].dtype),
     ),
     defined("Rank", _alone, lambda x: np.int32(x.ndim)),

@@ -82,7 +82,7 @@ def tensorflow_nms_v5(b: Builder, *inputs: Tensor, pad_to_max_output_size: int =
     b.require(sigma.value == 0, "soft_nms_sigma must be 0")
     hard[3:] = (threshold.cast(np.float32) for threshold in hard[3:])
     options = {"pad_to_max_output_size": pad_to_max_output_size}
-    kept, count = b.emit_many(*tf("NonMaxSuppressionV4"), 2, *hard, **options)
+    kept, count = b.emit_many("tensorflow::NonMaxSuppressionV4", 2, *hard, **options)
     kept.element = count.element = np.dtype(np.int32)
     if not pad_to_max_output_size:
         return [kept, hard[1].take(kept), count]

@@ -21,7 +21,13 @@ def selection(d: Draw) -> list[Any]:
     count = d.integer(1, 9)
     iou, floor = np.float32(d.choice(0.5, 0.1, 0)), np.float32(d.choice(-1, 0, 0.5))
     scores = d.choice(d.array([count]), d.array([count]).round())
-    return [_boxes(d, count), scores, whole(d.integer(1, 4)), Fixed(iou), d.maybe_fixed(floor)]
+    return [
+        _boxes(d, count),
+        scores,
+        whole(d.integer(1, 4)),
+        Fixed(iou),
+        d.maybe_fixed(np.array(floor)),
+    ]
 
 
 def _case(d: Draw) -> Case:

@@ -36,6 +36,6 @@ def whole(values: Any) -> Fixed:
 
 def older(b: Builder, name: str, like: Tensor, *inputs: Tensor, **attributes: Any) -> Tensor:
     """Another TensorFlow operator, whose result has the type of `like`."""
-    result = b.emit(*tf(name), *inputs, **attributes)
+    result = b.emit(tf(name)[0], *inputs, **attributes)
     result.element = like.dtype
     return result

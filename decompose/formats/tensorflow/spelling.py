@@ -68,7 +68,7 @@ class Speller:
         if isinstance(size := (x.dims or ())[x.axis(axis)], int):
             return constant(size)
         bounds = (constant([x.axis(axis)]), constant([x.axis(axis) + 1]), constant([1]))
-        masks = dict.fromkeys(("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask"), 0)
+        masks: Any = dict.fromkeys(("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask"), 0)
         shape = self.shape(x)
         return self.emit(
             "StridedSlice", shape, *bounds, like=indices(()), shrink_axis_mask=1, **masks
