@@ -52,7 +52,7 @@ class _Parts:
         defined = {*self._stored, *(info.name for info in graph.input)}
         defined |= {sparse.values.name for sparse in graph.sparse_initializer}
         self._nodes = []
-        for node in in_running_order(graph.node, defined.__contains__):
+        for node, _ in in_running_order(graph.node, defined.__contains__):
             defined.update(node.output)
             self._nodes.append(node)
             if not self._varying.isdisjoint(names_read(node)):
