@@ -9,10 +9,10 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from decompose.cli import bench, check, patterns, probe, rewrite, split, targets, verify
+from decompose.cli import bench, check, patterns, probe, rewrite, split, targets, udo, verify
 from decompose.errors import DecomposeError, UnsupportedError, VerificationError
 
-_COMMANDS = (check, rewrite, split, verify, bench, targets, patterns, probe)
+_COMMANDS = (check, rewrite, split, udo, verify, bench, targets, patterns, probe)
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -48,7 +48,7 @@ def partition(source: OnnxDocument, rules: Rules, options: Options) -> Partition
         report = describe(source, dataclasses.replace(whole, blocked={}), {})
         raise UnsupportedError(text.refusal(report), report)
     if whole.fits and not whole.kept:
-        only = Part(source, _fitted(source, whole), whole.graph, whole)
+        only = Part(source, source.write(whole.graph, whole.dialect), whole.graph, whole)
         return Partition(whole.graph.inputs, whole.graph.outputs, whole.pinned, [only])
     graph = _typed_graph(source, rules, options)
     reasons = dict(_left_by(whole, graph.nodes))
@@ -64,7 +64,7 @@ def partition(source: OnnxDocument, rules: Rules, options: Options) -> Partition
                 own = {node: reasons[node] for node in stage.nodes if node in reasons}
                 parts.append(Part(document, document, piece, reasons=own))
             elif (fitting := fit(document, rules, settled)).fits:
-                result = _fitted(document, fitting)
+                result = document.write(fitting.graph, fitting.dialect)
                 parts.append(Part(document, result, fitting.graph, fitting))
             else:
                 every = dict.fromkeys(stage.nodes, "it is in a part that does not fit")
@@ -137,11 +137,6 @@ def _pieces(graph: Graph, stages: list[Stage]) -> Iterator[Graph]:
                 )
         given = [value for value in made if value in outputs or readers[value] - {index}]
         yield Graph(inputs, stage.nodes, given, [v for v in read if v in stored], graph.origin)
-
-
-def _fitted(source: OnnxDocument, fitting: Fitting) -> OnnxDocument:
-    assert isinstance(fitting.dialect, OnnxDialect)
-    return source.write(fitting.graph, fitting.dialect)
 
 
 def _written(source: OnnxDocument, piece: Graph, rules: Rules) -> OnnxDocument:

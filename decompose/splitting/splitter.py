@@ -14,6 +14,8 @@ from decompose.errors import DecomposeError
 from decompose.files import make_folder, replacing, writable_folder
 from decompose.formats.base import Document
 from decompose.formats.onnx.document import OnnxDocument
+from decompose.graph import schema
+from decompose.graph.value import Value
 from decompose.options import Options
 from decompose.splitting import manifest as manifests
 from decompose.splitting.chain import Chain
@@ -42,10 +44,10 @@ def run(
     checked = check(original, found, manifest, options) if options.verify else Verification()
     if not any(part.fitting for part in found.parts):
         checked.warnings.append(f"no node can run on {rules.name}: all are on the CPU.")
-    if untyped := next(_untyped(found), None):
+    if undeclared := next(_undeclared(found, rules.facts.static_shapes), None):
         checked.warnings.append(
-            f"the type of {untyped!r} is unknown, so all that reads it is on the CPU."
-            " Declare its type and shape in the model's value_info."
+            f"{undeclared.name!r} comes from an unknown operator as {undeclared!r}, so all that"
+            " reads it is on the CPU. Declare its type and shape in the model's value_info."
         )
     manifest["check"] = checked.whole and dataclasses.asdict(checked.whole)
     manifest["warnings"] = checked.warnings
@@ -53,9 +55,12 @@ def run(
     return Chain(folder), checked
 
 
-def _untyped(found: Partition) -> Iterator[str | None]:
-    for node in (node for part in found.parts for node in part.reasons):
-        yield from (value.name for value in node.operands if is_untyped(value))
+def _undeclared(found: Partition, static_shapes: bool) -> Iterator[Value]:
+    confined = [node for part in found.parts for node in part.reasons]
+    read = {value for node in confined for value in node.operands}
+    for value in (v for node in confined if not schema.schema_of(node.op) for v in node.results):
+        if value in read and (is_untyped(value) or (static_shapes and not value.is_static)):
+            yield value
 
 
 def _save(found: Partition, manifest: manifests.Manifest, folder: Path) -> None:

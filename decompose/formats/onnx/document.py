@@ -57,7 +57,7 @@ class OnnxDocument:
     def export(self, piece: Graph) -> onnx.ModelProto:
         return writer.standalone(piece, self.opsets)
 
-    def write(self, graph: Graph, dialect: OnnxDialect) -> OnnxDocument:
+    def write(self, graph: Graph, dialect: Any) -> OnnxDocument:
         source, model = self.model, onnx.ModelProto()
         reshaped = self._interface_differs(graph)
         writer.Writer(graph, dialect.opsets, model.graph, refine=reshaped).write()

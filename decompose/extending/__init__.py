@@ -1,0 +1,1 @@
+"""Finding the nodes that need a custom operator, and what each computes."""

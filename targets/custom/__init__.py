@@ -1,0 +1,6 @@
+"""Generators of custom operators.
+
+Each `for_*.py` defines `generate(extension) -> (the adjusted model, a Package of files)`.
+"""
+
+VENDORS = ("snpe", "openvino", "huawei")
