@@ -27,10 +27,12 @@ _FILE_KEYS |= {"avoid": list, "caveats": list}
 _FILE_KEYS |= {"types": list, "ops": dict} | _FACT_KEYS
 _LIMIT_KEYS = dict.fromkeys(("min_rank", "max_rank", "min_opset", "max_opset", "max_outputs"), int)
 _LIMIT_KEYS |= {"types": list, "constant": list, "broadcast": str}  # type: ignore[dict-item]
-_LIMIT_KEYS |= dict.fromkeys(("min_input_rank", "max_inputs", "max_batch", "kept_axes"), int)
-_LIMIT_KEYS |= dict.fromkeys(("variable", "nonnegative", "absent"), list)  # type: ignore[arg-type]
-_LIMIT_KEYS |= {"input_types": dict, "empty": bool, "dynamic": bool}  # type: ignore[dict-item]
-_INPUT_LISTS = ("constant", "variable", "nonnegative", "absent")
+_LIMIT_KEYS |= dict.fromkeys(
+    ("min_input_rank", "min_inputs", "max_inputs", "max_batch", "kept_axes"), int
+)
+_LIMIT_KEYS |= dict.fromkeys(("variable", "nonnegative", "absent", "present"), list)  # type: ignore[arg-type]
+_LIMIT_KEYS |= {"input_types": dict, "input_values": dict, "empty": bool, "dynamic": bool}  # type: ignore[dict-item]
+_INPUT_LISTS = ("constant", "variable", "nonnegative", "absent", "present")
 
 OpLimits = dict[str, tuple[Limits, ...]]
 
@@ -146,12 +148,16 @@ def _limits(op: str, table: Any, framework: str) -> Limits:
     if framework == "onnx" and (definition := schema.schema_of(op)):
         for key in attributes:
             _check_choice(f"key of ops.{op}", key, [*definition.attributes, *_LIMIT_KEYS])
-        for key in (*_INPUT_LISTS, "input_types"):
-            choices = [*schema.input_names(op), *(definition.attributes if key == "absent" else ())]
+        for key in (*_INPUT_LISTS, "input_types", "input_values"):
+            choices = [
+                *schema.input_names(op),
+                *(definition.attributes if key in ("absent", "present") else ()),
+            ]
             for name in own.get(key, ()):
                 if not isinstance(name, int):
                     _check_choice(f"input of {op}", name, choices)
     own |= {key: tuple(own.get(key, ())) for key in _INPUT_LISTS}
+    own["input_values"] = {k: _numbers(v) for k, v in own.get("input_values", {}).items()}
     own["input_types"] = {k: _types(v) for k, v in own.get("input_types", {}).items()}
     own["types"] = _types(own["types"]) if "types" in own else None
     allowed = {k: _frozen(v if isinstance(v, list) else [v]) for k, v in attributes.items()}
@@ -164,6 +170,12 @@ def _types(names: Any) -> tuple[str, ...]:
     for name in names:
         _check_choice("type", name, _TYPES)
     return tuple(names)
+
+
+def _numbers(given: Any) -> tuple[float, ...]:
+    if not isinstance(given, list) or not all(isinstance(item, int | float) for item in given):
+        raise DecomposeError(f"input_values takes lists of numbers, not {given!r}")
+    return tuple(given)
 
 
 def _frozen(value: Any) -> Any:

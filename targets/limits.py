@@ -28,12 +28,15 @@ class Limits:
     constant: tuple[str | int, ...] = ()  # inputs, by name or position
     broadcast: str = "any"  # or "vector" along the last axis, "scalar", or "none"
     min_input_rank: int | None = None  # of every input
+    min_inputs: int | None = None
     max_inputs: int | None = None
     max_batch: int | None = None  # the first size of the data input, from rank 2
     kept_axes: int | None = None  # leading axes of the data input that the result must keep
     variable: tuple[str | int, ...] = ()  # inputs that must not be constants
     nonnegative: tuple[str | int, ...] = ()  # integer inputs that must be proven so
     absent: tuple[str | int, ...] = ()  # optional inputs and attributes that must be left out
+    present: tuple[str | int, ...] = ()  # and those that must be given
+    input_values: Mapping[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
     input_types: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     empty: bool = True  # whether a tensor may have no elements
     dynamic: bool = True  # whether a size may be left open
@@ -81,6 +84,8 @@ class Limits:
     def _broken_by_inputs(self, node: Node) -> str | None:
         if self.max_inputs is not None and len(node.inputs) > self.max_inputs:
             return f"with up to {self.max_inputs} inputs"
+        if len(node.inputs) < (self.min_inputs or 0):
+            return f"with {self.min_inputs} inputs or more"
         if self.min_input_rank and lowest_input_rank(node) < self.min_input_rank:
             return f"with every input of rank {self.min_input_rank} or more"
         if self.max_batch is not None and not _batch_within(data_of(node), self.max_batch):
@@ -92,6 +97,15 @@ class Limits:
         for name in self.absent:
             if name in node.attributes or _input(node, name) is not None:
                 return f"without {name!r}"
+        for name in self.present:
+            if name not in node.attributes and _input(node, name) is None:
+                return f"with {name!r} given"
+        for name, allowed in self.input_values.items():
+            value = _input(node, name)
+            if value is not None and not (
+                value.is_constant and np.isin(value.value, allowed).all()
+            ):
+                return f"with a constant {name!r} of {' or '.join(map(str, allowed))}"
         for name in self.variable:
             if (value := _input(node, name)) is not None and value.is_constant:
                 return f"with an input {name!r} that is not a constant"

@@ -73,6 +73,7 @@ def _on_attributes(right: Sequence[Probe], failed: Sequence[Probe]) -> Iterator[
     for name in attribute_names([*right, *failed]):
         if name not in schema.defaults(right[0].op):
             yield Limits(absent=(name,)), POSSIBLE
+            yield Limits(present=(name,)), POSSIBLE
         values = values_of(right, name)
         quantity = len(values) > _FEW or name in ("axis", "axes", "perm", "kernel_shape")
         for subset in _subsets(values) if values else ():
@@ -90,8 +91,11 @@ def _on_inputs(probes: Sequence[Probe]) -> Iterator[Condition]:
             yield Limits(constant=(formal.name,)), LIKELY
         if formal.option == roles.Optional:
             yield Limits(absent=(formal.name,)), POSSIBLE
+            yield Limits(present=(formal.name,)), POSSIBLE
+            yield from ((Limits(input_values={formal.name: (n,)}), POSSIBLE) for n in (0, 1))
         if formal.option == roles.Variadic:
-            yield from ((Limits(max_inputs=count), POSSIBLE) for count in (1, 2))
+            yield Limits(min_inputs=2), LIKELY
+            yield Limits(max_inputs=2), LIKELY
         yield Limits(variable=(formal.name,)), FAR_FETCHED
         yield Limits(nonnegative=(formal.name,)), POSSIBLE if position else FAR_FETCHED
     yield from ((Limits(broadcast=kind), POSSIBLE) for kind in ("scalar", "none"))

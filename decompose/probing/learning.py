@@ -37,6 +37,12 @@ def admits(limits: Limits, probe: Probe) -> bool:
 
 def learn(observations: Sequence[Observation], caution: int = 1) -> list[Limits]:
     """`caution` multiplies the evidence needed. No alternative means that the operator is out."""
+    # A converter drops a node that does nothing, and may then refuse the model for being empty.
+    observations = [
+        (probe, verdict)
+        for probe, verdict in observations
+        if verdict.outcome in (Outcome.RIGHT, Outcome.WRONG) or not probe.changes_nothing
+    ]
     right = [probe for probe, verdict in observations if verdict.right]
     failed = [probe for probe, verdict in observations if not verdict.right]
     if not right:

@@ -33,6 +33,14 @@ class Probe:
     def op(self) -> str:
         return schema.plain(self.node.op)
 
+    @property
+    def changes_nothing(self) -> bool:
+        data = next(iter(self.trial.feeds.values()), None)
+        return data is not None and all(
+            result.dtype == data.dtype and np.array_equal(result, data)
+            for result in self.trial.expected
+        )
+
     @classmethod
     def of(cls, trial: Trial) -> Probe | None:
         """None unless the model is one valid node."""

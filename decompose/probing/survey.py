@@ -25,15 +25,15 @@ def _ramp(*shape: int, dtype: type = np.float32) -> np.ndarray:
     return np.cos(np.arange(np.prod(shape))).reshape(shape).astype(dtype)
 
 
-def _basics() -> list[tuple[str, Case]]:
+def _basics(batch: int = 1) -> list[tuple[str, Case]]:
     """Nodes that every model has, among them those whose spelling changes with the opset."""
-    image, axis = _ramp(1, 2, 4, 4), Fixed(np.array([2]))
+    image, axis = _ramp(batch, 2, 4, 4), Fixed(np.array([2]))
     return [
         ("Add", Case([image, image], {})),
         ("Relu", Case([image], {})),
         ("Conv", Case([image, Fixed(_ramp(3, 2, 3, 3))], {})),
         ("AveragePool", Case([image], {"kernel_shape": (2, 2)})),
-        ("Reshape", Case([image, Fixed(np.array([1, 2, 16]))], {})),
+        ("Reshape", Case([image, Fixed(np.array([batch, 2, 16]))], {})),
         ("Softmax", Case([image], {"axis": -1})),
         ("ReduceMax", Case([image, axis], {})),
         ("ReduceSum", Case([image, axis], {})),
@@ -45,8 +45,8 @@ def _basics() -> list[tuple[str, Case]]:
 
 def survey(judge: Judge, max_opset: int | None) -> Facts:
     opset = max_opset or _best_opset(judge)
-    fixed, left_open = (_passed(judge, opset, dynamic) for dynamic in (False, True))
-    if not fixed:
+    fixed, left_open = (_passed(judge, opset, 2, dynamic) for dynamic in (False, True))
+    if not _passed(judge, opset):
         verdict = _ask(judge, *_basics()[0], opset)
         raise DecomposeError(
             f"the toolchain gets not even Add right ({verdict.outcome}: {verdict.detail})"
@@ -72,8 +72,8 @@ def _ask(judge: Judge, op: str, case: Case, opset: int, dynamic: bool = False) -
     return Verdict(Outcome.REFUSED, "no such node") if trial is None else judge(trial)
 
 
-def _passed(judge: Judge, opset: int, dynamic: bool = False) -> int:
-    return sum(_ask(judge, op, case, opset, dynamic).right for op, case in _basics())
+def _passed(judge: Judge, opset: int, batch: int = 1, dynamic: bool = False) -> int:
+    return sum(_ask(judge, op, case, opset, dynamic).right for op, case in _basics(batch))
 
 
 def _best_opset(judge: Judge) -> int:
