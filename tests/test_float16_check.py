@@ -66,7 +66,7 @@ def test_a_variance_that_cancels_is_blamed_on_the_subtraction():
 def test_a_tiny_epsilon_is_named():
     model = unary("eps = Constant<value = float {1e-12}>() s = Add(x, eps) y = Log(s)")
     (warning,) = warnings_of(model, x=np.zeros(64, np.float32))
-    assert "the constant 'eps' becomes 0 (it is at most 1e-12)" in warning
+    assert "the constant 'eps', which becomes 0 (it is at most 1e-12)" in warning
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,9 @@ def test_a_huge_mask_is_named_only_where_it_does_harm(masking, harmful):
             {masking} y = Softmax(m) }}"""
     )
     found = warnings_of(model, x=normal(8), hidden=np.arange(8) > 5)
-    assert ["the constant 'low' overflows" in warning for warning in found] == [True] * harmful
+    assert ["the constant 'low', which overflows" in warning for warning in found] == [
+        True
+    ] * harmful
 
 
 def test_the_cause_is_found_far_from_the_output_and_harmless_noise_is_passed_over():
@@ -122,7 +124,7 @@ def test_external_weights_are_rounded(tmp_path):
     model = unary("[scale] s = Mul(x, w) y = Neg(s)", 512)
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.full(512, 1e5, "f"), "w"))
     onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True)
-    assert "the constant 'w' overflows" in warnings_of(tmp_path / "model.onnx")[0]
+    assert "the constant 'w', which overflows" in warnings_of(tmp_path / "model.onnx")[0]
 
 
 @pytest.mark.parametrize(("target", "size"), [("snpe", 3), ("snpe-cpu", 300), ("core", 300)])
@@ -135,3 +137,17 @@ def test_near_ties_are_told_only_where_they_change_what_is_picked():
     model = "(float[3] x) => (int64[{0}] y) <int64[1] k = {{{0}}}> {{ v, y = TopK(x, k) }}"
     assert warnings_of(parse(model.format(2)), x=x) == []
     assert "nearly equal values change places" in warnings_of(parse(model.format(1)), x=x)[0]
+
+
+def test_a_tiny_constant_is_not_blamed_for_damage_that_came_before_it():
+    model = unary("e = Constant<value = float {1e-12}>() [square] s = Mul(x, x) y = Add(s, e)")
+    (warning,) = warnings_of(model, x=normal(64) * 300)
+    assert "Mul 'square' overflows" in warning and "constant" not in warning
+
+
+def test_a_huge_variance_is_folded_before_it_is_rounded():
+    model = parse(
+        """(float[4,1] x) => (float[4,1] y) <float[1] one = {1}, float[1] variance = {1e8}> {
+            y = BatchNormalization(x, one, one, one, variance) }"""
+    )
+    assert warnings_of(model, x=normal(4, 1) * 1e4) == []

@@ -92,13 +92,10 @@ class _Simulation:
         peaks = dict(zip(self._half.watched, map(float, results[len(names) :])))
         found, cause = [], None
         if spoilt := next((name for name, pair in outputs.items() if pair.damage), None):
-            cause, damage = self._cause(spoilt, outputs[spoilt], feeds)
-            ranks = (
-                cause in self._half.producers and self._half.producers[cause].op_type in _RANKING
-            )
-            effect = f", and so the output {spoilt!r} {outputs[spoilt].damage}" * (cause != spoilt)
-            if not (ranks and all(pair.is_reordered for pair in outputs.values())):
-                found.append(f"{_PREFIX} {self._label(cause)} {damage}{effect}.{_TIES * ranks}")
+            damages = {spoilt: outputs[spoilt].damage}
+            cause = self._cause(spoilt, damages, feeds)
+            if not (self._ranks(cause) and all(pair.is_reordered for pair in outputs.values())):
+                found.append(self._explained(cause, spoilt, damages))
         first = next((name for name, peak in peaks.items() if _OVERFLOW <= peak < np.inf), cause)
         if first is not None and first != cause:
             harmless = "" if found else " The outputs were still right on this sample."
@@ -108,33 +105,43 @@ class _Simulation:
             )
         return found
 
-    def _cause(self, output: str, pair: _Pair, feeds: Feeds) -> tuple[str, str | None]:
-        """The earliest tensor from which damage runs unbroken to the output.
+    def _explained(self, cause: str, output: str, damages: dict[str, str | None]) -> str:
+        text = f"{_PREFIX} {self._label(cause)} {damages[cause]}"
+        text += "." if cause == output else f", and so the output {output!r} {damages[output]}."
+        for name in self._read_by(cause):
+            if name in self._half.constants and damages[name]:
+                return f"{text} The node reads the constant {name!r}, which {damages[name]}."
+        return text + _TIES * self._ranks(cause)
+
+    def _ranks(self, name: str) -> bool:
+        return name in self._half.producers and self._half.producers[name].op_type in _RANKING
+
+    def _cause(self, output: str, damages: dict[str, str | None], feeds: Feeds) -> str:
+        """The earliest tensor from which damage runs unbroken to the output. Fills in `damages`.
 
         Damage that heals on the way, such as in a tiny correction term, is not to blame.
         """
-        producers, constants = self._half.producers, self._half.constants
-        order = {name: place for place, name in enumerate(producers)}
-        damaged, seen = {output: pair.damage}, {output}
-        pending, depth = [output], 4
-        known: dict[str, str | None] = {}
+        producers, chain, pending, depth = self._half.producers, {output}, [output], 4
         while pending:
-            node = producers.get(pending.pop())
-            read = [n for n in (names_read(node) if node else ()) if n in order or n in constants]
-            if not known.keys() >= set(read):
-                known |= self._damages(self._ancestors(read, depth) - known.keys(), feeds)
+            read = self._read_by(pending.pop())
+            if not damages.keys() >= set(read):
+                damages |= self._damages(self._ancestors(read, depth) - damages.keys(), feeds)
                 depth *= 2  # each capture loads the model anew
-            pending += [name for name in read if known[name] and name not in seen]
-            damaged |= {name: known[name] for name in read if known[name]}
-            seen.update(read)
-        first = min(damaged, key=lambda name: order.get(name, -1))
-        return first, damaged[first]
+            fresh = [name for name in read if name in producers and damages[name]]
+            pending += [name for name in fresh if name not in chain]
+            chain.update(fresh)
+        return next((name for name in producers if name in chain), output)
+
+    def _read_by(self, name: str) -> list[str]:
+        """The results and the constants from which this tensor is computed."""
+        producers, constants = self._half.producers, self._half.constants
+        read = names_read(producers[name]) if name in producers else []
+        return [name for name in read if name in producers or name in constants]
 
     def _ancestors(self, names: list[str], depth: int) -> set[str]:
-        producers, found, layer = self._half.producers, set(names), set(names)
+        found, layer = set(names), set(names)
         for _ in range(depth):
-            layer = {n for name in layer & producers.keys() for n in names_read(producers[name])}
-            layer = {n for n in layer - found if n in producers or n in self._half.constants}
+            layer = {read for name in layer for read in self._read_by(name)} - found
             found |= layer
         return found
 
@@ -150,4 +157,4 @@ class _Simulation:
     def _label(self, name: str) -> str:
         if node := self._half.producers.get(name):
             return f"the result of {node.op_type} {node.name or name!r}"
-        return f"the {'constant' if name in self._half.constants else 'tensor'} {name!r}"
+        return f"the input {name!r}"

@@ -12,7 +12,7 @@ from decompose.graph.naming import Namespace
 _WIDE = (TensorProto.FLOAT, TensorProto.DOUBLE)
 _READ_SHAPES = ("Shape", "Size")
 # Their other inputs are settings, which a converter reads at full precision.
-_ONE_DATA_INPUT = ("DequantizeLinear", "QuantizeLinear", "Resize", "Upsample")
+_ONE_DATA_INPUT = ("BatchNormalization", "DequantizeLinear", "QuantizeLinear", "Resize", "Upsample")
 
 
 class Float16Model:
