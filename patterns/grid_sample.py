@@ -1,4 +1,4 @@
-"""GridSample in any number of dimensions, its other spellings, and AffineGrid."""
+"""GridSample in any number of dimensions, and its other spellings."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from decompose.authoring import Builder, Case, Draw, Fixed, Tensor, cases, dtypes, pattern
+from decompose.authoring import Builder, Case, Draw, Tensor, cases, dtypes, pattern
 from decompose.patterns import sampling
 from decompose.patterns.index_math import product, scalar
 
@@ -200,28 +200,3 @@ def mmcv_grid_sampler_cases(d: Draw) -> Case:
     # Past the border, onnx.reference's cubic mode differs from PyTorch's and onnxruntime's.
     padding = 0 if mode == 2 else d.integer(0, 2)
     return d.case(x, grid, align_corners=d.flag(), interpolation_mode=mode, padding_mode=padding)
-
-
-def _centres(size: int, align_corners: int) -> np.ndarray:
-    """Where the pixels of one axis lie in [-1, 1]."""
-    if align_corners:  # onnxruntime puts a lone pixel at 1
-        return np.linspace(1, -1, size)[::-1]
-    return (2 * np.arange(size) + 1) / size - 1
-
-
-@pattern("AffineGrid", wide=True)
-def affine_grid_by_matmul(b: Builder, theta: Tensor, size: Tensor, *, align_corners: int) -> Tensor:
-    """[x, y, (z,) 1] of every pixel @ transpose(theta)"""
-    sizes = size.value.tolist()[2:]
-    b.reserve(nbytes=math.prod(sizes) * (len(sizes) + 1) * theta.dtype.itemsize)
-    mesh = np.meshgrid(*(_centres(count, align_corners) for count in sizes), indexing="ij")
-    points = np.stack([*mesh[::-1], np.ones(sizes)], -1).reshape(-1, len(sizes) + 1)
-    return (points @ theta.transpose(0, 2, 1)).reshape(theta.extents[0], *sizes, len(sizes))
-
-
-@cases("AffineGrid")
-def affine_grid_cases(d: Draw) -> Case:
-    batch, axes = d.integer(1, 2), d.choice(2, 3)
-    size = np.array([batch, 3, *d.shape(axes, axes)])
-    theta = d.array([batch, axes, axes + 1], d.float_type())
-    return d.case(theta, Fixed(size), align_corners=d.flag())

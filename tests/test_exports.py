@@ -78,3 +78,55 @@ def test_sequences_stay_where_they_are_accepted_or_kept():
     model, ops = parse(SEQUENCES["chunk"]), ["SplitToSequence", "SequenceAt"]
     assert decompose.rewrite(model, ops) == model
     assert ops_of(decompose.rewrite(model, "core", keep=ops)) == set(ops)
+
+
+@pytest.mark.parametrize("sizes", ["n,3,4,5", "n,3,h,w"])
+def test_affine_grid_takes_its_size_from_a_dynamic_image(sizes):
+    model = parse(
+        f"""(float[{sizes}] x, float[n,2,3] theta) => (float[n,h,w,2] y) {{
+        size = Shape (x)
+        y = AffineGrid (theta, size) }}""",
+        opset=20,
+    )
+    fitted = decompose.rewrite(model, "core")
+    assert_same(model, fitted, x=normal(3, 3, 4, 5), theta=normal(3, 2, 3))
+
+
+def test_a_constant_that_comes_from_a_shape_is_cleared_by_shapes(tmp_path):
+    model = parse("""(float[n,m] x) => (float[n,m] y) {
+        size = Shape (x)
+        flipped = Transpose (x)
+        y = Reshape (flipped, size) }""")
+    target = tmp_path / "fixed.toml"
+    target.write_text('format = 1\nextends = "core"\n[ops]\nReshape = { constant = ["shape"] }')
+    (blocker,) = decompose.analyze(model, target).blockers
+    assert "shapes=" in blocker.remedy
+    assert decompose.analyze(model, target, shapes={"x": (2, 4)}).fits
+
+
+def test_fixed_entries_of_a_dynamic_shape_are_not_computed():
+    model = parse("""(float[n,4] x) => (float[n,4] y) <int64 one = {1}> {
+        size = Shape (x)
+        width = Gather (size, one)
+        count = Cast <to = 1> (width)
+        y = Div (x, count) }""")
+    fitted = decompose.rewrite(model, "core")
+    assert ops_of(fitted) == {"Div"}
+    assert_same(model, fitted, x=normal(3, 4))
+
+
+def test_a_filter_before_an_accepted_nms_is_cleared_by_max_detections():
+    model = parse("""(float[1,6,4] boxes, float[6] scores) => (int64[n,3] y)
+        <float floor = {0}, int64[1] most = {6}, int64[1] flat = {-1}, int64[2] lanes = {0, 1}> {
+        mask = Greater (scores, floor)
+        places = NonZero (mask)
+        rows = Reshape (places, flat)
+        some = Gather <axis = 1> (boxes, rows)
+        theirs = Gather (scores, rows)
+        lane = Unsqueeze (theirs, lanes)
+        y = NonMaxSuppression (some, lane, most) }""")
+    report = decompose.analyze(model, "openvino-myriad")
+    assert [blocker.op for blocker in report.blockers] == ["NonZero"]
+    assert "max_detections=" in report.blockers[0].remedy
+    assert not report.ways_out
+    assert decompose.analyze(model, "openvino-myriad", max_detections=4).fits

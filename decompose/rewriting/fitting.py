@@ -22,7 +22,7 @@ from decompose.planning.tracing import Tracer
 from decompose.rewriting.grids import Range
 from decompose.rewriting.keeping import kept_nodes
 from decompose.rewriting.lowering import Lowerer
-from decompose.rewriting.pinning import pin, with_defaults
+from decompose.rewriting.pinning import pin, steered_by_shapes, with_defaults
 from decompose.rewriting.preparation import prepare
 from decompose.rewriting.quantising import Quantiser
 from decompose.rewriting.replacement import Replacement
@@ -77,7 +77,27 @@ def fit(document: Document, rules: Rules, options: Options) -> Fitting:
     if best.blocked and not options.approximate:
         loose = Tracer(tracer.registry, dataclasses.replace(tracer.conditions, approximate=True))
         _try_approximating(best, Planner(loose, best.dialect.objection))
+    if best.blocked and not best.unpinned and not options.max_detections:
+        _try_padding(best, document, options, tracer)
     return best
+
+
+def _try_padding(fitting: Fitting, document: Document, options: Options, tracer: Tracer) -> None:
+    """Suggest max_detections for the filters and shapes around an NMS too, where it would work."""
+    searches = [node for node in fitting.graph.nodes if "NonMaxSuppression" in node.op]
+    if not set(searches).difference(fitting.kept) or all(
+        refusal.remedy is Remedy.MAX_DETECTIONS for refusal in fitting.blocked.values()
+    ):
+        return
+    padded, dialect = dataclasses.replace(options, max_detections=2), fitting.dialect
+    try:
+        trial, _ = _attempt(document, dialect.rules, padded, tracer, dialect)
+    except DecomposeError:
+        return
+    left = {node.label for node in trial.blocked}
+    for node, refusal in fitting.blocked.items():
+        if trial.count and node.label not in left:
+            fitting.blocked[node] = Refusal(refusal.reason, Remedy.MAX_DETECTIONS)
 
 
 def _try_approximating(fitting: Fitting, planner: Planner) -> None:
@@ -133,10 +153,13 @@ def _attempt(
     _reject_invalid(graph, faults, first, bool(pinned))
     quantiser = Quantiser(graph, first, functools.partial(_ranges, document, options, pinned))
     lowerer = Lowerer(tracer, first, pinned, kept, quantiser, _chooser(options, first))
+    steered = steered_by_shapes(graph)
     lowerer.run(graph, options.progress)
     for node, refusal in lowerer.blocked.items():
         if unpadded and refusal.remedy is Remedy.MAX_DETECTIONS:  # it was given, and did not help
             lowerer.blocked[node] = Refusal(refusal.reason)
+        elif refusal.remedy is Remedy.CONSTANTS and node in steered:
+            lowerer.blocked[node] = Refusal(refusal.reason, Remedy.SHAPES)
     fitting = Fitting(
         graph,
         first,

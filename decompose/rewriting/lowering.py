@@ -132,12 +132,16 @@ class Lowerer:
         for result, earlier in zip(results, before):
             if schema.schema_of(node.op) is not None:
                 _keep_known_sizes(result, earlier)
+            if result.entries is not None:  # its fixed entries need no computing
+                self._newly_known.add(result)
             if result.key != earlier.key:
                 self._retyped.update((result, self._aliases.get(result, result)))
 
 
 def _keep_known_sizes(result: Value, earlier: Value) -> None:
     """A long chain of nodes can lose track of a size that the one node knew."""
+    if not result.is_constant and earlier.entries is not None:
+        result.entries = earlier.entries
     if result.dims is None:
         result.dims = earlier.dims
     elif earlier.dims is not None:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from decompose.errors import DecomposeError, unknown
-from decompose.graph.node import Graph
+from decompose.graph.node import Graph, Node
 from decompose.graph.value import Value
 from decompose.options import Arrays, Shapes
 
@@ -40,6 +40,21 @@ def with_defaults(constants: Arrays, inputs: Sequence[Value]) -> Arrays:
     for name in (name for name, given in constants.items() if given is ... and name not in stored):
         raise DecomposeError(f"the model stores no default for {name!r}: put its value for the ...")
     return {name: stored[name] if given is ... else given for name, given in constants.items()}
+
+
+def steered_by_shapes(graph: Graph) -> set[Node]:
+    """The nodes with an input that `shapes=` would turn into a constant."""
+    if all(value.is_static for value in graph.inputs):
+        return set()
+    sizes: set[Value] = set()
+    steered = set()
+    for node in graph.walk():
+        varying = {value for value in node.operands if not value.is_constant}
+        if varying & sizes:
+            steered.add(node)
+        if node.op in ("Shape", "Size") or varying <= sizes:
+            sizes.update(node.results)
+    return steered
 
 
 def conform(given: ArrayLike, value: Value) -> np.ndarray:
