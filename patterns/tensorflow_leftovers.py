@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 from decompose.authoring import Builder, Cases, Tensor, pattern
-from decompose.graph.schema import standard_ops
 from decompose.patterns import (
     tensorflow_elementwise,
     tensorflow_layers,
@@ -26,8 +25,8 @@ _LISTED = """AddN AddV2 BatchMatMul BatchMatMulV2 BatchMatMulV3 BiasAdd Broadcas
     LogicalNot LogicalOr Maximum Minimum MirrorPad NonMaxSuppressionV2 NonMaxSuppressionV3
     NonMaxSuppressionV4 NonMaxSuppressionV5 NotEqual PadV2 RealDiv Relu6 ResizeBilinear
     ResizeNearestNeighbor ReverseV2 Rint Rsqrt Select SelectV2 SplitV Square SquaredDifference
-    StopGradient StridedSlice TopKV2 Unpack ZerosLike"""
-_NAMES = [name for name in _LISTED.split() if name not in standard_ops()]
+    StopGradient StridedSlice TopKV2 ZerosLike"""
+_NAMES = _LISTED.split()
 _NO_MEANING = ("N", "U", "Index", "index_type", "exponential_avg_factor", "grad_x", "grad_y")
 
 
