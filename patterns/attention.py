@@ -60,13 +60,17 @@ def _position_limits(
     return limits
 
 
-def _weights(b: Builder, scores: Tensor, bias: Tensor | None) -> Tensor:
+def _weights(b: Builder, scores: Tensor, bias: Tensor | None, additive: bool) -> Tensor:
     """Softmax(scores + bias), but 0 for a query that may see no key. No step gives NaN."""
     if bias is None:
         return b.Softmax(scores, axis=3)
     peak = bias.max(-1, keepdims=True)
-    # In float16 the lowest float32 is -inf itself, and so is a mask of -1e9.
-    blind = ~(peak > -np.inf) if b.conditions.float16 else peak < -dtypes.largest(bias.dtype)
+    if not additive:  # 0 or -inf, which some toolchains store as the lowest finite number
+        blind = peak < -1
+    elif b.conditions.float16:  # the lowest float32 is then -inf itself, and so is a mask of -1e9
+        blind = ~(peak > -np.inf)
+    else:
+        blind = peak < -dtypes.largest(bias.dtype)
     if blind.is_constant and not blind.value.any():
         return b.Softmax(scores + bias, axis=3)
     return b.Softmax(scores + b.Where(blind, 0, bias), axis=3) * (1 - blind.cast(scores.dtype))
@@ -107,7 +111,7 @@ def attention_by_softmax(
         bias = masked(b, added, allowed, q)
     raw = scaled_scores(q, k, scale)
     scores = capped(b, raw, softcap)
-    weights = _weights(b, scores, bias)
+    weights = _weights(b, scores, bias, additive=mask is not None and mask.dtype != bool)
     y = shared_product(weights, v.cast(q.dtype))
     shown = (raw, scores, biased(scores, bias), weights)[qk_matmul_output_mode]
     return [join_heads(b, y) if query.rank == 3 else y, k, v, shown]

@@ -21,7 +21,7 @@ _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64
 _TYPES = ["bool", *_INTEGERS, *map(str, dtypes.FLOATS)]
 _FACT_KEYS = {"description": str, "source": str, "evidence": str, "framework": str}
 _FACT_KEYS |= {"min_opset": int, "max_opset": int, "max_rank": int, "static_shapes": bool}  # type: ignore[dict-item]
-_FACT_KEYS |= {"computes_in_float16": bool}  # type: ignore[dict-item]
+_FACT_KEYS |= {"stored_empty_outputs": bool, "computes_in_float16": bool}  # type: ignore[dict-item]
 _FILE_KEYS = {"format": int, "name": str, "extends": str, "operators": list, "without": list}
 _FILE_KEYS |= {"avoid": list, "caveats": list}
 _FILE_KEYS |= {"types": list, "ops": dict} | _FACT_KEYS
@@ -50,6 +50,7 @@ class Facts:
     max_rank: int | None = None
     static_shapes: bool = False
     computes_in_float16: bool = False  # whatever types the model declares
+    stored_empty_outputs: bool = True  # whether an output may be a constant with no elements
     avoid: tuple[str, ...] = ()  # patterns whose nodes the toolchain gets wrong together
     caveats: tuple[str, ...] = ()  # what is known and no limit can say
 

@@ -22,9 +22,11 @@ def candidates(right: Sequence[Probe], failed: Sequence[Probe]) -> Iterator[Cond
     yield from _on_attributes(right, failed)
     yield from _on_inputs([*right, *failed])
     yield from _on_sizes(right)
+    changed_meaning = len({probe.node.op for probe in (*right, *failed)}) > 1
     for opset in sorted({probe.opset for probe in right}):
         definition = schema.schema_at(right[0].op, opset)
-        yield Limits(min_opset=definition.since_version if definition else opset), FAR_FETCHED
+        since = definition.since_version if definition else opset
+        yield Limits(min_opset=since), LIKELY if changed_meaning else FAR_FETCHED
         yield Limits(max_opset=opset), FAR_FETCHED
 
 

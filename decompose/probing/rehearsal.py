@@ -20,7 +20,7 @@ from decompose.probing.localising import first_failure
 from decompose.probing.probes import Probe, is_extreme
 from decompose.probing.standard import is_disputed
 from decompose.targets.limits import Limits
-from decompose.targets.target import Target
+from decompose.targets.target import Rules, Target
 
 _MAX_PASSES = 6
 _MAX_LESSONS = 4  # from one model in one pass
@@ -29,6 +29,10 @@ _MAX_SUSPECTS = 5  # patterns to try avoiding
 
 def rewritten(trial: Trial, target: Target) -> tuple[Trial, list[str]] | None:
     """Also the patterns used, the outermost first. None if the model does not fit."""
+    limits = [entry for alternatives in Rules(target).limits.values() for entry in alternatives]
+    for array in trial.feeds.values():  # a search that must fail is a slow one
+        if all(entry.types and array.dtype.name not in entry.types for entry in limits):
+            return None
     try:
         result, report = pipeline.run(
             OnnxDocument(trial.model), target, Options(verify=False), None, None

@@ -51,11 +51,13 @@ def survey(judge: Judge, max_opset: int | None) -> Facts:
         raise DecomposeError(
             f"the toolchain gets not even Add right ({verdict.outcome}: {verdict.detail})"
         )
+    nothing = "Identity", Case([Fixed(_ramp(2, 0))], {})
     return Facts(
         min_opset=min(opset, _USUAL_OLDEST),
         max_opset=opset,
         max_rank=_max_rank(judge, opset),
         static_shapes=left_open < fixed,
+        stored_empty_outputs=_ask(judge, *nothing, opset).outcome is not Outcome.WRONG,
         computes_in_float16=judge.traits.float16,
         caveats=tuple(_caveats(judge, opset)),
     )

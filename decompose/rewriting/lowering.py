@@ -43,6 +43,8 @@ class Lowerer:
         self._retyped: set[Value] = set()
 
     def run(self, graph: Graph, progress: Progress = silently) -> None:
+        outputs = set(graph.outputs)
+        last = {value: node for node in graph.nodes for value in node.results if value in outputs}
         self._lower(graph, progress, nested=False)
         blocked, self.blocked = self.blocked, {}
         for node in graph.walk():
@@ -51,6 +53,10 @@ class Lowerer:
             # A Reshape may pass the rank limit only until it is merged.
             elif node.op == "Reshape" and (refusal := self._dialect.rules.rank_objection(node)):
                 self.blocked[node] = refusal
+        rules = self._dialect.rules
+        for value, node in () if rules.facts.stored_empty_outputs else last.items():
+            if value.is_constant and not value.known_elements:
+                self.blocked[node] = Refusal(f"{rules.name} loses the shape of its empty result")
 
     def _lower(self, graph: Graph, progress: Progress, nested: bool) -> None:
         gather_subgraphs(graph, self._registry, self._dialect, self._planner, self._kept)
