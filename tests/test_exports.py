@@ -22,6 +22,9 @@ SEQUENCES = {
         s = SplitToSequence <axis = 0, keepdims = 0> (x)
         n = SequenceLength (s)
         y = ConcatFromSequence <axis = -1, new_axis = 1> (s) }""",
+    "scripted unbind": """(float[2,7] x) => (float[2] y) <int64 one = {1}> {
+        s = SplitToSequence <axis = 1, keepdims = 0> (x, one)
+        y = SequenceAt (s, one) }""",
     "insert": """(float[2,7] x) => (float[6,7] y) <int64 last = {-1}> {
         a = Relu (x)
         b = Neg (x)
@@ -130,3 +133,45 @@ def test_a_filter_before_an_accepted_nms_is_cleared_by_max_detections():
     assert "max_detections=" in report.blockers[0].remedy
     assert not report.ways_out
     assert decompose.analyze(model, "openvino-myriad", max_detections=4).fits
+
+
+def test_sampling_on_the_pixels_raises_no_false_alarm():
+    model = parse(
+        """(float[1,2,9,9] x, float[1,9,9,2] grid) => (float[1,2,9,9] y) {
+        y = GridSample <align_corners = 1, padding_mode = "border"> (x, grid) }""",
+        opset=20,
+    )
+    centres = np.nextafter(np.linspace(-1, 1, 9, dtype=np.float32), np.float32(-2))
+    feeds = {"x": normal(1, 2, 9, 9), "grid": np.stack(np.meshgrid(centres, centres), -1)[None]}
+    assert_same(model, decompose.rewrite(model, "snpe", inputs=feeds), **feeds)
+
+
+BATCHED_NMS = """(float[6,4] boxes, float[6] scores) => (int64[n] y)
+    <float floor = {0}, int64[1] most = {6}, int64[1] first = {0}, int64[2] lanes = {0, 1},
+     int64 zero = {0}, int64 two = {2}, float[1] iou = {0.1}> {
+    mask = Greater (scores, floor)
+    places = NonZero (mask)
+    rows = Squeeze (places, first)
+    some = Gather (boxes, rows)
+    theirs = Gather (scores, rows)
+    shape = Shape (some)
+    size = ReduceProd <keepdims = 0> (shape)
+    none = Equal (size, zero)
+    y = If (none) <then_branch = skip () => (int64[0] nothing) {
+        nothing = Constant <value = int64[0] {}> ()
+    }, else_branch = work () => (int64[n] kept) {
+        farthest = ReduceMax <keepdims = 0> (some)
+        moved = Add (some, farthest)
+        image = Unsqueeze (moved, first)
+        lane = Unsqueeze (theirs, lanes)
+        found = NonMaxSuppression (image, lane, most, iou)
+        kept = Gather <axis = 1> (found, two) }> }"""
+
+
+def test_max_detections_reaches_into_batched_nms():
+    model = parse(BATCHED_NMS)
+    fitted = decompose.rewrite(model, "snpe", max_detections=6)
+    for scores in (np.abs(normal(6)), normal(6), -np.abs(normal(6))):
+        feeds = {"boxes": normal(6, 4, seed=1), "scores": scores}
+        rows, (count,) = run(fitted, **feeds)
+        np.testing.assert_array_equal(rows[:count], run(model, **feeds)[0])

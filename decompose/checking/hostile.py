@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
-from decompose.checking.agreement import is_float_array
+from decompose.checking.agreement import is_float_array, peak
 from decompose.graph import dtypes
 
 Random = np.random.Generator
@@ -74,3 +75,18 @@ def nudged(array: np.ndarray, random: Random) -> np.ndarray:
     steps = 1 + dtypes.epsilon(array.dtype) * random.choice([-1, 1], array.shape)
     with np.errstate(all="ignore"):
         return np.asarray(array.astype(np.float64) * steps).astype(array.dtype)
+
+
+def shifts(arrays: Sequence[np.ndarray]) -> Iterator[list[np.ndarray]]:
+    """Floats moved by two rounding steps of their array's largest: up, down, and by turns."""
+    for signs in itertools.product((-2, 2), repeat=2):
+        with np.errstate(all="ignore"):
+            moved = [
+                np.asarray(
+                    x + np.resize(signs, x.shape) * dtypes.epsilon(x.dtype) * peak([x]), x.dtype
+                )
+                if is_float_array(x)
+                else x
+                for x in arrays
+            ]
+        yield moved

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -70,7 +71,10 @@ class PieceCheck:
                 if kind == "given":
                     raise
                 continue
-            gap = self._gap(want, self._run(candidate, varied, kind, trusted()), varied, oracle)
+            got = self._run(candidate, varied, kind, trusted())
+            gap = self._gap(want, got, varied, oracle)
+            if gap.fault and kind in hostile.NOT_FINITE:
+                gap = self._gap(_where_stable(want, varied, oracle), got, varied, oracle)
             if gap.fault:
                 raise self._mismatch(kind, f"its result {gap.fault}")
             errors.append(gap.error)
@@ -166,3 +170,19 @@ def _noise(want: list[Any], arrays: Arrays, oracle: Callable[[Arrays], list[Any]
             continue
         noise = list(map(max, noise, map(agreement.distance, want, moved)))
     return noise
+
+
+def _where_stable(
+    want: list[Any], arrays: Arrays, oracle: Callable[[Arrays], list[Any]]
+) -> list[Any]:
+    """`want`, undefined where rounding decides whether an infinity or a NaN reaches it.
+
+    A sample point that lies on a pixel may read the one before it or the one after.
+    """
+    stable = [np.array(result) if agreement.is_float_array(result) else result for result in want]
+    for moved in hostile.shifts(arrays):
+        with contextlib.suppress(RunFailure):
+            for result, other in zip(stable, oracle(moved)):
+                if agreement.is_float_array(result) and result.shape == other.shape:
+                    result[np.isfinite(result) != np.isfinite(other)] = np.nan
+    return stable

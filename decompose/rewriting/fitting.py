@@ -19,6 +19,7 @@ from decompose.planning.cost import Looseness
 from decompose.planning.planner import Chooser, Lowering, Planner
 from decompose.planning.registry import Registry
 from decompose.planning.tracing import Tracer
+from decompose.rewriting.empty_guards import open_empty_guards
 from decompose.rewriting.grids import Range
 from decompose.rewriting.keeping import kept_nodes
 from decompose.rewriting.lowering import Lowerer
@@ -84,7 +85,7 @@ def fit(document: Document, rules: Rules, options: Options) -> Fitting:
 
 def _try_padding(fitting: Fitting, document: Document, options: Options, tracer: Tracer) -> None:
     """Suggest max_detections for the filters and shapes around an NMS too, where it would work."""
-    searches = [node for node in fitting.graph.nodes if "NonMaxSuppression" in node.op]
+    searches = [node for node in fitting.graph.walk() if "NonMaxSuppression" in node.op]
     if not set(searches).difference(fitting.kept) or all(
         refusal.remedy is Remedy.MAX_DETECTIONS for refusal in fitting.blocked.values()
     ):
@@ -146,6 +147,7 @@ def _attempt(
             raise DecomposeError("max_detections replaces NMS, so it cannot also be kept")
         from decompose.rewriting.padding import pad_rows
 
+        open_empty_guards(graph)
         expose_masks(graph, tracer)
         unpadded = dict(pad_rows(graph, tracer, int(options.max_detections)))
         faults = prepare(graph, tracer.inference, open_branches)

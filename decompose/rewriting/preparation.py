@@ -21,7 +21,7 @@ def prepare(
     while pending:
         node = pending.pop()
         if open_branches and (branch := control_flow.taken_branch(node)):
-            pending += reversed(_opened(node, branch))
+            pending += reversed(opened(node, branch))
             continue
         if expand and (nodes := expand(node)):
             pending += reversed(nodes)
@@ -34,7 +34,7 @@ def prepare(
     return faults
 
 
-def _opened(node: Node, branch: Graph) -> list[Node]:
+def opened(node: Node, branch: Graph) -> list[Node]:
     for value in (*branch.initializers, *(v for inner in branch.nodes for v in inner.results)):
         value.name = None  # sibling branches may use the same names
     pairs = zip(branch.outputs, node.outputs)

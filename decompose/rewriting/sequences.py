@@ -94,7 +94,9 @@ class Dissolver:
         return [self._piece(node, piece) for piece in pieces]
 
     def _piece(self, split: Node, piece: Value) -> Value:
-        if len(split.operands) > 1 or split.attributes["keepdims"]:
+        # The standard ignores keepdims beside a size. PyTorch's unbind relies on onnxruntime,
+        # which does so only beside a list of sizes.
+        if split.attributes["keepdims"] or any(size.dims for size in split.operands[1:]):
             return piece
         return self._emit("Squeeze", piece, _integers([split.attributes["axis"]]))
 
