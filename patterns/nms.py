@@ -7,6 +7,7 @@ of NonMaxSuppression, filled up with zeros, and how many of them are real.
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 
@@ -20,7 +21,7 @@ _NODES_PER_PICK = 18
 
 
 @dataclasses.dataclass
-class _Contest:
+class Contest:
     """The operator's inputs, ready for picking."""
 
     b: Builder
@@ -53,7 +54,7 @@ def _given(x: Tensor | None) -> Tensor | None:
 
 def _contest(
     b: Builder, boxes: Tensor, scores: Tensor, iou: Tensor | None, floor: Tensor | None, center: int
-) -> _Contest:
+) -> Contest:
     out = _given(floor)
     if out is None:  # every box competes, so a score of -inf counts as the lowest finite one
         out, lowest = b.constant(-np.inf, scores.dtype), -dtypes.largest(scores.dtype)
@@ -64,7 +65,7 @@ def _contest(
         boxes = b.Pad(boxes, [0, 0, 0, 0, 1, 0])
         scores = b.concat([scores, out.expand(*scores.extents[:2], 1)], 2)
     threshold = b.constant(0, boxes.dtype) if (given := _given(iou)) is None else given
-    return _Contest(b, measure(b, boxes, center), scores[:, :, None], out, threshold)
+    return Contest(b, measure(b, boxes, center), scores[:, :, None], out, threshold)
 
 
 def _most_picks(scores: Tensor, limit: Tensor | None) -> int:
@@ -81,7 +82,7 @@ def _quota(limit: Tensor) -> Tensor:
     return limit.reshape(-1)[0].cast(np.float32)
 
 
-def _box_table(boxes: Boxes) -> Boxes:
+def box_table(boxes: Boxes) -> Boxes:
     """One row for each box of the batch, shaped so that a Gather broadcasts against all boxes."""
     batch, _, _, count = boxes.edges.extents
     total = product([batch, count])
@@ -89,27 +90,29 @@ def _box_table(boxes: Boxes) -> Boxes:
     return Boxes(edges, boxes.areas.reshape(total, 1, 1))
 
 
-def _look_up(table: Boxes, row: Tensor) -> Boxes:
+def look_up(table: Boxes, row: Tensor) -> Boxes:
     """From int32 [batch, classes, 1]."""
     row = row.squeeze(2)
     return Boxes(table.edges.take(row), table.areas.take(row))
 
 
-def _pick_in_all_lanes(contest: _Contest, steps: int, limit: Tensor) -> tuple[Tensor, Tensor]:
+def _pick_in_all_lanes(contest: Contest, steps: int) -> tuple[Tensor, Tensor]:
     """Each lane's picks in order, and which of them are real: [batch, classes, steps]."""
-    b, scores, table = contest.b, contest.scores, _box_table(contest.boxes)
+    b, scores, table = contest.b, contest.scores, box_table(contest.boxes)
     batch, _, _, count = scores.extents
     starts = iota(b, batch, trailing=2) * scalar(b, count, np.int32)
     picks, peaks = [], []
     for _ in range(steps):
         picks.append(pick := contest.best(scores))
         peaks.append(scores.max(3))
-        picked = _look_up(table, pick if batch == 1 else pick + starts)
+        picked = look_up(table, pick if batch == 1 else pick + starts)
         scores = contest.strike(scores, contest.boxes, pick, picked)
-    real = b.concat(peaks, 2) > contest.out
-    if not limit.is_constant:
-        real = real & (_quota(limit) > np.arange(steps))
-    return b.concat(picks, 2), real
+    return b.concat(picks, 2), b.concat(peaks, 2) > contest.out
+
+
+def _within(limit: Tensor, real: Tensor) -> Tensor:
+    """A constant limit has already set the number of steps."""
+    return real if limit.is_constant else real & (_quota(limit) > np.arange(real.size(2)))
 
 
 def _triples(b: Builder, lane: Tensor, box: Tensor, classes: Extent) -> Tensor:
@@ -131,6 +134,20 @@ def nms_by_greedy_picks(
     center_point_box: int,
 ) -> Tensor:
     """Repeat: pick the ArgMax of the scores, and strike out the boxes that overlap it."""
+    return exact_rows(b, _pick_in_all_lanes, boxes, scores, limit, iou, floor, center_point_box)
+
+
+def exact_rows(
+    b: Builder,
+    pick: Callable[[Contest, int], tuple[Tensor, Tensor]],
+    boxes: Tensor,
+    scores: Tensor,
+    limit: Tensor | None,
+    iou: Tensor | None,
+    floor: Tensor | None,
+    center_point_box: int,
+) -> Tensor:
+    """The operator's result, from a way to make each lane's picks."""
     steps = _most_picks(scores, limit)
     if limit is None or not steps:
         return b.constant(np.zeros((0, 3), np.int64))
@@ -146,8 +163,8 @@ def nms_by_greedy_picks(
         Remedy.MAX_DETECTIONS,
     )
     contest = _contest(b, boxes, scores, iou, floor, center_point_box)
-    picks, real = _pick_in_all_lanes(contest, steps, limit)
-    slot = b.NonZero(real.reshape(-1)).reshape(-1).cast(np.int32)
+    picks, real = pick(contest, steps)
+    slot = b.NonZero(_within(limit, real).reshape(-1)).reshape(-1).cast(np.int32)
     box = picks.reshape(-1).take(slot)
     return _triples(b, slot / steps, box, scores.extents[1]).cast(np.int64)
 
@@ -183,7 +200,8 @@ def padded_nms_in_all_lanes(
         return _nothing(b, rows)
     b.reserve(nodes=steps * _NODES_PER_PICK)
     contest = _contest(b, boxes, scores, iou, floor, center_point_box)
-    picks, real = (t.reshape(-1) for t in _pick_in_all_lanes(contest, steps, limit))
+    picks, real = _pick_in_all_lanes(contest, steps)
+    picks, real = picks.reshape(-1), _within(limit, real).reshape(-1)
     if product(scores.extents[:2]) == 1:
         return _padded(b, b.stack([b.constant([0] * steps, np.int32)] * 2 + [picks], 1), real, rows)
     flags = real.cast(np.float32)
@@ -221,7 +239,7 @@ def padded_nms_lane_by_lane(
         return _nothing(b, rows)
     b.reserve(nodes=steps * 2 * _NODES_PER_PICK, nbytes=4 * lanes * lanes)
     contest = _contest(b, boxes, scores, iou, floor, center_point_box)
-    table, quota = _box_table(contest.boxes), _quota(limit)
+    table, quota = box_table(contest.boxes), _quota(limit)
     # One more lane, with no box left, follows the last and itself.
     empty = contest.out.expand(1, count)
     fresh = b.concat([contest.scores.reshape(lanes, count), empty], 0)
@@ -238,7 +256,7 @@ def padded_nms_lane_by_lane(
         else:
             image = images.take(lane.reshape(1))
             own, row = Boxes(*(t.take(image) for t in contest.boxes)), pick + image * count
-        left, taken = contest.strike(left, own, pick, _look_up(table, row)), taken + 1
+        left, taken = contest.strike(left, own, pick, look_up(table, row)), taken + 1
         stay = contest.any_left(left) & (taken < quota)
         lane, taken = b.Where(stay, lane, following.take(lane)), b.Where(stay, taken, 0)
         left = b.Where(stay, left, fresh.take(lane))
