@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -21,6 +21,12 @@ FOLDABLE = frozenset(
 )
 EAGER_ELEMENTS = 4096  # larger results wait until something reads them
 MAX_GROWTH_BYTES = 1 << 20  # a result may pass this only by widening its inputs' type
+# Exporters build every shape from these, and onnx.reference is slow to import and to start.
+_DIRECT: dict[str, Callable[..., np.ndarray]] = {
+    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "Gather": lambda data, indices, axis: np.take(data, indices, axis),
+    "Unsqueeze": lambda data, axes: np.expand_dims(data, axes.ravel().tolist()),
+}
 
 
 def fold(node: Node) -> None:
@@ -58,15 +64,21 @@ def fold(node: Node) -> None:
 
 
 def evaluate(node: Node, arrays: Sequence[np.ndarray | None]) -> list[np.ndarray]:
+    try:
+        if direct := _DIRECT.get(node.op):
+            return [np.asarray(direct(*arrays, **node.attributes))]
+        return _by_reference(node, arrays)
+    except Exception as error:
+        raise DecomposeError(f"{node.op} {node.label!r} is invalid: {gist(error)}") from error
+
+
+def _by_reference(node: Node, arrays: Sequence[np.ndarray | None]) -> list[np.ndarray]:
     from onnx.reference import ReferenceEvaluator
 
     names = ["" if array is None else f"i{index}" for index, array in enumerate(arrays)]
     outputs = [f"o{index}" for index in range(len(node.outputs))]
     proto = schema.make_node(node.op, names, outputs, node.attributes, schema.schema_of(node.op))
     feeds = {name: array for name, array in zip(names, arrays) if name}
-    try:
-        with np.errstate(all="ignore"):
-            results = ReferenceEvaluator(proto).run(None, feeds)
-    except Exception as error:
-        raise DecomposeError(f"{node.op} {node.label!r} is invalid: {gist(error)}") from error
+    with np.errstate(all="ignore"):
+        results = ReferenceEvaluator(proto).run(None, feeds)
     return [np.asarray(r) for r, output in zip(results, node.outputs) if output is not None]

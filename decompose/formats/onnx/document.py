@@ -25,6 +25,7 @@ class OnnxDocument:
     label: str = "the model"
     folder: str | None = None  # where its external data is
     from_surgeon: bool = False
+    written: bool = False  # by a rewrite, so that nobody else holds the model
 
     def __post_init__(self) -> None:
         if not self.model.HasField("graph") or not self.model.graph.output:
@@ -71,7 +72,7 @@ class OnnxDocument:
         model.ir_version = (
             needed if lowered and not model.functions else max(source.ir_version, needed)
         )
-        return dataclasses.replace(self, model=model)
+        return dataclasses.replace(self, model=model, written=True)
 
     def _interface_differs(self, graph: Graph) -> bool:
         source = self.model.graph
@@ -102,7 +103,7 @@ class OnnxDocument:
         files.save(self.model, self.folder, path)
 
     def unwrap(self) -> Any:
-        model = files.with_data_loaded(self.model, self.folder)
+        model = files.with_data_loaded(self.model, self.folder, shared=not self.written)
         if not self.from_surgeon:
             return model
         import onnx_graphsurgeon

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from onnx import external_data_helper, serialization
 
 from decompose.errors import DecomposeError, gist
 from decompose.files import replacing, writable
+from decompose.graph import dtypes
 
 _BLOCK = 1 << 24
 _ALIGNMENT = 4096  # runtimes map external data by pages
@@ -74,8 +76,10 @@ def _blocks(tensor: onnx.TensorProto, folder: str | None) -> Iterator[bytes]:
             yield file.read(min(_BLOCK, length - start))
 
 
-def with_data_loaded(model: onnx.ModelProto, folder: str | None) -> onnx.ModelProto:
-    """A copy that needs no other file."""
+def with_data_loaded(model: onnx.ModelProto, folder: str | None, shared: bool) -> onnx.ModelProto:
+    """The model without need of another file, as a copy if it is `shared` or must change."""
+    if not shared and not (folder and _external(model)):
+        return model
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
     for tensor in _external(copy) if folder else ():
@@ -88,12 +92,18 @@ def with_data_loaded(model: onnx.ModelProto, folder: str | None) -> onnx.ModelPr
 def save(model: onnx.ModelProto, folder: str | None, path: str | os.PathLike[str]) -> None:
     path = writable(path)
     moved = _external(model)
-    too_large = sum(len(tensor.raw_data) for tensor in tensors_in(model.graph)) > _MAX_INLINE_BYTES
+    too_large = _inline_bytes(model) > _MAX_INLINE_BYTES
     if moved or too_large:
         model = _with_data_beside(model, folder, path, too_large)
     kind = serialization.registry.get_format_from_file_extension(path.suffix) or "protobuf"
     with replacing(path) as file:
         file.write(serialization.registry.get(kind).serialize_proto(model))
+
+
+def _inline_bytes(model: onnx.ModelProto) -> int:
+    """From the shapes, since reading raw_data copies it."""
+    inline = (tensor for tensor in tensors_in(model.graph) if tensor.HasField("raw_data"))
+    return sum(math.prod(t.dims) * dtypes.from_code(t.data_type).itemsize for t in inline)
 
 
 def _with_data_beside(

@@ -130,7 +130,9 @@ class Writer:
         proto: onnx.GraphProto,
     ) -> None:
         wanted = {value.name for value in (*inputs, *initializers)}
-        proto.initializer.extend(t for t in origin.initializer if t.name in wanted)
+        for tensor in origin.initializer:
+            if tensor.name in wanted:
+                proto.initializer.add().CopyFrom(tensor)  # extend would encode and parse it
         sparse = [tensor for tensor in origin.sparse_initializer if tensor.values.name in wanted]
         proto.sparse_initializer.extend(sparse)
         copied = {t.name for t in origin.initializer} | {tensor.values.name for tensor in sparse}
