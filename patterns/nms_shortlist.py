@@ -38,10 +38,10 @@ def nms_on_a_shortlist(
     center_point_box: int,
 ) -> Tensor:
     """Sort the boxes over the threshold. Repeat: pick the first left, strike out its overlaps."""
-    # Equal scores must keep their order, which the TopK of a float16 NPU does not promise.
-    sorts = b.conditions.lists_any("TopK") and not b.conditions.float16
+    # Equal scores must keep their order, which an NPU's TopK does not promise.
+    sorts = b.conditions.lists_any("TopK") and b.conditions.like_a_cpu
     lanes_known = all(isinstance(size, int) for size in (scores.dims or (None,))[:2])
-    b.only_if(floor is not None and sorts and lanes_known and not b.conditions.static_shapes)
+    b.only_if(floor is not None and sorts and lanes_known)
     return nms.exact_rows(b, _pick_in_order, boxes, scores, limit, iou, floor, center_point_box)
 
 

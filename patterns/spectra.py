@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -166,6 +167,18 @@ def stft_by_convolution(
     return _reshape_tail(b, spectra.transpose(0, 2, 1), 2, bins, 2)
 
 
+def _frames(b: Builder, signal: Tensor, frame: int, hop: int) -> Tensor:
+    """[batch, frames, frame, parts]. A Gather is faster the longer its rows are."""
+    last: Any = signal.extents[1] - frame + 1
+    starts = b.Range(0, last[0] if isinstance(last, Tensor) else last, hop).cast(np.int32)
+    if not signal.is_static or not starts.known_elements or (block := math.gcd(frame, hop)) == 1:
+        return signal.take(starts.unsqueeze(1) + np.arange(frame), 1)
+    batch, samples, parts = signal.shape
+    blocks = signal[:, : samples // block * block].reshape(batch, samples // block, block * parts)
+    taken = blocks.take(starts.unsqueeze(1) / block + np.arange(frame // block), 1)
+    return taken.reshape(batch, starts.size(0), frame, parts)
+
+
 @pattern("STFT", wide=True)
 def stft_by_frames(
     b: Builder,
@@ -179,9 +192,6 @@ def stft_by_frames(
     """DFT(gathered frames * window)"""
     signal = _with_parts(signal)
     frame, hop = _framing(b, signal, step, window, length)
-    samples = signal.extents[1]
-    last: Any = samples - frame + 1
-    starts = b.Range(0, last[0] if isinstance(last, Tensor) else last, hop).cast(np.int32)
-    frames = signal.take(starts.unsqueeze(1) + np.arange(frame), 1)  # [batch, frames, frame, parts]
+    frames = _frames(b, signal, frame, hop)
     frames = frames if window is None else frames * window.unsqueeze(1)
     return b.DFT(frames, None, np.array(2), onesided=onesided)

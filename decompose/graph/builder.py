@@ -32,6 +32,11 @@ class Conditions:
     operators: frozenset[str] | None = None  # those that the target lists; None for all
     float16: bool = False  # the device rounds every float tensor to float16, whatever its type
 
+    @property
+    def like_a_cpu(self) -> bool:
+        """Accelerators want fixed shapes or float16, and what was timed on a CPU is not theirs."""
+        return not (self.static_shapes or self.float16)
+
     def lists_any(self, *ops: str) -> bool:
         """For breaking a cycle of patterns whose tensors grow, which no search can exhaust."""
         return self.operators is None or not self.operators.isdisjoint(ops)

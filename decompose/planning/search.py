@@ -14,7 +14,7 @@ from collections.abc import Callable, Hashable, Iterator
 from decompose.authoring import Pattern
 from decompose.errors import Refusal
 from decompose.graph.node import Graph, Node
-from decompose.planning.cost import FREE, IMPOSSIBLE, Cost, Looseness, work_of
+from decompose.planning.cost import FREE, IMPOSSIBLE, Cost, Looseness, stalls_of, work_of
 from decompose.planning.tracing import Tracer, exceeds_rounding
 
 MAX_DEPTH = 10  # patterns within patterns
@@ -74,7 +74,8 @@ class Search:
             objection = self._objection(node)
             goal = self._goals[key] = Goal(node, objection, self._tracer.registry.tiers(node.op))
             if objection is None:
-                goal.cost, goal.settled = Cost(Looseness.EXACT, work_of(node)), True
+                work = work_of(node) + stalls_of(node) * self._tracer.conditions.like_a_cpu
+                goal.cost, goal.settled = Cost(Looseness.EXACT, work), True
         return goal
 
     def solve(self, root: Goal) -> None:
