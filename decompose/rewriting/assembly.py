@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 from decompose.formats.base import Dialect
 from decompose.graph.node import Graph, Mapping, Node
 from decompose.graph.value import Value
+from decompose.rewriting.absorbing import absorb_scales
 from decompose.rewriting.tidying import Tidier
 
 
@@ -77,9 +78,10 @@ class Assembly:
             else:
                 yield copy
 
-    def finish(self) -> None:
+    def finish(self, kept: Set[Node]) -> None:
         graph = self._graph
         graph.nodes = Graph([], self._nodes, graph.outputs + self._unused).live_nodes()
+        absorb_scales(graph, self._producers, self._dialect, kept)
 
     def _detach_constants(self, node: Node) -> None:
         """Where the target wants a constant, give it the value and not its computation."""

@@ -80,7 +80,7 @@ class Lowerer:
                 self._place(node, objection, assembly)
         for copy in assembly.output_copies():
             self._place(copy, self._dialect.objection(copy), assembly)
-        assembly.finish()
+        assembly.finish(self._kept)
 
     def _retype(self, node: Node) -> None:
         before = [value.key for value in node.results]
