@@ -1,0 +1,104 @@
+"""Measure every figure of docs/benchmarks.md, and write its tables and plots in place.
+
+python benchmarks/figures.py [SECTION ...] [--models FOLDER] [--clock cpu]
+"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import os
+import platform
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import latency
+import onnxruntime
+import own_cost
+import peers
+import tables
+from operators import operators
+from published import published
+
+from decompose.benchmarking.timing import Stopwatch
+from decompose.benchmarking.views import method
+from decompose.cli.bench import add_setup, setup_of
+
+SECTIONS = {
+    "operators": (tables.latency_table, tables.latency_plot),
+    "models": (tables.latency_table, tables.latency_plot),
+    "optimised": (tables.latency_table, None),
+    "cost": (tables.cost_table, tables.cost_plot),
+    "large": (tables.cost_table, None),
+}
+
+
+def _rows(
+    section: str, arguments: argparse.Namespace, watch: Stopwatch
+) -> Iterator[dict[str, Any]]:
+    if section == "operators":
+        rivals = {"function body": peers.by_function_bodies} | peers.installed()
+        return (latency.timed(work, watch, rivals) for work in operators())
+    if section == "cost":
+        return own_cost.own_cost(arguments.models, arguments.repeats)
+    if section == "large":
+        return own_cost.large_model()
+    return (latency.timed(work, watch, {}) for work in published(arguments.models))
+
+
+def _machine() -> str:
+    about = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", about.read_text()) if about.exists() else None
+    return (
+        f"{named[1] if named else platform.machine()}, {os.cpu_count()} cores, load average"
+        f" {os.getloadavg()[0]:.1f}; onnxruntime {onnxruntime.__version__}"
+    )
+
+
+def _measure(section: str, arguments: argparse.Namespace) -> dict[str, Any]:
+    setup, rows = setup_of(arguments), []
+    if section == "optimised":
+        setup = dataclasses.replace(setup, optimisation="all")
+    for row in _rows(section, arguments, Stopwatch(setup)):
+        print(f"{section}: {row['name']}", flush=True)
+        rows.append(row)
+    how = method(setup) if "tools" in rows[0] else "Processor time"
+    return {"method": how, "machine": _machine(), "rows": rows}
+
+
+def _publish(section: str, found: dict[str, Any], docs: Path) -> None:
+    table, plot = SECTIONS[section]
+    (folder := docs / "figures").mkdir(parents=True, exist_ok=True)
+    (folder / f"{section}.json").write_text(json.dumps(found) + "\n")
+    parts = [table(found["rows"]), f"{found['method']}; {found['machine']}."]
+    if plot:
+        (folder / f"{section}.svg").write_text(plot(found["rows"], found["method"]))
+        parts.append(f"![The table above as bars](figures/{section}.svg)")
+    print(text := "\n\n".join(parts))
+    if (page := docs / "benchmarks.md").exists():
+        between = re.compile(rf"(<!-- {section} -->\n).*?(<!-- end -->)", re.DOTALL)
+        page.write_text(between.sub(lambda m: f"{m[1]}\n{text}\n\n{m[2]}", page.read_text()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; all by default")
+    add("--models", type=Path, action="append", default=[], help="a folder of NAME.onnx, NAME.npz")
+    add("--repeats", type=int, default=3, help="of each timing of the rewriter itself")
+    add("--docs", type=Path, default=Path(__file__).parent.parent / "docs", help="where to write")
+    add_setup(parser)
+    arguments = parser.parse_args()
+    if strangers := set(arguments.sections) - SECTIONS.keys():
+        parser.error(f"there is no section {strangers.pop()}")
+    warnings.simplefilter("ignore")
+    for section in arguments.sections or SECTIONS:
+        _publish(section, _measure(section, arguments), arguments.docs)
+
+
+if __name__ == "__main__":
+    main()

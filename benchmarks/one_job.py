@@ -1,0 +1,82 @@
+"""One job on one model in a fresh process, which prints its processor time and peak memory.
+
+python benchmarks/one_job.py JOB MODEL OUTPUT
+
+Importing the job's tools counts towards its memory, and not towards its time.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import resource
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+Job = Callable[[str, str], object]
+
+
+def _decompose(*flags: str) -> Job:
+    from decompose.cli.main import main
+
+    def job(model: str, output: str) -> None:
+        if main(["rewrite", model, "-t", "core", "-o", output, *flags]):
+            raise SystemExit(1)
+
+    return job
+
+
+def _library() -> Job:
+    import decompose
+
+    return lambda model, output: decompose.rewrite(
+        model, "core", verify=False, partial=True, output=output
+    )
+
+
+def _graphsurgeon() -> Job:
+    import onnx
+    import onnx_graphsurgeon as gs
+
+    return lambda model, output: onnx.save(gs.export_onnx(gs.import_onnx(onnx.load(model))), output)
+
+
+def _peer(name: str) -> Job:
+    import onnx
+    import peers
+
+    importlib.import_module(name)
+    return lambda model, output: onnx.save(peers.installed()[name](onnx.load(model)), output)
+
+
+def _import() -> Job:
+    importlib.import_module("onnx")
+    return lambda *_: importlib.import_module("decompose")
+
+
+JOBS: dict[str, Callable[[], Job]] = {
+    "decompose": _library,
+    "command": lambda: _decompose("--no-verify"),
+    "command, checked": _decompose,
+    "graphsurgeon": _graphsurgeon,
+    "onnxsim": lambda: _peer("onnxsim"),
+    "onnxslim": lambda: _peer("onnxslim"),
+    "import": _import,
+}
+
+
+def _peak_bytes() -> int:
+    """Linux's ru_maxrss starts at the parent's peak, so there /proc is read instead."""
+    if (status := Path("/proc/self/status")).exists():
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    job, start = JOBS[sys.argv[1]](), time.process_time()
+    job(*sys.argv[2:])
+    print(json.dumps({"seconds": time.process_time() - start, "bytes": _peak_bytes()}))

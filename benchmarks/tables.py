@@ -1,0 +1,103 @@
+"""Measured rows as Markdown tables and SVG plots."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from published import MODELS
+
+from decompose.benchmarking.plot import Bar, bar_chart
+from decompose.benchmarking.timing import Latency
+from decompose.benchmarking.views import figure, milliseconds
+
+Rows = Sequence[dict[str, Any]]
+_MEAN_GOAL = 1.15
+_LONGEST_RATIO = 6
+
+
+def latency_table(rows: Rows) -> str:
+    peers = [name for name in rows[0]["tools"] if name != "decompose"]
+    lines = []
+    for row in rows:
+        ours = row["tools"]["decompose"]
+        times = [milliseconds(Latency(**ours[side])) for side in ("before", "after")]
+        ratio, theirs = ours["ratio"], [_peer(row["tools"][name]) for name in peers]
+        verdict = _verdict(ratio, row["goal"])
+        lines.append(
+            [row["name"], *times, f"{ours['nodes']:,}", f"**{ratio:.2f}**", verdict, *theirs]
+        )
+    counted = [
+        row for row in rows if MODELS.get(row["name"], {"in_mean": False}).get("in_mean", True)
+    ]
+    if counted:
+        mean = statistics.geometric_mean(row["tools"]["decompose"]["ratio"] for row in counted)
+        name = f"Geometric mean of {len(counted)}"
+        lines.append([name, "", "", "", f"**{mean:.2f}**", _verdict(mean, _MEAN_GOAL)])
+    return _table(["", "Original, ms", "Rewritten, ms", "Nodes", "Ratio", "Goal", *peers], lines)
+
+
+def _peer(found: dict[str, Any] | None) -> str:
+    if found is None:
+        return "-"
+    outside = found["outside_core"]
+    return f"{found['ratio']:.2f}" + f" (needs {', '.join(outside)})" * bool(outside)
+
+
+def _verdict(ratio: float, goal: float | None) -> str:
+    return "" if goal is None else f"{goal:g}, {'met' if ratio <= goal else 'missed'}"
+
+
+def latency_plot(rows: Rows, method: str) -> str:
+    groups = []
+    for row in rows:
+        ratios = {name: found["ratio"] for name, found in row["tools"].items() if found}
+        ratios |= {"goal": row["goal"]} if row["goal"] else {}
+        groups.append((row["name"], [Bar(n, r, figure(r)) for n, r in ratios.items()]))
+    return bar_chart("Latency on core, over the original's", method, groups, _LONGEST_RATIO)
+
+
+def cost_table(rows: Rows) -> str:
+    jobs = list(dict.fromkeys(job for row in rows for job in row["jobs"]))
+    compared = "graphsurgeon" in jobs
+    lines = [
+        [
+            row["name"],
+            *(_cost(row["jobs"], job) for job in jobs),
+            *[_shares(row["jobs"])] * compared,
+        ]
+        for row in rows
+    ]
+    return _table(["", *jobs, *["Over graphsurgeon: time, memory"] * compared], lines)
+
+
+def _cost(jobs: dict[str, Any], job: str) -> str:
+    if (found := jobs.get(job)) is None:
+        return "failed" if job in jobs else ""
+    return f"{found['seconds']:.2f} s, {found['bytes'] / 1e6:,.0f} MB"
+
+
+def _shares(jobs: dict[str, Any]) -> str:
+    ours, theirs = jobs.get("decompose"), jobs.get("graphsurgeon")
+    return (
+        ", ".join(f"**{ours[key] / theirs[key]:.2f}**" for key in ours) if ours and theirs else ""
+    )
+
+
+def cost_plot(rows: Rows, _method: str) -> str:
+    groups = [
+        (
+            row["name"],
+            [Bar(job, c["seconds"], figure(c["seconds"])) for job, c in row["jobs"].items() if c],
+        )
+        for row in rows
+    ]
+    return bar_chart("The rewriter's own time, check off", "processor seconds", groups, 20)
+
+
+def _table(titles: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    padded = ([*line, *[""] * (len(titles) - len(line))] for line in lines)
+    return "\n".join(
+        f"| {' | '.join(cells)} |" for cells in (titles, ["---"] * len(titles), *padded)
+    )
