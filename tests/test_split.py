@@ -1,5 +1,6 @@
 """Splitting a model between the accelerator and the CPU."""
 
+import itertools
 import json
 import runpy
 from pathlib import Path
@@ -122,6 +123,21 @@ def test_external_data_goes_with_the_part_that_reads_it():
     chain = decompose.split("model.onnx", "core", output="parts", keep=["Erf"])
     Path("weights").unlink()
     np.testing.assert_allclose(chain.run({"x": normal(64, 64)})["y"], want, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_graphs_alternate_and_keep_their_results(seed):
+    random, names, nodes = np.random.default_rng(seed), ["x"], []
+    for index in range(24):
+        op = random.choice(["MatMul", "Add", "Sin", "Erf"]) if index else "Erf"
+        read = random.choice(names[-5:], 2 if op in ("MatMul", "Add") else 1)
+        nodes.append(f"r{index} = {op} ({', '.join(read)})  t{index} = Tanh (r{index})")
+        names.append(f"t{index}")
+    outputs = ", ".join(f"float[8,8] {name}" for name in ("t0", "t11", "t22", "t23"))
+    model = parse(f"(float[8,8] x) => ({outputs}) {{ {'  '.join(nodes)} }}")
+    parts = parts_of(model, "core", {"x": normal(8, 8)}, keep=["Erf"], verify=False)
+    assert all(one[0] != other[0] for one, other in itertools.pairwise(parts))
+    assert all(device == "cpu" for device, ops in parts if "Erf" in ops)
 
 
 def test_a_model_that_fits_is_one_part():

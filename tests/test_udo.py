@@ -135,8 +135,9 @@ def test_kernels_match_onnxruntime_and_their_test_can_fail():
 
 
 @needs_compiler
-def test_kernels_of_the_other_primitives():
-    model = parse("""(float[2,3,4] x, float[4] v) => (float[2,3] y, int64[2,3] i, float[2,2,2] s)
+def test_kernels_of_the_other_primitives_for_a_float16_model():
+    model = parse("""(float16[2,3,4] x, float16[4] v)
+        => (float16[2,3] y, int64[2,3] i, float16[2,2,2] s)
         <int64[2] from = {-1, 9}, int64[2] to = {0, 0}, int64[2] axes = {1, 2},
          int64[2] steps = {-1, -2}> {
         p = Softmax <axis = 1> (x)  y = MatMul (p, v)

@@ -58,6 +58,7 @@ class Meanings:
         if not all(value.is_static for value in (*use.inputs, *use.typed.results)):
             needs = "" if schema.schema_of(use.node.op) else "a pattern (--patterns) and "
             raise Refusal(f"it needs {needs}fixed shapes")
+        use = _in_float32(use)
         *others, last = _choices_of_inputs(use)
         for read in others:
             try:
@@ -109,6 +110,21 @@ class Meanings:
         for refusal in fitting.blocked.values():
             raise refusal
         return fitting, alone.write(fitting.graph, fitting.dialect)
+
+
+def _in_float32(use: Use) -> Use:
+    """A CPU kernel is given float16 tensors as float32."""
+    wide = {
+        value: Value.of(value.value.astype(np.float32))
+        if value.is_constant
+        else Value(np.dtype(np.float32), value.dims)
+        for value in use.typed.operands
+        if value.element == "float16"
+    }
+    typed = copy_node(use.typed, wide)
+    for value in (value for value in typed.results if value.element == "float16"):
+        value.element = np.dtype(np.float32)
+    return dataclasses.replace(use, typed=typed)
 
 
 def _choices_of_inputs(use: Use) -> Iterator[list[int]]:
