@@ -43,4 +43,5 @@ def normal(*shape, seed=0, dtype=np.float32):
 def assert_same(original, rewritten, tolerance=1e-5, **feeds):
     onnx.checker.check_model(rewritten, full_check=True)
     for want, got in zip(run(original, **feeds), run(rewritten, **feeds), strict=True):
-        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance, strict=True)
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)

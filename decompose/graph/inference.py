@@ -35,7 +35,9 @@ class Inference:
         if not _depends_on_types_alone(node):
             return self._infer(node)
         if (known := self._repeated.get(key := node.signature)) is None:
-            known = self._repeated[key] = self._infer(node), [v.twin() for v in node.results]
+            known = self._infer(node), [value.twin() for value in node.results]
+            if all(value.dims is not None for value in node.results):
+                self._repeated[key] = known
         for result, typed in zip(node.results, known[1]):
             result.learn(typed)
         return known[0]

@@ -62,9 +62,11 @@ class Tracer:
         for tier in self.registry.tiers(node.op):
             for pattern in tier:
                 try:
-                    return self.trace(pattern, node)
+                    trace = self.trace(pattern, node)
                 except Refusal:
                     continue
+                if all(v.element is not None or v.container is not None for v in trace.outputs):
+                    return trace
         return None
 
     def trace(self, pattern: Pattern, node: Node) -> Graph:
