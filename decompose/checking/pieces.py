@@ -50,6 +50,8 @@ class PieceCheck:
     dialect: Dialect
     cases: Cases | None
     seed: int = 0
+    forgive_nan: bool = False  # what a kernel makes of NaN differs between versions and CPUs
+    differs_on_nan: bool = dataclasses.field(default=False, init=False)
 
     def run(self, arrays: Sequence[np.ndarray | None]) -> float:
         """The largest error on the sample. `arrays` match the operands; None is to be generated.
@@ -75,7 +77,9 @@ class PieceCheck:
             gap = self._gap(want, got, varied, oracle)
             if gap.fault and kind in hostile.NOT_FINITE:
                 gap = self._gap(_where_stable(want, varied, oracle), got, varied, oracle)
-            if gap.fault:
+            if gap.fault and kind == "nan" and self.forgive_nan:
+                self.differs_on_nan = True
+            elif gap.fault:
                 raise self._mismatch(kind, f"its result {gap.fault}")
             errors.append(gap.error)
         return errors[0]

@@ -15,7 +15,7 @@ from decompose.checking.runtime import Feeds, RunFailure
 from decompose.formats.base import Document
 from decompose.graph import schema
 from decompose.options import Options
-from decompose.planning.registry import builtin_cases
+from decompose.planning.registry import builtin_cases, builtin_patterns
 from decompose.reporting.report import Comparison
 from decompose.rewriting.fitting import Fitting
 from decompose.rewriting.replacement import Replacement
@@ -43,10 +43,14 @@ def verify(source: Document, result: Document, fitting: Fitting, options: Option
     for replacement in options.progress(fitting.replacements, "checking"):
         op = replacement.node.op
         piece = PieceCheck(replacement, source, fitting.dialect, builtin_cases().get(op))
+        piece.forgive_nan = set(replacement.lowering.patterns).issubset(builtin_patterns())
         try:
             found.errors[replacement] = piece.run(arrays_of(replacement, tensors))
+            if piece.differs_on_nan:
+                found.warnings.append(f"{schema.plain(op)} and its replacement differ on NaN.")
         except RunFailure as failure:
             unchecked.setdefault(schema.plain(op), failure)
+    found.warnings = list(dict.fromkeys(found.warnings))
     found.warnings += [f"{op} was not checked alone: {why}." for op, why in unchecked.items()]
     if references:
         try:
