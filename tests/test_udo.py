@@ -242,6 +242,16 @@ def test_openvino_runs_what_onnxruntime_has():
 
 
 @needs_openvino
+def test_openvino_runs_a_branch_with_what_it_captures():
+    model = parse("""(float[2,3,3] x, bool c) => (float[2] y) { r = Relu (x)
+        y = If (c) <then_branch = t () => (float[2] a) { a = Det (r) },
+                    else_branch = e () => (float[2] b) { s = Add (r, x)  b = Det (s) }> }""")
+    udo(model, "openvino", "--keep", "Det")
+    feeds = {"x": normal(2, 3, 3), "c": np.array(False)}
+    assert_openvino_gives(run(model, **feeds), **feeds)
+
+
+@needs_openvino
 @pytest.mark.parametrize("by_pattern", [True, False])
 def test_openvino_runs_a_private_operator(by_pattern):
     Path("mine.py").write_text(SCALE)
