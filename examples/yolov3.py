@@ -1,7 +1,7 @@
 """Build a frozen YOLOv3 with decoding and NMS, as TensorFlow 1.15 exported it. Needs TensorFlow.
 
     python examples/yolov3.py yolov3.pb
-    decompose rewrite yolov3.pb --target atlas500 --max-detections 20 --inputs yolov3.npz -o fit.pb
+    decompose rewrite yolov3.pb --target atlas500 --max-detections 40 --inputs yolov3.npz -o fit.pb
 
 The network is the whole of Darknet-53 with its three heads. Its weights are random, so its boxes
 mean nothing, but the heads are biased to give some on the image that is saved beside it.
@@ -95,15 +95,16 @@ def build(
         heads = network.heads(network.backbone(image * 2 - 1))
         decoded = []
         for head, seen, stride in zip(heads, session.run(heads, feeds), ANCHORS):
-            # In place of training: each logit gets a spread of 1, and objectness a low mean.
-            gain = 1 / seen.std((0, 1, 2)).mean()
-            prior = np.tile(np.float32([0, 0, 0, 0, -2.5, *[0] * classes]), 3)
+            # In place of training: logits of a set mean and spread, for boxes that overlap.
+            gain = np.tile(np.float32([1, 1, 0.2, 0.2, 1, *[1] * classes]), 3)
+            gain /= seen.std((0, 1, 2)).mean()
+            prior = np.tile(np.float32([0, 0, 1.5, 1.5, -2.5, *[0] * classes]), 3)
             raw = tf.nn.bias_add(head * gain, prior - seen.mean((0, 1, 2)) * gain)
             decoded.append(decode(raw, stride, classes))
         boxes, scores = (tf.concat(parts, 0) for parts in zip(*decoded))
         labels, scores = tf.argmax(scores, -1, output_type=tf.int32), tf.reduce_max(scores, -1)
         ranked = np.sort(session.run(scores, feeds))
-        likely = scores >= ranked[-17:-15].mean()  # a threshold that 16 boxes pass
+        likely = scores >= ranked[-41:-39].mean()  # a threshold that 40 boxes pass
         boxes, scores, labels = (tf.boolean_mask(x, likely) for x in (boxes, scores, labels))
         kept = tf.image.non_max_suppression(boxes, scores, 100, iou_threshold=0.45)
         for name, x in (("boxes", boxes), ("scores", scores), ("labels", labels)):

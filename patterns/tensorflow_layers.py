@@ -50,6 +50,8 @@ def tensorflow_older_batch_norm(
     """FusedBatchNorm"""
     b.require(x.dtype == np.float32, "the type must be float32")
     b.require(len(attributes.get("data_format", "NHWC")) == 4, "the rank must be 4")
+    if attributes.get("is_training", 1):  # it reads no moments, and TensorFlow 1 wants none
+        others = (*others[:2], *[b.constant([], np.float32)] * 2)
     return older(b, "FusedBatchNorm", x, x, *others, **attributes)
 
 

@@ -130,6 +130,19 @@ def test_atlas500_multiplies_only_by_a_constant_matrix():
     )
 
 
+def test_nms_asks_for_max_detections_and_gains_a_count():
+    graph = graph_of(
+        placeholder("boxes", (9, 4)),
+        placeholder("scores", (9,)),
+        const("limit", 3, np.int32),
+        const("half", 0.5, FLOAT),
+        node("y", "NonMaxSuppressionV3", "boxes", "scores", "limit", "half", "half", T=FLOAT),
+    )
+    with pytest.raises(decompose.UnsupportedError, match="--max-detections"):
+        rewrite(graph)
+    assert {"y", "num_detections"} <= by_name(rewrite(graph, max_detections=3)).keys()
+
+
 def test_a_replaced_output_past_the_first_is_renamed_with_a_warning():
     graph = graph_of(placeholder("x", (2, 3)), node("y", "Unpack", "x", T=FLOAT, num=2, axis=0))
     with pytest.warns(decompose.DecomposeWarning, match="'y:1' is now 'y/output_1:0'"):

@@ -40,14 +40,14 @@ def assert_same(graph, fitted, **feeds):
 def test_yolov3_keeps_its_detections_on_atlas500():
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "yolov3.py"))
     graph, feeds = example["build"](size=64, classes=3, width=0.03)
-    fitted = decompose.rewrite(graph, ATLAS, max_detections=16, verify=False)
+    fitted = decompose.rewrite(graph, ATLAS, max_detections=20, verify=False)
     assert type(fitted) is tf.GraphDef and ops_of(fitted) <= ATLAS.ops
     outputs = ["boxes:0", "scores:0", "labels:0"]
     *padded, (count,) = run(fitted, [*outputs, "num_detections:0"], feeds)
-    assert count > 1
+    assert 1 < count < 20  # of 40 candidates
     for got, want in zip(padded, run(graph, outputs, feeds)):
         np.testing.assert_allclose(got[:count], want, rtol=1e-5, strict=True)
-        assert len(got) == 16 and not got[count:].any()
+        assert len(got) == 20 and not got[count:].any()
 
 
 def test_nodes_in_a_loop_are_rewritten():

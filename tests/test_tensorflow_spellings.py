@@ -30,6 +30,9 @@ pytest.importorskip("tensorflow")
 CASES = builtin_cases()
 DEFINED = [op for op in signatures.SIGNATURES if signatures.neutral(op) in CASES and ">" not in op]
 PAIRED = [op.partition("::")[2] for op in CASES if op.startswith("tensorflow.complex::")]
+# A target without one of these may have no way round it.
+PRIMITIVE = {"Cast", "ConcatV2", "FloorDiv", "FloorMod", "GatherV2", "Log", "Mul", "Pow", "Reshape"}
+DATA_DEPENDENT = {"Range", "Where", *(op for op in DEFINED if op.startswith("NonMax"))}
 
 
 def for_drawn_nodes(op, drawing, check, share=4):
@@ -128,7 +131,8 @@ def test_operator_means_its_definition_and_survives_rewriting(op, targets, drawi
         want = graphs.run(graph, outputs, feeds)
         assert_close(meant, want)
         for target in targets:
-            assert_rewrites(graph, target.without(op), outputs, feeds, want)
+            rewritten = assert_rewrites(graph, target.without(op), outputs, feeds, want)
+            assert rewritten or op in PRIMITIVE or (target.static_shapes and op in DATA_DEPENDENT)
         return True
 
     assert for_drawn_nodes(signatures.neutral(op), drawing, check)
@@ -198,7 +202,7 @@ def _matching_shapes(d):
     if d.op == "MatMul":
         return d.case(d.array(shape), d.array([*shape[:-2], shape[-1], 2]))
     if d.op == "Div":
-        return d.case(d.array(shape, np.int32), Fixed(np.int32(d.integer(1, 4))))
+        return d.case(d.array(shape, np.int32), Fixed(np.int32(d.choice(1, 2, 3, -2))))
     return d.case(d.array(shape, bool), d.array(shape), d.array(shape))
 
 

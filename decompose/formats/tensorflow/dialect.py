@@ -103,7 +103,10 @@ class TensorFlowDialect:
                 yield refusal
 
     def _judged(self, nodes: list[Node], outputs: list[Value | None]) -> Spelled:
-        return Spelled(nodes, outputs, next(filter(None, map(self._objection, nodes)), None))
+        """No remedy is offered for one node while another has none."""
+        objections = filter(None, map(self._objection, nodes))
+        worst = min(objections, key=lambda refusal: refusal.remedy is not None, default=None)
+        return Spelled(nodes, outputs, worst)
 
     def _objection(self, part: Node) -> Refusal | None:
         if part.op in _STRUCTURAL:

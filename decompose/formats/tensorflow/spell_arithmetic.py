@@ -66,10 +66,13 @@ def _truncating_division(s: Speller, x: Value, y: Value) -> Value:
 @spells("Div")
 def _truncating_by_flooring(s: Speller, x: Value, y: Value) -> Value:
     s.require_number(x, "i")
-    s.require(y.value.size == 1 and y.value.item() > 0, "of integers by one positive number")
-    negative = s.cast(s.emit("Less", x, constant(0, x.dtype), element=bool, like=x), x.dtype)
-    lift = s.emit("Mul", negative, constant(y.value.item() - 1, x.dtype), like=x)
-    return s.emit("FloorDiv", s.emit("Add", x, lift, like=x), y)
+    floored, zero = s.emit("FloorDiv", x, y), constant(0, x.dtype)
+    exact = s.emit("Equal", s.emit("FloorMod", x, y), zero, element=bool)
+    negative = s.emit("Less", floored, zero, element=bool)
+    too_low = s.emit(
+        "LogicalAnd", negative, s.emit("LogicalNot", exact, element=bool), element=bool
+    )
+    return s.emit("Add", floored, s.cast(too_low, x.dtype))
 
 
 @spells("Mod")
