@@ -12,6 +12,10 @@ Peer = Callable[[onnx.ModelProto], onnx.ModelProto]
 
 
 def by_function_bodies(model: onnx.ModelProto) -> onnx.ModelProto:
+    model.graph.value_info.extend(  # the inliner does not read types from initializers
+        onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+        for tensor in model.graph.initializer
+    )
     called = sorted({(node.domain, node.op_type) for node in model.graph.node})
     return onnx.inliner.inline_selected_functions(model, called, inline_schema_functions=True)
 

@@ -29,7 +29,7 @@ def _origins(b: Builder, x: Tensor, mode: str, padding_mode: str) -> list[int]:
     return [(size - 1) // 2 for size in x.shape[2:]] if max(x.shape[2:]) <= _LONGEST_CENTRED else []
 
 
-def pixel_places(
+def _pixel_places(
     b: Builder, x: Tensor, grid: Tensor, align_corners: int, centred: bool
 ) -> list[Tensor]:
     """The grid in pixels: one [1, N, P] for each axis of `x`, in the order of those axes."""
@@ -71,7 +71,7 @@ def grid_sample_by_rows(
     b.require(mode == "nearest" or dtypes.is_float(x.dtype), "only floats can be interpolated")
     b.require(not _packing_pays(x, grid, mode, padding_mode), "packing the corners is faster")
     origins = _origins(b, x, mode, padding_mode)
-    places = pixel_places(b, x, grid, align_corners, bool(origins))
+    places = _pixel_places(b, x, grid, align_corners, bool(origins))
     y = sampling.sample(b, x, places, _MODES[mode], padding_mode, align_corners, origins)
     return y.reshape(*x.extents[:2], *grid.extents[1:-1])
 
@@ -94,7 +94,7 @@ def grid_sample_by_packed_corners(
     cells = [size + 2 * margin - 1 for size in sizes]
     firsts, weights = [], []
     origins = _origins(b, x, mode, padding_mode)
-    places = pixel_places(b, x, grid, align_corners, bool(origins))
+    places = _pixel_places(b, x, grid, align_corners, bool(origins))
     for place, count, origin in zip(places, cells, origins or [0] * len(cells)):
         place = sampling.within_reach(b, place, sampling.reach(origins))
         below = b.Floor(place)

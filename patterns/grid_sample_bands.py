@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Callable
 
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Tensor, dtypes, pattern
 from decompose.patterns import sampling
-from decompose.patterns.grid_sample import pixel_places
 
 _BAND_ELEMENTS = 1 << 17  # of the corners that are gathered at once
 _MOST_BANDS = 64
@@ -35,7 +36,7 @@ def grid_sample_in_bands(
     (_, channels, *sizes), (_, height, *line, _) = x.shape, grid.shape
     pixels = math.prod(sizes)
     b.only_if(pixels * (len(sizes) + 1) < 2**31)
-    rows, weights = _corners(b, pixel_places(b, x, grid, align_corners, False), sizes)
+    rows, weights = _corners(b, grid, sizes, align_corners)
     blank = np.zeros((channels, _BLANK_PIXELS))
     table = b.concat([x.reshape(channels, pixels), blank], 1).transpose(1, 0)
     per_line = rows.size(1) * math.prod(line) * channels
@@ -48,19 +49,31 @@ def grid_sample_in_bands(
     return b.concat(bands, 2)
 
 
-def _corners(b: Builder, places: list[Tensor], sizes: list[int]) -> tuple[Tensor, Tensor]:
-    """Rows [P, corners] and weights [P, 1, corners]. A corner outside gets the first blank row."""
-    pixels, offsets, weights = math.prod(sizes), [], []
-    for axis, (place, size) in enumerate(zip(places, sizes)):
-        place = sampling.within_reach(b, place)
-        below = b.Floor(place)
-        taps = b.concat([below, below + 1], 0)
-        nearest = b.Clip(taps, 0, size - 1)
-        outside = (abs(taps - nearest) > 0).cast(np.int32)
-        offsets.append(nearest.cast(np.int32) * math.prod(sizes[axis + 1 :]) + outside * pixels)
-        weights.append(sampling.linear_weights(b, place - below))
-    rows, corners = offsets[0], 2 ** len(sizes)
-    for offset in offsets[1:]:
-        rows = (rows[:, None] + offset).reshape(2 * rows.size(0), 1, -1)
-    shares = sampling.corner_weights(weights).reshape(corners, -1).transpose(1, 0)
-    return b.Min(rows, pixels).reshape(corners, -1).transpose(1, 0), shares[:, None]
+def _corners(
+    b: Builder, grid: Tensor, sizes: list[int], align_corners: int
+) -> tuple[Tensor, Tensor]:
+    """Rows [P, corners] and weights [P, 1, corners]. A corner outside gets the first blank row.
+
+    All A axes are worked on at once, in the grid's order, which is the image's reversed.
+    """
+    pixels, lengths = math.prod(sizes), np.array(sizes[::-1])[:, None]
+    flat = grid.reshape(-1, len(sizes)).transpose(1, 0).unsqueeze(0) + 1  # [1, A, P]
+    place = flat * ((lengths - 1) / 2) if align_corners else flat * (lengths / 2) - 0.5
+    place = sampling.within_reach(b, place)
+    below = b.Floor(place)
+    taps = below.cast(np.int32) + np.arange(2).reshape(2, 1, 1)
+    nearest = b.Min(b.Max(taps, 0), lengths - 1)
+    outside = b.Min(abs(taps - nearest), 1)
+    offsets = nearest * (np.cumprod(lengths, 0) // lengths) + outside * pixels
+    rows = b.Min(_for_each_corner(offsets, operator.add), pixels)
+    shares = _for_each_corner(sampling.linear_weights(b, place - below), operator.mul)
+    return rows, shares[:, None]
+
+
+def _for_each_corner(taps: Tensor, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """[2, A, P] -> [P, corners]"""
+    points, (first, *others) = taps.size(2), taps.split([1] * taps.size(1), 1)
+    corners = first.reshape(2, points)
+    for other in others:
+        corners = combine(other, corners).reshape(-1, points)
+    return corners.transpose(1, 0)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from decompose.authoring import Builder, Case, Draw, Fixed, Tensor, pattern
+from decompose.authoring import Builder, Case, Draw, Tensor, pattern
 from decompose.patterns import nms
 from decompose.patterns.box_overlap import Boxes, overlaps
 from decompose.patterns.index_math import iota, scalar
@@ -22,7 +22,7 @@ def _cases(d: Draw) -> Case:
     limit = np.array([d.choice(2**63 - 1, 3, 1, 5)], np.int64)
     iou = np.array([d.choice(0.5, 0.25, 0, 1)], np.float32)
     floor = np.array([d.choice(0, 0.25, -1, 100)], np.float32)
-    settings = d.choice(Fixed(limit), limit), d.maybe_fixed(iou), d.maybe_fixed(floor)
+    settings = map(d.maybe_fixed, (limit, iou, floor))
     return d.case(boxes, scores, *settings, center_point_box=d.choice(0, 1))
 
 
@@ -54,7 +54,7 @@ def _shortlist(contest: nms.Contest) -> tuple[Tensor, Tensor, Tensor]:
     most = (scores > contest.out).cast(np.int32).sum(3).max([0, 1])
     most = b.Max(most, 1).cast(np.int64)
     best, order = b.emit_many("TopK", 2, scores, most, axis=3)
-    front = (*scores.extents[:2], 1, 1)
+    front = (scores.size(0), scores.size(1), 1, 1)
     order = b.concat([np.zeros(front, np.int32), order.cast(np.int32)], 3)
     left = b.concat([np.zeros(front, np.float32), (best > contest.out).cast(np.float32)], 3)
     return order, left, most + 1

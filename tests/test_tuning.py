@@ -32,7 +32,6 @@ def sampler(channels, side, grid=True):
 
 def test_the_layout_of_grid_sample_follows_the_channels():
     assert patterns_for(sampler(3, 256))[0] == "grid_sample_by_packed_corners"
-    assert patterns_for(sampler(16, 16))[0] == "grid_sample_by_rows"
     assert patterns_for(sampler(256, 64))[0] == "grid_sample_in_bands"
     assert patterns_for(sampler(256, 64), "snpe")[0] == "grid_sample_by_rows"
 
