@@ -1,0 +1,148 @@
+"""Learning a target from a toolchain."""
+
+import json
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from models import normal, parse, run
+
+import decompose
+from decompose.cli.main import main
+from decompose.probing.campaign import Plan, probe_toolchain
+from decompose.probing.judging import Judge, Outcome, Trial
+from decompose.probing.rehearsal import rewritten
+from decompose.probing.standard import standard_tests
+from decompose.targets.toolchains.toolchain import Refused, Toolchain, Traits
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def learnt(fault, *ops):
+    """The target of an onnxruntime whose results `fault(nodes, results)` may spoil."""
+
+    def faulty(model, feeds):
+        try:
+            results = run(model, **feeds)
+        except Exception as error:
+            raise Refused(str(error)) from error
+        return fault(model.graph.node, results)
+
+    evidence = probe_toolchain("faulty", "1.0", Judge(faulty, Traits()), Plan(ops, 12, 17))
+    Path("faulty.toml").write_text(evidence.as_toml())
+    return decompose.Target.load("faulty.toml")
+
+
+def is_kept(graph, target):
+    report = decompose.analyze(parse(graph, opset=17), target)
+    return report.fits and not report.replaced
+
+
+def test_an_attribute_that_is_accepted_and_wrong_is_excluded():
+    def edge_is_wrong(nodes, results):
+        edge = any(attribute.s == b"edge" for node in nodes for attribute in node.attribute)
+        return [result + 1 for result in results] if edge else results
+
+    target = learnt(edge_is_wrong, "Pad")
+    pad = '(float[3] x) => (float[5] y) <int64[2] p = {1, 1}> { y = Pad <mode = "%s"> (x, p) }'
+    assert is_kept(pad % "reflect", target)
+    assert not is_kept(pad % "edge", target)
+
+
+def test_a_pattern_that_is_wrong_only_as_a_whole_is_avoided():
+    def bad_fusion(nodes, results):
+        ops = [node.op_type for node in nodes]
+        return [r + 1 for r in results] if "LeakyRelu" in ops or ops == ["Mul", "Max"] else results
+
+    target = learnt(bad_fusion, "LeakyRelu", "Max", "Mul", "Relu", "Sub", "Neg", "Add", "Min")
+    model = parse("(float[3] x) => (float[3] y) { y = LeakyRelu <alpha = 0.1> (x) }", opset=17)
+    assert tomllib.loads(Path("faulty.toml").read_text())["avoid"]
+    fitted, x = decompose.rewrite(model, target), normal(3)
+    np.testing.assert_allclose(bad_fusion(fitted.graph.node, run(fitted, x=x)), run(model, x=x))
+
+
+def test_a_command_is_probed_once_and_its_crashes_are_survived(capsys):
+    script = "echo >> calls; grep -q Tanh {model} && kill -ABRT $$; ! grep -q Erf {model}"
+    flags = ["--command", f"sh -c '{script}'", "--ops", "erf,Tanh,Relu", "--draws", "2"]
+    arguments = ["probe", *flags, "--max-opset", "13", "-o", "mine.toml", "--json"]
+    assert main(arguments) == 0
+    found, calls = json.loads(capsys.readouterr().out), Path("calls").read_text()
+    assert found["ops"] == ["Relu"] == sorted(decompose.Target.load("mine.toml").ops)
+    assert found["probes"]["crashed"] and found["probes"]["refused"]
+    assert "no result was compared" in found["caveats"][0]
+    first = Path("mine.toml").read_text()
+    assert main(arguments) == 0
+    assert (Path("calls").read_text(), Path("mine.toml").read_text()) == (calls, first)
+
+
+def test_a_toolchain_that_takes_nothing_writes_no_target(capsys):
+    assert main(["probe", "--command", "false {model}", "--max-opset", "13", "-o", "t.toml"]) == 2
+    assert "not even Add" in capsys.readouterr().err
+    assert not Path("t.toml").exists()
+
+
+def test_opencv_is_probed():
+    flags = ["--ops", "Relu,Det", "--draws", "3", "--max-opset", "17"]
+    assert main(["probe", "--on", "opencv", *flags, "-o", "cv.toml"]) == 0
+    written = tomllib.loads(Path("cv.toml").read_text())
+    assert (written["evidence"], written["description"][:6]) == ("measured", "OpenCV")
+    assert "float32" in written["ops"]["Relu"][0]["types"]
+
+
+def test_a_sample_of_the_standard_rewritten_for_opencv_is_right_on_opencv():
+    target, sample = decompose.Target.load("opencv"), list(standard_tests().items())[::12]
+    with Toolchain("opencv") as toolchain:
+        judge = Judge(toolchain.run, toolchain.traits)
+        before = [judge(trial).outcome for _, trial in sample]
+        fitted = {name: rewritten(trial, target) for name, trial in sample}
+        after = {name: judge(found[0]).outcome for name, found in fitted.items() if found}
+    assert [name for name, outcome in after.items() if outcome is Outcome.WRONG] == []
+    right = list(after.values()).count(Outcome.RIGHT)
+    assert right > max(before.count(Outcome.RIGHT), 0.85 * len(sample))
+
+
+@pytest.mark.parametrize(
+    ("want", "got", "outcome"),
+    [
+        (np.float32([1, 2]), np.float32([1, 2.0001]), Outcome.RIGHT),
+        (np.float32([1, 2]), np.float32([1, 2.01]), Outcome.WRONG),
+        (np.float32([1, 2]), np.float32([1, np.nan]), Outcome.WRONG),
+        (np.float32([1, 2]), np.float32([[1, 2]]), Outcome.WRONG),
+        (np.int64([1, 2]), np.int32([1, 2]), Outcome.RIGHT),
+        (np.int64([1, 2]), np.float32([1, 2.5]), Outcome.WRONG),
+        (np.uint8([255]), np.int8([-1]), Outcome.WRONG),
+    ],
+)
+def test_values_and_shapes_are_judged_but_not_the_type_they_come_in(want, got, outcome):
+    assert Judge(lambda *_: [got], Traits())(Trial(None, {}, [want])).outcome is outcome
+
+
+@pytest.mark.parametrize(
+    ("limit", "taken", "refused"),
+    [
+        ("Add.min_input_rank = 1", "Add (x, x)", "Add (x, one)"),
+        ("Add.variable = ['B']", "Add (one, x)", "Add (x, one)"),
+        ("Add.dynamic = false", "Add (x, x)", "Add (open, open)"),
+        ("Add.empty = false", "Add (x, x)", "Add (none, none)"),
+        ("Add.max_batch = 1", "Add (row, row)", "Add (x, x)"),
+        ("Add.kept_axes = 1", "Add (x, row)", "Add (row, x)"),
+        ("Max.max_inputs = 2", "Max (x, x)", "Max (x, x, x)"),
+        ("Max.min_inputs = 2", "Max (x, x)", "Max (x)"),
+        ("Clip.present = ['max']", "Clip (x, one, one)", "Clip (x, one)"),
+        ("Gather.input_values.indices = [0]", "Gather (x, first)", "Gather (x, index)"),
+        ("Clip.absent = ['max']", "Clip (x, one)", "Clip (x, one, one)"),
+        ("Transpose.absent = ['perm']", "Transpose (x)", "Transpose <perm = [1, 0]> (x)"),
+        ("Gather.nonnegative = ['indices']", "Gather (x, first)", "Gather (x, index)"),
+        ("Gather.input_types.indices = ['int32']", "Gather (x, index)", "Gather (x, first)"),
+    ],
+)
+def test_each_limit_that_probes_learn(limit, taken, refused):
+    Path("t.toml").write_text(f"[ops]\n{limit}")
+    graph = """(float[2,3] x, float[1,3] row, float[n,3] open, float[0,3] none, int32[1] index)
+        => (float[?,?] y) <float one = {1}, int64[1] first = {0}> { y = %s }"""
+    assert is_kept(graph % taken, "t.toml")
+    assert not is_kept(graph % refused, "t.toml")
