@@ -11,7 +11,7 @@ import numpy as np
 from decompose.authoring import Builder, Case, Draw, Tensor, dtypes, pattern
 from decompose.patterns import sampling
 
-_BAND_ELEMENTS = 1 << 17  # of the corners that are gathered at once
+_BAND_ELEMENTS = 1 << 16  # of the corners that are gathered at once
 _MOST_BANDS = 64
 _BLANK_PIXELS = 16  # one would do; more keep a power-of-two stride from thrashing the cache
 
