@@ -2,6 +2,7 @@
 
 import json
 import platform
+import tracemalloc
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -11,7 +12,7 @@ import pytest
 from models import CORE, assert_same, normal, ops_of, parse
 
 import decompose
-from decompose.benchmarking.timing import Latency
+from decompose.benchmarking.timing import Latency, Setup, Stopwatch
 from decompose.cli.main import main
 from decompose.formats.opening import open_model
 from decompose.graph.builder import Conditions
@@ -144,3 +145,34 @@ def test_only_equally_accurate_plans_are_offered_and_the_choice_is_used():
     objection, node = document.dialects(rules, graph)[0].objection, graph.nodes[0]
     plan = Planner(tracer, objection, last).plan(node, objection(node))
     assert plan.patterns == (by_two_products,)
+
+
+def test_the_figures_set_each_tool_against_the_original(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
+    import latency
+    import operators
+    import peers
+    import tables
+
+    work = operators.Work("activations", parse(ACTIVATIONS), {"x": normal(4, 8)}, goal=1e9)
+    rivals = {"bodies": peers.by_function_bodies, "idle": lambda model: model}
+    row = latency.timed(work, Stopwatch(Setup(runs=3, seconds=0)), rivals)
+    assert row["tools"]["decompose"]["outside_core"] == []
+    assert row["tools"]["idle"] is None
+    assert "1e+09, met" in tables.latency_table([row])
+    assert "decompose" in set(ElementTree.fromstring(tables.latency_plot([row], "")).itertext())
+
+
+def test_the_command_line_does_not_load_external_weights():
+    model = parse("(float[1,4096] x) => (float[1,8192] y) { p = MatMul (x, w)  y = Elu (p) }")
+    weights = model.graph.initializer.add(name="w", data_type=1, dims=[4096, 8192], data_location=1)
+    weights.external_data.add(key="location", value="weights")
+    with open("weights", "wb") as file:
+        file.truncate(size := 4 * 4096 * 8192)
+    onnx.save(model, "model.onnx")
+    tracemalloc.start()
+    try:
+        assert main(["rewrite", "model.onnx", "-t", "core", "-o", "out.onnx", "--no-verify"]) == 0
+        assert tracemalloc.get_traced_memory()[1] < size * 0.75
+    finally:
+        tracemalloc.stop()
