@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from decompose.checking import samples
 from decompose.checking.verification import Verification, verify, verify_unchanged
 from decompose.errors import DecomposeError, Refusal, UnsupportedError
 from decompose.files import replacing, writable
@@ -53,6 +54,8 @@ def rewritten(
 ) -> tuple[Document, Fitting, Report]:
     """Only the report of a refusal is written."""
     fitting = fit(source, rules, options)
+    if options.inputs is not None:  # a wrong name is an error even where nothing gets checked
+        samples.check_names(options.inputs, source.runnable().inputs)
     if not fitting.fits and not options.partial:
         report = saved(describe(source, fitting, {}), report_path, source, rules, options)
         raise UnsupportedError(text.refusal(report), report)
@@ -73,9 +76,8 @@ def _written(source: Document, fitting: Fitting) -> Document:
         return source.write(fitting.graph, fitting.dialect)
     except Refusal as refusal:
         report = describe(source, fitting, {})
-        message = (
-            f"{text.refusal(report)}\nA node that is left cannot be written: {refusal.reason}."
-        )
+        message = f"{source.label} cannot be written at {report.version_after}: {refusal.reason}."
+        message += f"\n{text.refusal(report)}" * bool(report.blockers)
         raise UnsupportedError(message, report) from None
 
 

@@ -195,6 +195,5 @@ def _ratio(b: Builder, new: Extent, old: Extent) -> Tensor:
 def _scaled(b: Builder, old: Extent, scale: Tensor) -> Extent:
     if scale.is_constant and scale.value.item().is_integer():
         return old * int(scale.value.item())
-    # In float32 the product can round up to the next integer, as 3.3333333 * 3 does.
-    product = b.shape([old]).cast(np.float64) * scale.cast(np.float64)
-    return _extent(product.cast(np.int64))
+    # As in onnxruntime, the float32 product may round up to the next integer: 10 * 0.7 is 7.
+    return _extent((real(b, old) * scale).cast(np.int64))

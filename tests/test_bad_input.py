@@ -164,3 +164,11 @@ def test_a_small_file_that_asks_for_a_huge_tensor_is_refused(tmp_path):
     onnx.save(parse(graph), path := tmp_path / "m.onnx")
     done = command(path, "-o", tmp_path / "o.onnx", limit=(resource.RLIMIT_AS, (8 << 30, 8 << 30)))
     assert (done.returncode, "over the limit" in done.stderr) == (1, True), done.stderr
+
+
+def test_arguments_are_checked_even_when_the_model_fits():
+    model = parse("(float[3] x, float k) => (float[3] y) { y = Mul (x, k) }")
+    with pytest.raises(DecomposeError, match="unknown input 'kk'"):
+        decompose.rewrite(model, "core", inputs={"x": normal(3), "kk": 1})
+    with pytest.raises(DecomposeError, match="None is no value"):
+        decompose.rewrite(model, "core", constants={"k": None})

@@ -168,3 +168,38 @@ def test_threads_do_not_interfere():
     with concurrent.futures.ThreadPoolExecutor(3) as pool:
         together = list(pool.map(lambda model: decompose.rewrite(model, "core"), models))
     assert together == [decompose.rewrite(model, "core", verify=False) for model in models]
+
+
+MASKED = "(float[4] x) => (float[4] y) <float[4] m = {0, 0, 0, -1e9}> { t = %s y = Softmax (t) }"
+UNLIKE = {
+    "beside a mask": (MASKED, "Add (x, m)", "Sub (m, x)"),
+    "repeated output": (
+        "(float[3] x) => (float[3] y, float[3] y, float[3] z) { y = Relu (x) z = %s (x) }",
+        "Neg",
+        "Relu",
+    ),
+    "negative integers": ("(int32[8] x) => (int32[8] y) { y = %s (x) }", "Abs", "Identity"),
+    "unequal sizes": (
+        "(float[1,h,w] x) => (int64[1] y) { y = Shape <%s> (x) }",
+        "start=2",
+        "start=1, end=2",
+    ),
+    "beside float16": (
+        "(float[8] x, float16 h) => (float[8] y) <float k = {%s}> { y = Mul (x, k) }",
+        "1.0",
+        "1.01",
+    ),
+}
+
+
+@pytest.mark.parametrize(("graph", "one", "other"), UNLIKE.values(), ids=UNLIKE)
+def test_compare_has_no_blind_spot(graph, one, other):
+    assert decompose.compare(parse(graph % one), parse(graph % one)).error == 0
+    with pytest.raises(VerificationError):
+        decompose.compare(parse(graph % one), parse(graph % other))
+
+
+def test_an_output_that_passes_only_for_being_tiny_is_reported():
+    graph = "(float[8] x) => (float[8] y) <float k = {%s}> { y = Mul (x, k) }"
+    with pytest.warns(DecomposeWarning, match="passes only for being small"):
+        decompose.compare(parse(graph % "0.00001"), parse(graph % "-0.00001"))

@@ -61,3 +61,9 @@ def test_a_runtime_axis_cannot_become_an_attribute():
     with pytest.raises(decompose.UnsupportedError, match=r'constants={"a": \.\.\.}'):
         decompose.rewrite(model, target)
     assert len(decompose.rewrite(model, target, constants={"a": [1]}).graph.node) == 1
+
+
+def test_the_default_axis_of_dft_survives():
+    model = parse("(float[1,4,4,1] x) => (float[1,4,4,2] y) { y = DFT (x) }", 20)
+    result = decompose.rewrite(model, decompose.Target("old", ["DFT"], max_opset=17), verify=False)
+    assert_same(model, result, x=normal(1, 4, 4, 1))

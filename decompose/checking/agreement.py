@@ -16,6 +16,8 @@ WHOLE_MODEL_FACTOR = 10
 NOISE_FACTOR = 8  # how far past the original's own sensitivity to rounding a result may lie
 _MAX_NOISE_SHARE = 1e-2  # an original that jumps at a threshold excuses no more than this
 
+_MASK = 1e4  # from this magnitude, a value far above all the rest is taken for a mask
+
 
 @dataclasses.dataclass(frozen=True)
 class Leeway:
@@ -25,6 +27,7 @@ class Leeway:
     noise: float = 0.0  # how far the original moves when its inputs move by one rounding step
     nan_is_undefined: bool = False  # any answer will do where the original gives NaN
     coarsest: float = 0.0  # the tolerance of the narrowest float type on the way
+    masks_apart: bool = False  # values such as -1e9 do not set the scale for the others
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +71,18 @@ def gap(want: Any, got: Any, leeway: Leeway) -> Gap:
         return Gap(fault=f"is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}")
     if not dtypes.is_float(want.dtype):
         return Gap(fault=_describe(want, got, (want != got) & ((want == want) | (got == got))))
+    if leeway.masks_apart and (masked := _masked(want)) is not None:
+        sides = ((np.where(side, want, 0), np.where(side, got, 0)) for side in (masked, ~masked))
+        return worst(_float_gap(a.astype(want.dtype), b, leeway) for a, b in sides)
     return _float_gap(want, got, leeway)
+
+
+def _masked(array: np.ndarray) -> np.ndarray | None:
+    magnitudes = np.abs(array.astype(np.float64))
+    large = magnitudes >= _MASK * 0.9  # a mask may have had a logit added
+    if not large.any() or large.all():
+        return None
+    return large if magnitudes[large].min() > 100 * peak([magnitudes[~large]]) else None
 
 
 def worst(gaps: Iterable[Gap]) -> Gap:

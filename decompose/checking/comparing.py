@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from decompose.checking import agreement
 from decompose.checking.models import ModelCheck
 from decompose.checking.runnable import Runnable
 from decompose.checking.runtime import RunFailure
@@ -35,7 +34,6 @@ def compare_models(original: Runnable, other: Runnable, options: Options) -> Com
         inputs,
         constants,
         rows=int(options.max_detections or 0) if len(other.outputs) > len(original.outputs) else 0,
-        coarsest=agreement.tolerance(value.element for value in inputs),
     )
     try:
         return check.compare(check.references(options.inputs))

@@ -19,6 +19,7 @@ from decompose.reporting.report import Comparison
 from decompose.rewriting.grids import MAX_STEPS, Grid
 
 _RANDOM = ("Bernoulli", "Multinomial", "Random")
+_LARGE_SHARE = 0.3
 
 
 @dataclasses.dataclass
@@ -76,17 +77,32 @@ class ModelCheck:
                 raise VerificationError(f"the new model is invalid: {self.other.rejection}")
             self.warnings.append("onnxruntime runs the original but not the new model.")
         outputs = dict(zip(self.original.outputs, self._aligned(want, got)))
-        leeway = self._leeway(list(feeds.values()))
-        gaps = {name: self._gap(a, b, leeway) for a, (name, b) in zip(want, outputs.items())}
+        wanted, leeway = dict(zip(self.original.outputs, want)), self._leeway(list(feeds.values()))
+        gaps = {name: self._gap(wanted[name], outputs[name], leeway) for name in outputs}
         for name, gap in gaps.items():
             if gap.fault:
                 self._explain(feeds, outputs, f"the output {name!r} {gap.fault}")
                 break
+            size, off = (
+                agreement.peak([wanted[name]]),
+                agreement.distance(wanted[name], outputs[name]),
+            )
+            if off > _LARGE_SHARE * size:
+                self.warnings.append(
+                    f"the output {name!r} passes only for being small: it reaches {size:.1e}, and"
+                    f" differs by {off:.1e}."
+                )
         return max(gap.error for gap in gaps.values())
 
     def _leeway(self, inputs: list[Any]) -> Leeway:
         peak = agreement.peak(inputs)
-        return Leeway(agreement.WHOLE_MODEL_FACTOR, self.stated, peak, coarsest=self.coarsest)
+        return Leeway(
+            agreement.WHOLE_MODEL_FACTOR,
+            self.stated,
+            peak,
+            coarsest=self.coarsest,
+            masks_apart=True,
+        )
 
     def _aligned(self, want: list[Any], got: list[Any]) -> list[Any]:
         """The other model's outputs in the original's order, without filler rows."""

@@ -76,7 +76,7 @@ def verify_unchanged(source: Document, fitting: Fitting, options: Options) -> Ve
 def _model_check(
     original: Runnable, other: Runnable, fitting: Fitting, options: Options
 ) -> ModelCheck:
-    types = {value.element for node in fitting.graph.nodes for value in node.results}
+    types = {value.element for item in fitting.replacements for value in item.node.operands}
     return ModelCheck(
         original,
         other,

@@ -70,7 +70,7 @@ def options_of(arguments: argparse.Namespace, model: Document) -> Options:
     read: dict[str, Any] = {
         "shapes": {n: _shape(text) for n, text in _named(arguments.shape, live).items()},
         "constants": constants,
-        "inputs": arrays.samples(given.get("inputs") or (), live) or None,
+        "inputs": arrays.samples(given.get("inputs") or (), live, names) or None,
         "patterns": [item for path in given.get("patterns") or () for item in patterns_in(path)],
         "progress": progress_bar,
     }

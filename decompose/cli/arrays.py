@@ -36,16 +36,24 @@ def values(text: str) -> Any:
         raise DecomposeError(f"give numbers such as 0.5 or 1,2, or a .npy file: {text}") from error
 
 
-def samples(settings: Sequence[str], inputs: Sequence[str]) -> list[dict[str, Any]]:
-    """Single arrays make one sample together; naming an input again starts the next."""
+def samples(
+    settings: Sequence[str], inputs: Sequence[str], numbered: Sequence[str]
+) -> list[dict[str, Any]]:
+    """Single arrays make one sample together; naming an input again starts the next.
+
+    `numbered` also holds the inputs that became constants, for files that go by position.
+    """
     whole: list[dict[str, Any]] = []
     gathered: list[dict[str, Any]] = []
     for setting in settings:
         if (path := Path(setting)).is_dir():
-            whole += [_test_data(f, inputs) for f in sorted(path.glob("test_data_set_*")) or [path]]
+            whole += [
+                _test_data(f, numbered) for f in sorted(path.glob("test_data_set_*")) or [path]
+            ]
         elif path.suffix.lower() == ".npz":
             named = _load(path)
-            whole.append(dict(zip(inputs, named.values())) if "arr_0" in named else named)
+            order = numbered if len(named) == len(numbered) else inputs
+            whole.append(dict(zip(order, named.values())) if "arr_0" in named else named)
         else:
             name, file = split_name(setting, inputs)
             if not gathered or name in gathered[-1]:

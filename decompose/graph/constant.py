@@ -12,7 +12,8 @@ import numpy as np
 class Constant:
     """An array that is loaded or computed only when something reads it."""
 
-    def __init__(self, source: np.ndarray | Callable[[], np.ndarray]) -> None:
+    def __init__(self, source: np.ndarray | Callable[[], np.ndarray], depth: int = 0) -> None:
+        self.depth = depth  # how many pending computations lie behind it
         self._source = source
 
     @functools.cached_property

@@ -20,6 +20,7 @@ FOLDABLE = frozenset(
     Round Sign Sin Slice Split Sqrt Squeeze Sub Tile Transpose Unsqueeze Where Xor""".split()  # noqa: SIM905
 )
 EAGER_ELEMENTS = 4096  # larger results wait until something reads them
+_MAX_PENDING = 32  # waiting results in a chain, each of which takes stack to compute
 MAX_GROWTH_BYTES = 1 << 20  # a result may pass this only by widening its inputs' type
 # Exporters build every shape from these, and onnx.reference is slow to import and to start.
 _DIRECT: dict[str, Callable[..., np.ndarray]] = {
@@ -52,9 +53,11 @@ def fold(node: Node) -> None:
             raise DecomposeError(f"{node.op} {node.label!r} does not have its inferred shape")
         return [array.astype(dtype, copy=False) for array, (dtype, _) in zip(arrays, types)]
 
-    if max(value.known_elements for value in (*operands, *results)) > EAGER_ELEMENTS:
+    depth = 1 + max((c.depth for c in constants if c is not None), default=0)
+    large = max(value.known_elements for value in (*operands, *results)) > EAGER_ELEMENTS
+    if large and depth <= _MAX_PENDING:
         for index, result in enumerate(results):
-            result.constant = Constant(functools.partial(lambda i: compute()[i], index))
+            result.constant = Constant(functools.partial(lambda i: compute()[i], index), depth)
         return
     try:
         for result, array in zip(results, compute()):

@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper, shape_inference
 
 from decompose.errors import gist
-from decompose.graph import bounds, control_flow, folding, schema, symbols
+from decompose.graph import bounds, control_flow, disputed_sizes, folding, schema, symbols
 from decompose.graph.node import Graph, Node, attributes_key
 from decompose.graph.value import Literal, Value
 
@@ -61,6 +61,7 @@ class Inference:
         for output, known in zip(node.outputs, types):
             if output is not None:
                 output.learn(known or Value(output.element))
+        disputed_sizes.correct(node)
         symbols.propagate(node)
         if any(v.dims is None and v.container is None for v in node.results) and all(
             value.dims is not None for value in node.operands

@@ -27,7 +27,10 @@ class Names:
     """A tensor of the user's keeps its name; any other is named after its hint."""
 
     def __init__(self, graph: Graph) -> None:
-        taken = [value.name for inner in graph.graphs() for value in _values(inner)]
+        graphs = list(graph.graphs())
+        if len(graphs) > 1:
+            _unshadow(graphs)
+        taken = [value.name for inner in graphs for value in _values(inner)]
         self._tensors = Namespace(taken)
         self._nodes = Namespace(())
         self._given: dict[Value, str] = {}
@@ -42,6 +45,20 @@ class Names:
     def of_node(self, node: Node) -> str:
         """Inlined bodies may repeat a name, and onnxruntime refuses that."""
         return node.name and self._nodes.fresh(node.name)
+
+
+def _unshadow(graphs: list[Graph]) -> None:
+    """A rewrite can bring an outer tensor into a body that has another of the same name."""
+    hoisted = {value.name for value in graphs[0].captures()}  # constants that lost their node
+    for body in graphs[1:]:
+        outer = hoisted.union(value.name for value in body.captures())
+        for value in (
+            *body.inputs,
+            *body.initializers,
+            *(v for n in body.nodes for v in n.results),
+        ):
+            if value.name in outer:
+                value.name = None
 
 
 def _values(graph: Graph) -> list[Value]:

@@ -38,6 +38,10 @@ class Assembly:
         for value in simpler.results:
             self._producers[value] = simpler
 
+    def add_untouched(self, node: Node) -> None:
+        """No neighbour merges with it."""
+        self._nodes.append(node)
+
     def add_unused(self, node: Node, fits: bool) -> None:
         """A node that no output needed stays, unless it would have to change."""
         if fits and self._dropped.isdisjoint(node.operands):

@@ -71,7 +71,7 @@ class Lowerer:
             if node not in live:
                 assembly.add_unused(node, fits=not objection and not node.bodies)
             elif node in self._kept:
-                assembly.add(node)
+                assembly.add_untouched(node)
             elif self._should_fold(node, objection):
                 self._fold(node, assembly, nested)
             elif node.op == "Identity" and (objection or node.origin is None):
@@ -134,6 +134,8 @@ class Lowerer:
             new.name, new.origin = f"{stem}/{schema.parts(new.op)[1]}", None
             for value in new.results:
                 value.hint = value.name or f"{new.name}_output"
+            for body in new.bodies:
+                self._lower(body, silently, nested=True)
             assembly.add(new)
         for result, earlier in zip(results, before):
             if schema.schema_of(node.op) is not None:

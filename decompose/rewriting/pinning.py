@@ -61,6 +61,8 @@ def conform(given: ArrayLike, value: Value) -> np.ndarray:
     """`given` as an array that the input `value` takes. Only floats are rounded."""
     try:
         array = np.asarray(given)
+        if array.dtype == object and None in array.flat:
+            raise TypeError("None is no value")
         with np.errstate(all="ignore"):
             converted = array.astype(value.element or array.dtype)
     except (TypeError, ValueError, OverflowError) as error:

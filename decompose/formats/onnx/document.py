@@ -10,7 +10,7 @@ import onnx
 from onnx import helper
 
 from decompose.checking.onnx_models import OnnxRunnable
-from decompose.errors import DecomposeError
+from decompose.errors import DecomposeError, Refusal
 from decompose.formats.onnx import files, reader, versions, writer
 from decompose.formats.onnx.dialect import OnnxDialect, dialects_for
 from decompose.formats.onnx.versions import Opsets
@@ -91,6 +91,10 @@ class OnnxDocument:
         used = {"": dialect.opsets.get("", 21)} | writer.used_opsets(graph, dialect.opsets)
         called = {node.op for node in graph.walk()}
         if any(schema.qualified(f.domain, f.name) in called for f in self.model.functions):
+            for function in self.model.functions:
+                own = versions.opsets_of(function).get("", used[""])
+                if not all(versions.same_version(n.op_type, own, used[""]) for n in function.node):
+                    raise Refusal(f"the function {function.name} is written for opset {own}")
             model.functions.extend(self.model.functions)
             used = self.opsets | used
         model.opset_import.extend(helper.make_opsetid(*entry) for entry in used.items())

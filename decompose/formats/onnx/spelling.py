@@ -199,6 +199,11 @@ def _grid_sample(node: Node, opset: int) -> None:
         node.attributes["mode"] = versions.OLD_GRID_MODES.get(mode, mode)
 
 
+def _dft(node: Node, opset: int) -> None:
+    if opset < 20 and _input(node, 2) is None:  # the default axis was another
+        _set_input(node, 2, Value.of(np.array(node.operands[0].rank - 2, np.int64)))
+
+
 def _gemm(node: Node, opset: int) -> None:
     matrices = all(value.dims is None or value.rank == 2 for value in node.operands[:2])
     _need(matrices or opset >= 29, node, opset, "takes only matrices")
@@ -235,6 +240,7 @@ def _convolution(node: Node, opset: int) -> None:
 _ADAPTERS: dict[str, Callable[[Node, int], None]] = {
     "Conv": _convolution,
     "ConvTranspose": _convolution,
+    "DFT": _dft,
     "DequantizeLinear": _quantisation,
     "Gemm": _gemm,
     "GridSample": _grid_sample,

@@ -105,6 +105,8 @@ def modernise(node: Node, opset: int) -> None:
             node.inputs[position] = _as_input(name, attributes.pop(name))
     if node.op == "Split" and not any(node.inputs[1:]):
         attributes.setdefault("num_outputs", len(node.outputs))
+    elif node.op == "Squeeze" and any(v and v.dims == (0,) for v in node.inputs[1:]):
+        node.inputs[1] = None  # onnxruntime takes no axes to mean all
     elif node.op == "GridSample":
         attributes["mode"] = attributes["mode"].removeprefix("bi")
     elif node.op == "BatchNormalization" and opset < 14:
