@@ -33,6 +33,8 @@ def _padded_reference(
 ) -> list[np.ndarray]:
     from onnx.reference.ops import load_op
 
+    if len(inputs) > 2 and inputs[2] is not None:  # no class can fill more than all the rows
+        inputs = (*inputs[:2], np.minimum(inputs[2], rows), *inputs[3:])
     nms = load_op("", "NonMaxSuppression", 11)
     kept = nms.eval(*inputs, center_point_box=center_point_box).reshape(-1, 3)[:rows]
     return [np.pad(kept, [(0, rows - len(kept)), (0, 0)]), np.array([len(kept)], np.int64)]

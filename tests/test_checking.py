@@ -81,7 +81,7 @@ def test_the_harness_fails_when_it_checked_nothing():
     def never(b, x):
         b.require(False, "it never holds")
 
-    with pytest.raises(DecomposeError, match="checked on no drawn node: .*it never holds"):
+    with pytest.raises(DecomposeError, match=r"checked on no drawn node: .*it never holds"):
         check_pattern(never, draw=lambda d: d.case(d.array([2])), examples=1)
 
 
@@ -111,7 +111,7 @@ def test_float16_is_rounded_after_every_node():
 
 def chain(middle):
     return parse(
-        f"(float[n,8] x) => (float[n,8] y) {{ [a] a = Neg (x) [b] b = {middle} (a) [c] y = Abs (b) }}"
+        f"(float[n,8] x) => (float[n,8] y) {{ a = Neg (x) [b] b = {middle} (a) y = Abs (b) }}"
     )
 
 

@@ -10,7 +10,7 @@ import decompose
 DISPUTED = {
     "float32 scale": "<float[3] s = {1, 1, 0.7}> { r = Resize (x, , s)",
     "no axes": "<int64[0] a = {}> { r = Squeeze (x, a)",
-    "backwards": "<int64[1] s = {-1}, int64[1] e = {9223372036854775807}> { r = Slice (x, s, e, s, s)",
+    "backwards": "<int64[1] s = {-1}, int64[1] e = {2147483647}> { r = Slice (x, s, e, s, s)",
     "dilated": '{ r = MaxPool <kernel_shape = [3], dilations = [2], auto_pad = "SAME_UPPER"> (x)',
 }
 
