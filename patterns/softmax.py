@@ -63,6 +63,17 @@ def log_softmax_by_exp(b: Builder, x: Tensor, *, axis: int) -> Tensor:
     return shifted - b.Log(b.Exp(shifted).sum(axes, keepdims=True))
 
 
+@pattern("LogSoftmax", "LogSoftmax@11", wide=True)
+def log_softmax_by_negated_log(b: Builder, x: Tensor, *, axis: int) -> Tensor:
+    """s + -log(sum(exp(s))), where s = x - max(x)
+
+    For toolchains that fuse the plain form back into a log(Softmax(x)) of their own.
+    """
+    axes = _spanned_axes(b, x, axis)
+    shifted = x - x.max(axes, keepdims=True)
+    return shifted + b.Neg(b.Log(b.Exp(shifted).sum(axes, keepdims=True)))
+
+
 @pattern("Hardmax")
 def hardmax_by_argmax(b: Builder, x: Tensor, *, axis: int) -> Tensor:
     """position == ArgMax(x)"""

@@ -75,9 +75,11 @@ def _on_attributes(right: Sequence[Probe], failed: Sequence[Probe]) -> Iterator[
     for name in attribute_names([*right, *failed]):
         if name not in schema.defaults(right[0].op):
             yield Limits(absent=(name,)), POSSIBLE
+        if sum(name not in probe.node.attributes for probe in failed) > 1:
             yield Limits(present=(name,)), POSSIBLE
         values = values_of(right, name)
-        quantity = len(values) > _FEW or name in ("axis", "axes", "perm", "kernel_shape")
+        many = len(values) > _FEW and name != "to"
+        quantity = many or name in ("axis", "axes", "perm", "kernel_shape")
         for subset in _subsets(values) if values else ():
             yield Limits(attributes={name: subset}), FAR_FETCHED if quantity else LIKELY
         if counted := tuple(value for value in values if isinstance(value, int) and value >= 0):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import random
 from collections.abc import Iterator, Sequence
 
@@ -97,6 +98,18 @@ class Source:
                 given = Fixed(array) if fixed or (stored and index > self._data) else array
             inputs.append(given)
         return dataclasses.replace(case, inputs=inputs)
+
+
+def conversions(opset: int) -> Iterator[Probe]:
+    """A Cast between every two types: every lowering needs them, and draws would miss some."""
+    for source, result in itertools.permutations(map(np.dtype, TYPES), 2):
+        signed = source.kind in "if" and result.kind != "u"
+        values = np.array([[0, 1, 2.75], [100, 7.5, -2.75 if signed else 3]]).astype(source)
+        document, feeds = model_of("Cast", Case([values], {"to": dtypes.to_code(result)}))
+        model = respelled(document.model, opset)
+        trial = None if model is None else with_reference(model, feeds)
+        if trial is not None and (probe := Probe.of(trial)):
+            yield probe
 
 
 def with_reference(model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> Trial | None:
