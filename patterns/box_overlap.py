@@ -16,10 +16,21 @@ _SCALES = np.array([*2.0 ** np.arange(5, -12, -1), 1], np.float32)
 
 
 class Boxes(NamedTuple):
-    """Lower edges are negated, so that one Min intersects all four."""
+    """Lower edges are negated, so that one Min intersects all four.
+
+    Where `keeps_centres`, the four are the centre and the half sizes instead.
+    """
 
     edges: Tensor  # [batch, classes or 1, 4, boxes]
     areas: Tensor  # [batch, classes or 1, 1, boxes]
+
+
+def keeps_centres(b: Builder, center_point_box: int) -> bool:
+    """In float16 an edge computed from a centre is rounded by up to a 2000th of the image.
+
+    Distances between centres are not, and in float32 the two forms differ only by rounding.
+    """
+    return bool(center_point_box) and b.conditions.float16
 
 
 def measure(b: Builder, boxes: Tensor, center_point_box: int) -> Boxes:
@@ -29,13 +40,21 @@ def measure(b: Builder, boxes: Tensor, center_point_box: int) -> Boxes:
     if center_point_box:
         half = second * 0.5
         low, high = first - half, first + half
+        if keeps_centres(b, center_point_box):
+            half = b.Where(high > low, half, 0)  # a box whose edges coincide is empty
+            return Boxes(b.concat([first, half], 2), _area(b, half * 2))
     else:
         low, high = b.Min(first, second), b.Max(first, second)
     return Boxes(b.concat([-low, high], 2), _area(b, high - low))
 
 
-def overlaps(b: Builder, these: Boxes, those: Boxes, threshold: Tensor) -> Tensor:
+def overlaps(b: Builder, these: Boxes, those: Boxes, threshold: Tensor, centres: bool) -> Tensor:
     """Whether IoU exceeds the threshold. Two empty boxes give NaN, which does not."""
+    if centres:
+        (here, half), (there, other) = (boxes.edges.split([2, 2], 2) for boxes in (these, those))
+        shared = _area(b, b.Min(half - abs(here - there) + other, b.Min(half * 2, other * 2)))
+        # A device's Div rounds twice. One float32 step keeps an IoU on the threshold from passing.
+        return shared > (these.areas + those.areas - shared) * (threshold * (1 + 2.0**-23))
     negated_low, high = b.Min(these.edges, those.edges).split([2, 2], 2)
     shared = _area(b, high + negated_low)
     return shared / (these.areas + those.areas - shared) > threshold

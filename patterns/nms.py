@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from decompose.authoring import Builder, Extent, Remedy, Tensor, bounds_of, dtypes, pattern
-from decompose.patterns.box_overlap import Boxes, measure, overlaps
+from decompose.patterns.box_overlap import Boxes, keeps_centres, measure, overlaps
 from decompose.patterns.float16_range import falling_keys
 from decompose.patterns.index_math import iota, product, scalar
 
@@ -29,6 +29,7 @@ class Contest:
     scores: Tensor  # [batch, classes, 1, boxes]
     out: Tensor  # the score of a box that is out; all others are above it
     iou_threshold: Tensor
+    centres: bool
 
     def __post_init__(self) -> None:
         self._places = iota(self.b, self.scores.extents[3])
@@ -44,7 +45,8 @@ class Contest:
         """Put out the pick, which need not overlap itself, and all that it suppresses."""
         b = self.b
         scores = b.Where(b.Equal(self._places, pick.unsqueeze(3)), self.out, scores)
-        return b.Where(overlaps(b, boxes, picked, self.iou_threshold), self.out, scores)
+        suppressed = overlaps(b, boxes, picked, self.iou_threshold, self.centres)
+        return b.Where(suppressed, self.out, scores)
 
 
 def _given(x: Tensor | None) -> Tensor | None:
@@ -58,6 +60,8 @@ def _contest(
     out = _given(floor)
     if out is None:  # every box competes, so a score of -inf counts as the lowest finite one
         out, lowest = b.constant(-np.inf, scores.dtype), -dtypes.largest(scores.dtype)
+        if b.conditions.float16:  # both would be infinite, and a device may saturate either
+            out, lowest = b.constant(-65000, scores.dtype), -64000
         scores = b.Where(scores > lowest, scores, lowest)
     else:
         scores = b.Where(scores > out, scores, out)
@@ -65,7 +69,8 @@ def _contest(
         boxes = b.Pad(boxes, [0, 0, 0, 0, 1, 0])
         scores = b.concat([scores, out.expand(*scores.extents[:2], 1)], 2)
     threshold = b.constant(0, boxes.dtype) if (given := _given(iou)) is None else given
-    return Contest(b, measure(b, boxes, center), scores[:, :, None], out, threshold)
+    measured, centres = measure(b, boxes, center), keeps_centres(b, center)
+    return Contest(b, measured, scores[:, :, None], out, threshold, centres)
 
 
 def _most_picks(scores: Tensor, limit: Tensor | None) -> int:

@@ -74,6 +74,7 @@ def _pick_in_order(contest: nms.Contest, steps: int) -> tuple[Tensor, Tensor]:
     for _ in range(steps):
         picks.append(pick := contest.best(left))
         chosen.append(pick if batch * classes == 1 else pick + starts)
-        beaten = overlaps(b, boxes, nms.look_up(table, chosen[-1]), contest.iou_threshold)
+        picked = nms.look_up(table, chosen[-1])
+        beaten = overlaps(b, boxes, picked, contest.iou_threshold, contest.centres)
         left = b.Where(beaten | b.Equal(places, pick.unsqueeze(3)), 0, left)
     return order.reshape(-1).take(b.concat(chosen, 2)), b.concat(picks, 2) > 0

@@ -39,6 +39,24 @@ def resize_over_all_axes(
     return b.Resize(x, region, None, b.shape(extents), **plain)
 
 
+@pattern("Resize", draw=repeating_case)
+def resize_to_sizes(
+    b: Builder, x: Tensor, roi: Tensor, scales: Tensor, sizes: Tensor, **attributes: Any
+) -> Tensor:
+    """Resize with sizes, where no size was rounded, and with half_pixel for pytorch_half_pixel."""
+    b.only_if(x.is_static and attributes[_TRANSFORMATION] != CROP)
+    b.only_if(attributes["keep_aspect_ratio_policy"] == "stretch")
+    shape, form = x.extents, attributes | {"axes": None}
+    for move in stretches(b, x, roi, scales, sizes, attributes):
+        b.only_if(move.scale.is_constant and isinstance(move.new, int) and move.new > 1)
+        given = sizes is not None and sizes.dims != (0,)
+        b.only_if(given or move.scale.value.item() * move.old == move.new)
+        shape[move.axis] = move.new
+    if form[_TRANSFORMATION] == "pytorch_half_pixel":
+        form[_TRANSFORMATION] = "half_pixel"
+    return b.Resize(x, None, None, b.shape(shape), **form)
+
+
 @pattern("Resize")
 def resize_as_image(
     b: Builder, x: Tensor, roi: Tensor, scales: Tensor, sizes: Tensor, **attributes: Any

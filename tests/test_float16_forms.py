@@ -12,7 +12,7 @@ from decompose.testing import check_pattern
 ADAPTED = """layer_norm_by_moments rms_norm_by_mean_square instance_norm_by_moments
     group_norm_by_moments mean_variance_norm_by_moments reduce_l2_by_sum grid_sample_by_rows
     grid_sample_by_packed_corners attention_by_softmax is_inf_by_magnitude asinh_by_log1p
-    acosh_by_log1p""".split()  # noqa: SIM905
+    acosh_by_log1p nms_by_greedy_picks padded_nms_in_all_lanes""".split()  # noqa: SIM905
 
 
 @pytest.fixture
@@ -130,3 +130,15 @@ def test_box_areas_neither_overflow_nor_vanish(extent, target):
     corners = [[0, 0, 1, 1], [0, 0, 1, 0.9], [0, 0, 0.005, 0.005], [0, 0, 0.005, 0.004]]
     feeds = {"boxes": np.float32([corners]) * extent, "scores": np.float32([[[4, 3, 2, 1]]])}
     assert float16_error(model, target(True), feeds, max_detections=4) == 0
+
+
+def test_an_iou_just_over_the_threshold_stays_over_it_far_from_the_origin(target):
+    model = parse(
+        """(float[1,2,4] boxes, float[1,1,2] scores) => (int64[?,3] y)
+        <int64 most = {2}, float iou = {0.5}> {
+            y = NonMaxSuppression<center_point_box = 1>(boxes, scores, most, iou) }"""
+    )
+    boxes = np.float32([[[1500, 1500, 21, 21], [1500, 1500, 14.9, 14.9]]])  # IoU 0.503
+    feeds = {"boxes": boxes, "scores": np.float32([[[2, 1]]])}
+    assert float16_error(model, target(False), feeds, max_detections=2) > 0
+    assert float16_error(model, target(True), feeds, max_detections=2) == 0

@@ -35,3 +35,15 @@ def test_rank_5_is_lowered_only_for_the_operators_that_lack_it():
     model = "(float[2,2,2,2,2] x) => (float[2,2,2,2,2] y) {{ y = {}(x) }}"
     assert ops_of(decompose.rewrite(parse(model.format("Relu")), "snpe")) == {"Relu"}
     assert ops_of(decompose.rewrite(parse(model.format("Tanh")), "snpe")) == {"Reshape", "Tanh"}
+
+
+@pytest.mark.parametrize(("scale", "stays"), [(2, True), (1.5, True), (0.5, True), (0.6, False)])
+def test_a_linear_resize_stays_one_node_unless_its_size_is_rounded(scale, stays):
+    model = parse(
+        f"""(float[1,2,4,6] x) => (float[?,?,?,?] y) <float[4] s = {{1, 1, {scale}, {scale}}}> {{
+            y = Resize<mode = "linear", coordinate_transformation_mode = "pytorch_half_pixel">(
+                x, "", s) }}"""
+    )
+    fitted = decompose.rewrite(model, "snpe")
+    assert (ops_of(fitted) == {"Resize"}) == stays
+    assert_same(model, fitted, x=normal(1, 2, 4, 6))
