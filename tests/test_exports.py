@@ -175,3 +175,14 @@ def test_max_detections_reaches_into_batched_nms():
         feeds = {"boxes": normal(6, 4, seed=1), "scores": scores}
         rows, (count,) = run(fitted, **feeds)
         np.testing.assert_array_equal(rows[:count], run(model, **feeds)[0])
+
+
+@pytest.mark.filterwarnings("error::decompose.DecomposeWarning")
+def test_a_float16_affine_grid_is_checked():
+    model = parse(
+        """(float16[1,2,3] theta) => (float16[1,1,2,2] y) <int64[4] size = {1, 1, 1, 2}> {
+        y = AffineGrid (theta, size) }""",
+        opset=20,
+    )
+    (grid,) = run(decompose.rewrite(model, "core"), theta=np.float16([[[2, 0, 1], [0, 1, 3]]]))
+    np.testing.assert_array_equal(grid, [[[[0, 3], [2, 3]]]])

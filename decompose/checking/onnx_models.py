@@ -11,9 +11,9 @@ import onnx
 from google.protobuf.message import EncodeError
 from onnx import helper, numpy_helper
 
-from decompose.checking.precise_fourier import with_precise_fourier
 from decompose.checking.runnable import Step
 from decompose.checking.runtime import ONNXRUNTIME, REFERENCE, Feeds, RunFailure, Session
+from decompose.checking.sound_kernels import with_sound_kernels
 from decompose.graph import dtypes, schema
 from decompose.graph.naming import Namespace
 from decompose.graph.value import Value
@@ -131,7 +131,7 @@ class OnnxRunnable:
 
     def _serialised(self) -> bytes:
         try:
-            return with_precise_fourier(self._model).SerializeToString()
+            return with_sound_kernels(self._model).SerializeToString()
         except (ValueError, EncodeError) as error:
             raise RunFailure(
                 "it is over 2 GB: pass the path of a model with external data"
