@@ -77,6 +77,15 @@ def test_a_chunk_of_a_dynamic_axis_is_right_at_every_size():
         np.testing.assert_array_equal(run(fitted, x=x)[0], x[3:6])
 
 
+def test_a_sequence_of_unknown_length_is_cleared_by_shapes():
+    model = parse("""(float[n,2] x) => (float[2,n] y) {
+        s = SplitToSequence <keepdims = 0> (x)
+        y = ConcatFromSequence <axis = 1, new_axis = 1> (s) }""")
+    with pytest.raises(decompose.UnsupportedError, match=r"number of items.*\n.*shapes="):
+        decompose.rewrite(model, "core")
+    assert_same(model, decompose.rewrite(model, "core", shapes={"x": (3, 2)}), x=normal(3, 2))
+
+
 def test_sequences_stay_where_they_are_accepted_or_kept():
     model, ops = parse(SEQUENCES["chunk"]), ["SplitToSequence", "SequenceAt"]
     assert decompose.rewrite(model, ops) == model

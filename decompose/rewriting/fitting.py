@@ -28,7 +28,7 @@ from decompose.rewriting.preparation import prepare
 from decompose.rewriting.quantising import Quantiser
 from decompose.rewriting.replacement import Replacement
 from decompose.rewriting.score_masks import expose_masks
-from decompose.rewriting.sequences import Dissolver, needs_dissolving
+from decompose.rewriting.sequences import Dissolver, needs_dissolving, why_left
 from decompose.targets.target import Rules
 
 
@@ -138,7 +138,7 @@ def _attempt(
     faults = prepare(graph, tracer.inference, open_branches)
     kept, unpadded = kept_nodes(graph, options.keep), {}
     dissolved = []
-    if needs_dissolving(graph, tracer.conditions, kept):
+    if dissolving := needs_dissolving(graph, tracer.conditions, kept):
         dissolver = Dissolver(options.max_nodes)
         faults = prepare(graph, tracer.inference, open_branches, dissolver.expand)
         dissolved = dissolver.finish(graph)
@@ -157,6 +157,8 @@ def _attempt(
     lowerer = Lowerer(tracer, first, pinned, kept, quantiser, _chooser(options, first))
     steered = steered_by_shapes(graph)
     lowerer.run(graph, options.progress)
+    if dissolving:
+        lowerer.blocked |= why_left(graph, lowerer.blocked)
     for node, refusal in lowerer.blocked.items():
         if unpadded and refusal.remedy is Remedy.MAX_DETECTIONS:  # it was given, and did not help
             lowerer.blocked[node] = Refusal(refusal.reason)

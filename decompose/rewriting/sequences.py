@@ -5,11 +5,12 @@ Exporters write Python's lists this way: split, unbind and chunk, or appending i
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from typing import Any
 
 import numpy as np
 
+from decompose.errors import Refusal, Remedy
 from decompose.graph import control_flow, dtypes, schema
 from decompose.graph.builder import Conditions
 from decompose.graph.node import Graph, Node, instantiate
@@ -22,6 +23,15 @@ _READERS = ("ConcatFromSequence", "SequenceAt", "SequenceLength")
 def needs_dissolving(graph: Graph, conditions: Conditions, kept: Set[Node]) -> bool:
     nodes = [node for node in graph.walk() if node.op in OPERATORS]
     return kept.isdisjoint(nodes) and not all(conditions.lists_any(node.op) for node in nodes)
+
+
+def why_left(graph: Graph, blocked: Iterable[Node]) -> dict[Node, Refusal]:
+    """For the blocked nodes that make or read a sequence."""
+    reason = "the number of items in its sequence, and their positions, must be known"
+    refusal = Refusal(reason, None if all(x.is_static for x in graph.inputs) else Remedy.SHAPES)
+    if any(value.container for value in (*graph.inputs, *graph.outputs)):
+        refusal = Refusal("the model takes or returns a sequence; export it with tensors instead")
+    return {node: refusal for node in blocked if _touches_sequences(node)}
 
 
 class Dissolver:
