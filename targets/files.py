@@ -105,7 +105,7 @@ def _parse(
         table["operators"] = table.pop("ops")
     _check_keys(table, _FILE_KEYS)
     _, base, limits = read(table["extends"], within) if "extends" in table else ("", Facts(), {})
-    own = {key: table[key] for key in _FACT_KEYS if key in table}
+    own: dict[str, Any] = {key: table[key] for key in _FACT_KEYS if key in table}
     for key in ("avoid", "caveats"):
         if not all(isinstance(item, str) for item in table.get(key, ())):
             raise DecomposeError(f"{key} is a list of strings, not {table[key]!r}")

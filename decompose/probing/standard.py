@@ -35,7 +35,7 @@ def standard_tests() -> dict[str, Trial]:
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        tests = collect_testcases(None)  # type: ignore[arg-type]
+        tests = collect_testcases(None)
     trials = {test.name: _trial(test) for test in tests if _is_usable(test)}
     return {name: trial for name, trial in sorted(trials.items()) if trial is not None}
 
