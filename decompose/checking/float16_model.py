@@ -110,5 +110,6 @@ def _names_made(graph: onnx.GraphProto) -> set[str]:
     names = {name for node in graph.node for name in node.output}
     for node in graph.node:
         for body in (a.g for a in node.attribute if a.type == onnx.AttributeProto.GRAPH):
-            names |= _names_made(body) | {v.name for v in (*body.input, *body.initializer)}
+            names |= _names_made(body) | {info.name for info in body.input}
+            names |= {tensor.name for tensor in body.initializer}
     return names
