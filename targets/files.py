@@ -110,9 +110,8 @@ def _parse(
         if not all(isinstance(item, str) for item in table.get(key, ())):
             raise DecomposeError(f"{key} is a list of strings, not {table[key]!r}")
         own[key] = (*getattr(base, key), *table.get(key, ()))
-    facts = dataclasses.replace(
-        base, **{"description": "", "source": "", "evidence": "stated"} | own
-    )
+    uninherited: dict[str, Any] = {"description": "", "source": "", "evidence": "stated"}
+    facts = dataclasses.replace(base, **uninherited | own)
     for name in table.get("operators", ()):
         limits.setdefault(canonical(name, facts.framework, limits), (Limits(),))
     for name, given in table.get("ops", {}).items():

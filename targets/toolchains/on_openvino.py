@@ -29,6 +29,8 @@ def run(model: str, feeds: dict[str, Any], names: list[str], device: str) -> lis
     # A CPU that has bfloat16 would otherwise use it.
     settings = {"INFERENCE_PRECISION_HINT": "f32"} if device in ("", "CPU") else {}
     compiled = core.compile_model(core.read_model(model), device or "CPU", settings)
+    if any(port.get_element_type() == openvino.Type.bf16 for port in compiled.outputs):
+        raise TypeError("numpy would read an output of bfloat16 as float16")
     request = compiled.create_infer_request()
     for index, port in enumerate(compiled.inputs):
         known = [name for name in port.get_names() if name in feeds]
