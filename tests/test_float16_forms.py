@@ -81,11 +81,11 @@ def test_infinity_is_still_found(target):
 
 def test_a_row_that_is_all_masked_gives_no_nan(target):
     model = parse(
-        """(float[1,1,2,4] q, bool[2,2] mask) => (float[1,1,2,4] y) {
+        """(float[1,1,2,4] q, float[2,2] mask) => (float[1,1,2,4] y) {
             y = Attention(q, q, q, mask) }""",
         23,
     )
-    assert_saved(model, target, q=normal(1, 1, 2, 4), mask=np.array([[1, 0], [0, 0]], bool))
+    assert_saved(model, target, q=normal(1, 1, 2, 4), mask=np.float32([[0, -1e9], [-np.inf] * 2]))
 
 
 def test_a_huge_mask_is_not_multiplied_by_zero(target):
