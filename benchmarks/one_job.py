@@ -7,7 +7,9 @@ Importing the job's tools counts towards its memory, and not towards its time.
 
 from __future__ import annotations
 
+import contextlib
 import importlib
+import io
 import json
 import resource
 import sys
@@ -23,8 +25,11 @@ def _decompose(*flags: str) -> Job:
     from decompose.cli.main import main
 
     def job(model: str, output: str) -> None:
-        if main(["rewrite", model, "-t", "core", "-o", output, *flags]):
-            raise SystemExit(1)
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            status = main(["rewrite", model, "-t", "core", "-o", output, "--json", *flags])
+        # What could not be checked is only a warning, and would pass for a fast check.
+        if status or json.loads(printed.getvalue())["warnings"]:
+            raise SystemExit(printed.getvalue())
 
     return job
 
