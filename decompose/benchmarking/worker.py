@@ -5,7 +5,6 @@ It is started by its path and imports nothing of decompose, so that its memory i
 
 from __future__ import annotations
 
-import collections
 import json
 import os
 import pickle
@@ -48,9 +47,9 @@ def _session(entry: Entry, setup: dict[str, Any], profile: str | None = None) ->
 
 
 def race(entries: list[Entry], setup: dict[str, Any]) -> list[list[float]]:
-    """The seconds of each run. The models take turns, and the first turn rotates."""
+    """The seconds of each run. The models take turns."""
     clock = time.process_time if setup["clock"] == "cpu" else time.perf_counter
-    lanes = collections.deque((_session(e, setup), e[2], list[float]()) for e in entries)
+    lanes = [(_session(entry, setup), entry[2], list[float]()) for entry in entries]
     times = [seconds for _, _, seconds in lanes]
     for _ in range(setup["warmup"]):
         for session, feeds, _ in lanes:
@@ -58,10 +57,10 @@ def race(entries: list[Entry], setup: dict[str, Any]) -> list[list[float]]:
     end = clock() + setup["seconds"]
     while len(times[0]) < setup["runs"] or (clock() < end and len(times[0]) < _MOST_RUNS):
         for session, feeds, seconds in lanes:
+            session.run(None, feeds)  # brings this model back into the cache
             start = clock()
             session.run(None, feeds)
             seconds.append(clock() - start)
-        lanes.rotate()
     return times
 
 
