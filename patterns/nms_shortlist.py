@@ -22,7 +22,7 @@ def _cases(d: Draw) -> Case:
     limit = np.array([d.choice(2**63 - 1, 3, 1, 5)], np.int64)
     iou = np.array([d.choice(0.5, 0.25, 0, 1)], np.float32)
     floor = np.array([d.choice(0, 0.25, -1, 100)], np.float32)
-    settings = map(d.maybe_fixed, (limit, iou, floor))
+    settings = [d.maybe_fixed(limit), d.maybe_fixed(iou), d.maybe_fixed(floor)]
     return d.case(boxes, scores, *settings, center_point_box=d.choice(0, 1))
 
 
