@@ -13,7 +13,7 @@ from peers import Peer
 
 import decompose
 from decompose.benchmarking.kernels import nodes_in
-from decompose.benchmarking.timing import Entrant, Stopwatch
+from decompose.running.timing import Entrant, Stopwatch
 
 TARGET = decompose.Target.load("core")
 

@@ -13,8 +13,8 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 import decompose
-from decompose.checking.onnx_models import OnnxRunnable
 from decompose.cli.toolchains import add_toolchain, toolchain_of
+from decompose.running.onnx_models import OnnxRunnable
 
 MODEL = """<ir_version: 9, opset_import: ["": 20]>
 transformer (float[1,64,32,32] x, float[1,2,3] theta) => (float[1,64,32,32] y)

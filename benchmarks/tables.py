@@ -9,8 +9,8 @@ from typing import Any
 from published import MODELS
 
 from decompose.benchmarking.plot import Bar, bar_chart
-from decompose.benchmarking.timing import Latency
 from decompose.benchmarking.views import figure, milliseconds
+from decompose.running.timing import Latency
 
 Rows = Sequence[dict[str, Any]]
 _MEAN_GOAL = 1.15

@@ -7,7 +7,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from decompose.checking import samples
 from decompose.checking.verification import Verification, verify, verify_unchanged
 from decompose.errors import DecomposeError, Refusal, UnsupportedError
 from decompose.files import replacing, writable
@@ -18,6 +17,7 @@ from decompose.reporting.describing import describe
 from decompose.reporting.report import Report
 from decompose.reporting.survey import survey
 from decompose.rewriting.fitting import Fitting, fit
+from decompose.running import samples
 from decompose.targets.target import Rules
 
 PathLike = str | os.PathLike[str]

@@ -12,7 +12,6 @@ import pytest
 from models import CORE, assert_same, normal, ops_of, parse
 
 import decompose
-from decompose.benchmarking.timing import Latency, Setup, Stopwatch
 from decompose.cli.main import main
 from decompose.formats.opening import open_model
 from decompose.graph.builder import Conditions
@@ -20,6 +19,7 @@ from decompose.planning.planner import Planner
 from decompose.planning.registry import Registry
 from decompose.planning.tracing import Tracer
 from decompose.rewriting.preparation import prepare
+from decompose.running.timing import Latency, Setup, Stopwatch
 from decompose.targets.target import Rules
 
 QUICK = ["--runs", "3", "--seconds", "0"]

@@ -9,7 +9,7 @@ from models import normal, ops_of, parse
 
 import decompose
 from decompose import DecomposeError, DecomposeWarning, VerificationError, pattern
-from decompose.checking import runtime
+from decompose.running import runtime
 from decompose.testing import check_pattern
 
 

@@ -85,7 +85,8 @@ def test_a_row_that_is_all_masked_gives_no_nan(target):
             y = Attention(q, q, q, mask) }""",
         23,
     )
-    assert_saved(model, target, q=normal(1, 1, 2, 4), mask=np.float32([[0, -1e9], [-np.inf] * 2]))
+    feeds = {"q": normal(1, 1, 2, 4), "mask": np.float32([[0, -1e9], [-np.inf] * 2])}
+    assert float16_error(model, target(True), feeds) < 5e-3
 
 
 def test_a_huge_mask_is_not_multiplied_by_zero(target):

@@ -29,8 +29,8 @@ STEPS = [
     "AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> ({a})",
     'Einsum <equation = "abij,abkj->abik"> ({a}, {b})',
 ]
-CONSTANTS = """<float low = {-0.5}, float high = {0.75}, bool[4] mask = {1, 0, 0, 1}, int64 last = {-1},
-    int64[4] order = {3, 0, 0, -2}, float[4] gain = {1, 2, -1, 0.5},
+CONSTANTS = """<float low = {-0.5}, float high = {0.75}, bool[4] mask = {1, 0, 0, 1},
+    int64 last = {-1}, int64[4] order = {3, 0, 0, -2}, float[4] gain = {1, 2, -1, 0.5},
     int64[8] shift = {0, 0, 1, 0, 0, 0, -1, 0}>"""
 EXTRAS = ["Elu", "Erf", "HardSigmoid", "LeakyRelu", "PRelu", "Reciprocal", "Shape", "Sum"]
 

@@ -61,7 +61,8 @@ def test_repeated_constants_are_stored_once():
 
 def test_pinned_shapes_fold_shape_arithmetic():
     model = parse(
-        """(float[n,2,3] x, float[n,6] z) => (float[n,6] y) <int64[1] zero = {0}, int64[1] rest = {-1}> {
+        """(float[n,2,3] x, float[n,6] z) => (float[n,6] y)
+        <int64[1] zero = {0}, int64[1] rest = {-1}> {
         shape = Shape (x)
         n = Gather (shape, zero)
         wanted = Concat <axis = 0> (n, rest)
@@ -145,7 +146,8 @@ def test_nodes_out_of_order_are_sorted():
 
 def test_steps_that_cancel_between_replacements_are_removed():
     model = parse(
-        "(float[2,2,3] x) => (float[2,2,3] y) { a = Softmax <axis = 0> (x) y = Softmax <axis = 0> (a) }"
+        """(float[2,2,3] x) => (float[2,2,3] y) {
+        a = Softmax <axis = 0> (x) y = Softmax <axis = 0> (a) }"""
     )
     target = decompose.Target("old", ["Softmax", "Transpose"], max_opset=11)
     result = decompose.rewrite(model, target)
@@ -167,7 +169,8 @@ def test_the_same_input_gives_the_same_bytes():
 
 def test_grid_sample_is_accurate_at_the_size_of_a_spatial_transformer():
     model = parse(
-        "(float[1,64,32,32] x, float[1,32,32,2] g) => (float[1,64,32,32] y) { y = GridSample (x, g) }"
+        """(float[1,64,32,32] x, float[1,32,32,2] g) => (float[1,64,32,32] y) {
+        y = GridSample (x, g) }"""
     )
     result = decompose.rewrite(model, "snpe", verify=False)
     assert "GridSample" not in {node.op_type for node in nodes_of(result.graph)}

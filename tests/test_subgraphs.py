@@ -6,10 +6,12 @@ from models import CORE, assert_same, normal, ops_of, parse
 import decompose
 from decompose.authoring import equation
 
-GELU = """(float[2,8] x) => (float[2,8] y) <float root = {%s}, float one = {1}, float half = {0.5}> {
+GELU = """(float[2,8] x) => (float[2,8] y)
+    <float root = {%s}, float one = {1}, float half = {0.5}> {
     a = Div (x, root) e = Erf (a) g = Add (one, e) p = Mul (g, x) y = Mul (p, half) }"""
 LAYER_NORM = """(float[2,8] x) => (float[2,8] y) <float two = {2}, float eps = {0.001}> {
-    m = ReduceMean <axes = [%d]> (x) d = Sub (x, m) s = Pow (d, two) v = ReduceMean <axes = [%d]> (s)
+    m = ReduceMean <axes = [%d]> (x) d = Sub (x, m) s = Pow (d, two)
+    v = ReduceMean <axes = [%d]> (s)
     w = Add (v, eps) r = Sqrt (w) y = Div (d, r) }"""
 
 

@@ -10,7 +10,6 @@ import pytest
 from hypothesis import strategies
 
 import decompose
-from decompose.checking.runtime import RunFailure
 from decompose.errors import Refusal
 from decompose.formats.tensorflow import signatures, tensors
 from decompose.formats.tensorflow.dialect import SPELLINGS
@@ -21,6 +20,7 @@ from decompose.graph.value import Value
 from decompose.planning.registry import Registry, builtin_cases
 from decompose.planning.tracing import Tracer
 from decompose.rewriting.preparation import prepare
+from decompose.running.runtime import RunFailure
 from decompose.targets.target import Rules
 from decompose.testing import Draw, Fixed
 from decompose.testing.case_models import model_of

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 
 import onnx
 
-from decompose.benchmarking.timing import Entrant, Stopwatch
+from decompose.running.timing import Entrant, Stopwatch
 
 _PLUMBING = ("Cast", "Constant", "Identity", "MemcpyFromHost", "MemcpyToHost", "Reshape")
 

@@ -12,10 +12,7 @@ import onnx
 
 from decompose.benchmarking.kernels import nodes_in, notes_on
 from decompose.benchmarking.results import Benchmark, Pair, Side
-from decompose.benchmarking.timing import Entrant, Latency, Setup, Stopwatch
-from decompose.checking import samples
 from decompose.checking.pieces import completed
-from decompose.checking.runtime import Feeds, RunFailure
 from decompose.checking.verification import arrays_of, operands_of
 from decompose.errors import DecomposeError, Refusal
 from decompose.formats.onnx.document import OnnxDocument
@@ -27,6 +24,9 @@ from decompose.options import Options
 from decompose.reporting.describing import grouped
 from decompose.rewriting.fitting import Fitting
 from decompose.rewriting.replacement import Replacement
+from decompose.running import samples
+from decompose.running.runtime import Feeds, RunFailure
+from decompose.running.timing import Entrant, Latency, Setup, Stopwatch
 
 _PIECE_SHARE = 0.1  # of the whole model's seconds, for each distinct replacement
 _PADDED = "decompose::Padded"  # before the name of an operator whose rows are to be fixed

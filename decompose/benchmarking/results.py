@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 
-from decompose.benchmarking.timing import Latency, Setup
+from decompose.running.timing import Latency, Setup
 
 FORMAT = 1
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from decompose.benchmarking.plot import Bar, bar_chart
 from decompose.benchmarking.results import Benchmark, Pair
-from decompose.benchmarking.timing import Latency, Setup
+from decompose.running.timing import Latency, Setup
 
 _TITLES = ("", "original, ms", "rewritten, ms", "ratio", "nodes", "added weights")
 _MAX_PLOTTED = 20

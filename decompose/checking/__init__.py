@@ -1,1 +1,1 @@
-"""The equivalence check: samples, the runtime, comparison, and finding the first bad node."""
+"""The equivalence check: hostile inputs, comparison, and finding the first bad node."""

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from decompose.checking.models import ModelCheck
-from decompose.checking.runnable import Runnable
-from decompose.checking.runtime import RunFailure
 from decompose.errors import DecomposeError, VerificationError
 from decompose.graph.node import Graph
 from decompose.graph.value import Value
 from decompose.options import Options
 from decompose.reporting.report import Comparison
 from decompose.rewriting.pinning import pin, with_defaults
+from decompose.running.runnable import Runnable
+from decompose.running.runtime import RunFailure
 
 
 def compare_models(original: Runnable, other: Runnable, options: Options) -> Comparison:

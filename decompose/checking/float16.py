@@ -11,10 +11,10 @@ import onnx
 
 from decompose.checking import agreement
 from decompose.checking.float16_model import Float16Model
-from decompose.checking.onnx_models import OnnxRunnable
-from decompose.checking.runnable import Runnable
-from decompose.checking.runtime import Feeds, RunFailure
 from decompose.formats.onnx.ordering import names_read
+from decompose.running.onnx_models import OnnxRunnable
+from decompose.running.runnable import Runnable
+from decompose.running.runtime import Feeds, RunFailure
 
 LIMIT = 5e-2  # root-mean-square error as a share of the tensor's own; for integers, the share wrong
 _LARGEST = float(np.finfo(np.float16).max)

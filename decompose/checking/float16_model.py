@@ -5,9 +5,9 @@ from __future__ import annotations
 import onnx
 from onnx import TensorProto, helper
 
-from decompose.checking.onnx_models import with_float16_rounding
 from decompose.formats.onnx.ordering import in_running_order, names_read
 from decompose.graph.naming import Namespace
+from decompose.running.onnx_models import with_float16_rounding
 
 _WIDE = (TensorProto.FLOAT, TensorProto.DOUBLE)
 _READ_SHAPES = ("Shape", "Size")

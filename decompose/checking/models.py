@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from decompose.checking import agreement, samples
+from decompose.checking import agreement
 from decompose.checking.agreement import Gap, Leeway
-from decompose.checking.runnable import Runnable
-from decompose.checking.runtime import ONNXRUNTIME, REFERENCE, Feeds, RunFailure
 from decompose.errors import DecomposeError, VerificationError
 from decompose.graph.value import Value
 from decompose.options import Samples
 from decompose.reporting.report import Comparison
 from decompose.rewriting.grids import MAX_STEPS, Grid
+from decompose.running import samples
+from decompose.running.runnable import Runnable
+from decompose.running.runtime import ONNXRUNTIME, REFERENCE, Feeds, RunFailure
 
 _RANDOM = ("Bernoulli", "Multinomial", "Random")
 _LARGE_SHARE = 0.3

@@ -10,16 +10,17 @@ from typing import Any
 import numpy as np
 
 from decompose.authoring import Cases
-from decompose.checking import agreement, hostile, samples
+from decompose.checking import agreement, hostile
 from decompose.checking.agreement import Gap, Leeway
-from decompose.checking.onnx_models import OnnxRunnable, with_float16_rounding
-from decompose.checking.runtime import ONNXRUNTIME, Feeds, RunFailure
 from decompose.errors import Refusal, VerificationError, gist
 from decompose.formats.base import Dialect, Document
 from decompose.graph import schema
 from decompose.graph.node import Graph
 from decompose.graph.value import Value
 from decompose.rewriting.replacement import Replacement
+from decompose.running import samples
+from decompose.running.onnx_models import OnnxRunnable, with_float16_rounding
+from decompose.running.runtime import ONNXRUNTIME, Feeds, RunFailure
 
 Arrays = list[np.ndarray]
 _NOISE_RUNS = 3

@@ -10,8 +10,6 @@ from decompose.checking import agreement
 from decompose.checking.float16 import float16_warnings
 from decompose.checking.models import ModelCheck
 from decompose.checking.pieces import PieceCheck
-from decompose.checking.runnable import Runnable
-from decompose.checking.runtime import Feeds, RunFailure
 from decompose.formats.base import Document
 from decompose.graph import schema
 from decompose.options import Options
@@ -19,6 +17,8 @@ from decompose.planning.registry import builtin_cases, builtin_patterns
 from decompose.reporting.report import Comparison
 from decompose.rewriting.fitting import Fitting
 from decompose.rewriting.replacement import Replacement
+from decompose.running.runnable import Runnable
+from decompose.running.runtime import Feeds, RunFailure
 
 
 @dataclasses.dataclass

@@ -8,12 +8,12 @@ import dataclasses
 from decompose import pipeline
 from decompose.benchmarking import views
 from decompose.benchmarking.measuring import measure
-from decompose.benchmarking.timing import CLOCKS, OPTIMISATIONS, Setup
 from decompose.cli import arguments as shared
 from decompose.errors import DecomposeError
 from decompose.files import replacing, writable
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.formats.opening import open_model
+from decompose.running.timing import CLOCKS, OPTIMISATIONS, Setup
 from decompose.targets.target import Rules
 
 

@@ -8,8 +8,6 @@ from collections.abc import Collection, Iterator
 import numpy as np
 import onnx
 
-from decompose.checking import samples
-from decompose.checking.runtime import ONNXRUNTIME, Feeds, RunFailure, Session
 from decompose.checking.verification import verify
 from decompose.errors import Refusal
 from decompose.extending.operators import Use
@@ -19,6 +17,8 @@ from decompose.graph.node import Graph, copy_node
 from decompose.graph.value import Value
 from decompose.options import Options
 from decompose.rewriting.fitting import Fitting, fit
+from decompose.running import samples
+from decompose.running.runtime import ONNXRUNTIME, Feeds, RunFailure, Session
 from decompose.targets.target import Rules, Target
 
 

@@ -13,7 +13,7 @@ from decompose.graph.node import Graph, Node
 from decompose.targets.target import Rules
 
 if TYPE_CHECKING:
-    from decompose.checking.runnable import Runnable
+    from decompose.running.runnable import Runnable
 
 
 class Dialect(Protocol):

@@ -147,9 +147,9 @@ def instantiate(graph: Graph, operands: Sequence[Value], results: Sequence[Value
     nodes = []
     for node in graph.nodes:
         nodes.append(copy := copy_node(node, mapping))
-        for index, value in enumerate(node.outputs):
-            if value is not None and value in bound:
-                copy.outputs[index] = mapping[value] = bound[value].learn(value)
+        for index, made in enumerate(node.outputs):
+            if made is not None and made in bound:
+                copy.outputs[index] = mapping[made] = bound[made].learn(made)
     for output, result in zip(graph.outputs, results):
         if (source := mapping.get(output, output)) is not result:
             nodes.append(Node("Identity", [source], [result.learn(source)]))

@@ -103,7 +103,7 @@ def make_attribute(name: str, value: Any, schema: defs.OpSchema | None) -> Attri
         return AttributeProto.FromString(value)
     if isinstance(value, np.ndarray):
         return helper.make_attribute(name, numpy_helper.from_array(value))
-    declared = schema.attributes.get(name) if schema else None
+    declared: Any = schema.attributes.get(name) if schema else None
     kind: Any = (
         declared.type.value if declared else AttributeProto.INTS if value in ((), []) else None
     )

@@ -11,7 +11,6 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from decompose.checking.runtime import ONNXRUNTIME, RunFailure, Session
 from decompose.graph import dtypes, schema
 from decompose.graph.drawing import Case, Draw, Fixed
 from decompose.planning.registry import builtin_cases
@@ -19,6 +18,7 @@ from decompose.probing.conditions import data_type
 from decompose.probing.judging import Trial
 from decompose.probing.localising import declared
 from decompose.probing.probes import Probe, is_extreme, respelled
+from decompose.running.runtime import ONNXRUNTIME, RunFailure, Session
 from decompose.testing.case_models import model_of
 
 TYPES = (

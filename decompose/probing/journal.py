@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from decompose.checking.runtime import Feeds
 from decompose.errors import DecomposeError
+from decompose.running.runtime import Feeds
 from decompose.targets.toolchains.toolchain import Crashed, Refused, Toolchain
 
 _COLUMNS = "key BLOB PRIMARY KEY, status TEXT, message TEXT, arrays BLOB"

@@ -11,8 +11,8 @@ import onnx
 
 from decompose.checking import agreement
 from decompose.checking.agreement import Gap, Leeway
-from decompose.checking.runtime import Feeds
 from decompose.graph import dtypes
+from decompose.running.runtime import Feeds
 from decompose.targets.toolchains.toolchain import Crashed, Refused, Traits
 
 Run = Callable[[onnx.ModelProto, Feeds], list[np.ndarray] | None]

@@ -11,10 +11,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from decompose.checking.onnx_models import OnnxRunnable
 from decompose.formats.onnx.ordering import in_running_order, names_read
 from decompose.graph import dtypes
 from decompose.probing.judging import Judge, Trial, Verdict
+from decompose.running.onnx_models import OnnxRunnable
 
 
 @dataclasses.dataclass(frozen=True)

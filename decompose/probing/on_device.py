@@ -5,9 +5,6 @@ from __future__ import annotations
 import numpy as np
 import onnx
 
-from decompose.checking import samples
-from decompose.checking.onnx_models import OnnxRunnable
-from decompose.checking.runtime import RunFailure
 from decompose.errors import DecomposeError, VerificationError
 from decompose.graph.node import Graph
 from decompose.graph.value import Value
@@ -16,6 +13,9 @@ from decompose.probing.judging import Judge, Outcome, Trial, Verdict
 from decompose.probing.localising import first_failure
 from decompose.reporting.report import Comparison
 from decompose.rewriting.pinning import pin
+from decompose.running import samples
+from decompose.running.onnx_models import OnnxRunnable
+from decompose.running.runtime import RunFailure
 from decompose.targets.toolchains.toolchain import Toolchain
 
 _VERBS = {Outcome.REFUSED: "refuses", Outcome.CRASHED: "crashes on", Outcome.WRONG: "is wrong on"}

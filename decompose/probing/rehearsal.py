@@ -9,7 +9,6 @@ import dataclasses
 from collections.abc import Sequence
 
 from decompose import pipeline
-from decompose.checking.runtime import RunFailure
 from decompose.errors import DecomposeError
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.options import Options, Progress
@@ -19,6 +18,7 @@ from decompose.probing.judging import Judge, Outcome, Trial, Verdict
 from decompose.probing.localising import first_failure
 from decompose.probing.probes import Probe, is_extreme
 from decompose.probing.standard import is_disputed
+from decompose.running.runtime import RunFailure
 from decompose.targets.limits import Limits
 from decompose.targets.target import Rules, Target
 

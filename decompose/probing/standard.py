@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from decompose.checking.runtime import ONNXRUNTIME, Feeds, RunFailure, Session
 from decompose.graph import schema
 from decompose.probing.judging import Judge, Trial
 from decompose.probing.localising import declared
+from decompose.running.runtime import ONNXRUNTIME, Feeds, RunFailure, Session
 from decompose.targets.toolchains.toolchain import Traits
 
 # The tests feed every input at run time. Exporters store these, by their names in the schemas.

@@ -6,8 +6,6 @@ import dataclasses
 import functools
 from collections.abc import Collection
 
-from decompose.checking import samples
-from decompose.checking.runtime import RunFailure
 from decompose.errors import DecomposeError, Refusal, Remedy
 from decompose.formats.base import Dialect, Document
 from decompose.graph import terms
@@ -29,6 +27,8 @@ from decompose.rewriting.quantising import Quantiser
 from decompose.rewriting.replacement import Replacement
 from decompose.rewriting.score_masks import expose_masks
 from decompose.rewriting.sequences import Dissolver, needs_dissolving, why_left
+from decompose.running import samples
+from decompose.running.runtime import RunFailure
 from decompose.targets.target import Rules
 
 
@@ -182,7 +182,7 @@ def _attempt(
 def _chooser(options: Options, dialect: Dialect) -> Chooser | None:
     if not options.measure:
         return None
-    from decompose.benchmarking.choosing import Referee
+    from decompose.rewriting.choosing import Referee
 
     return Referee(options.measure, dialect)
 

@@ -6,9 +6,9 @@ import numbers
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from decompose.errors import DecomposeError, unknown
+from decompose.graph.conforming import check_shape, conform
 from decompose.graph.node import Graph, Node
 from decompose.graph.value import Value
 from decompose.options import Arrays, Shapes
@@ -57,37 +57,13 @@ def steered_by_shapes(graph: Graph) -> set[Node]:
     return steered
 
 
-def conform(given: ArrayLike, value: Value) -> np.ndarray:
-    """`given` as an array that the input `value` takes. Only floats are rounded."""
-    try:
-        array = np.asarray(given)
-        if array.dtype == object and None in array.flat:
-            raise TypeError("None is no value")
-        with np.errstate(all="ignore"):
-            converted = array.astype(value.element or array.dtype)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise DecomposeError(f"the input {value.name!r} takes {value!r}: {error}") from error
-    if converted.dtype.kind in "biu" and not np.array_equal(converted, array):
-        raise DecomposeError(f"the input {value.name!r} is {value!r}, and cannot hold those values")
-    if converted.size == 1 and value.is_static and value.known_elements == 1:
-        converted = converted.reshape(value.shape)
-    _check_shape(value, converted.shape)
-    return converted
-
-
 def _pin_shape(value: Value, shape: Sequence[int], sizes: dict[str, set[int]]) -> None:
     listed = isinstance(shape, Sequence | np.ndarray)
     if not listed or not all(isinstance(n, numbers.Integral) and n >= 0 for n in shape):
         raise DecomposeError(f"the shape of {value.name!r} is a list of sizes, not {shape!r}")
     pinned = tuple(map(int, shape))
-    _check_shape(value, pinned)
+    check_shape(value, pinned)
     for dim, size in zip(value.dims or (), pinned):
         if isinstance(dim, str):
             sizes.setdefault(dim, set()).add(size)
     value.dims = pinned
-
-
-def _check_shape(value: Value, shape: tuple[int, ...]) -> None:
-    dims = shape if value.dims is None else value.dims
-    if len(dims) != len(shape) or any(isinstance(d, int) and d != n for d, n in zip(dims, shape)):
-        raise DecomposeError(f"the input {value.name!r} is {value!r}, not of shape {list(shape)}")

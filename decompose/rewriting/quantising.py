@@ -89,7 +89,7 @@ class Quantiser:
             if source is None or source.op != DEQUANTISE:
                 free.append((outer, inner))
             elif all(value.is_constant for value in source.operands):
-                stored = [value and value.value for value in source.inputs]
+                stored = [None if value is None else value.value for value in source.inputs]
                 calibrator.weights[inner] = folding.evaluate(source, stored)[0]
             else:
                 given[inner] = Grid.of(source)

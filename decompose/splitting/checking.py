@@ -8,11 +8,11 @@ from typing import Any
 
 from decompose.checking import agreement
 from decompose.checking.models import ModelCheck
-from decompose.checking.runnable import Runnable, Step
-from decompose.checking.runtime import ONNXRUNTIME, REFERENCE, Feeds, RunFailure
 from decompose.checking.verification import Verification, verify
 from decompose.graph.value import Value
 from decompose.options import Options
+from decompose.running.runnable import Runnable, Step
+from decompose.running.runtime import ONNXRUNTIME, REFERENCE, Feeds, RunFailure
 from decompose.splitting import manifest as manifests
 from decompose.splitting.chain import Run, run_parts
 from decompose.splitting.parts import Partition

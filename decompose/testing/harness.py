@@ -12,7 +12,6 @@ from hypothesis import strategies
 
 from decompose.authoring import Cases, Pattern
 from decompose.checking.pieces import PieceCheck
-from decompose.checking.runtime import RunFailure
 from decompose.errors import DecomposeError, Refusal
 from decompose.formats.onnx import kernels
 from decompose.formats.onnx.dialect import OnnxDialect
@@ -26,6 +25,7 @@ from decompose.planning.tracing import Tracer
 from decompose.rewriting.preparation import prepare
 from decompose.rewriting.replacement import Replacement
 from decompose.rewriting.subgraphs import gathered
+from decompose.running.runtime import RunFailure
 from decompose.targets.target import Rules
 from decompose.testing.case_models import model_of
 

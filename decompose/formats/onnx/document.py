@@ -9,13 +9,13 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from decompose.checking.onnx_models import OnnxRunnable
 from decompose.errors import DecomposeError, Refusal
 from decompose.formats.onnx import files, reader, versions, writer
 from decompose.formats.onnx.dialect import OnnxDialect, dialects_for
 from decompose.formats.onnx.versions import Opsets
 from decompose.graph import schema
 from decompose.graph.node import Graph
+from decompose.running.onnx_models import OnnxRunnable
 from decompose.targets.target import Rules
 
 

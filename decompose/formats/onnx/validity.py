@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import onnx
 
@@ -38,6 +39,6 @@ def check_node(node: Node, attributes: Sequence[onnx.AttributeProto], opset: int
 def _attribute_kinds(op: str, opset: int) -> tuple[dict[str, int], list[str]]:
     """The type of each attribute, and the names of the required ones."""
     definition = schema.schema_at(op, opset)
-    declared = definition.attributes if definition else {}
+    declared: dict[str, Any] = definition.attributes if definition else {}
     kinds = {name: attribute.type.value for name, attribute in declared.items()}
     return kinds, [name for name, attribute in declared.items() if attribute.required]

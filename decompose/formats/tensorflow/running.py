@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from decompose.checking.runnable import Step
-from decompose.checking.runtime import Feeds, RunFailure, Session
 from decompose.formats.tensorflow import reader, tensors
 from decompose.formats.tensorflow.protos import GraphDef, Proto
 from decompose.formats.tensorflow.topology import Topology, edge
 from decompose.graph.naming import Namespace
 from decompose.graph.value import Value
+from decompose.running.runnable import Step
+from decompose.running.runtime import Feeds, RunFailure, Session
 
 TENSORFLOW = "TensorFlow"
 

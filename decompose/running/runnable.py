@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
-from decompose.checking.runtime import Feeds, RunFailure
 from decompose.graph.value import Value
+from decompose.running.runtime import Feeds, RunFailure
 
 
 @dataclasses.dataclass(frozen=True)

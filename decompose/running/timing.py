@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 from google.protobuf.message import EncodeError
 
-from decompose.checking.runtime import Child, Feeds, RunFailure
 from decompose.errors import DecomposeError, unknown
+from decompose.running.runtime import Child, Feeds, RunFailure
 from decompose.targets.providers import is_emulated
 
 CPU = "CPUExecutionProvider"

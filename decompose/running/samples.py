@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from decompose.checking.runtime import Feeds, RunFailure
 from decompose.errors import DecomposeError, unknown
 from decompose.graph import dtypes
+from decompose.graph.conforming import conform
 from decompose.graph.value import Value
 from decompose.options import Arrays, Samples
-from decompose.rewriting.pinning import conform
+from decompose.running.runtime import Feeds, RunFailure
 
 MAX_GENERATED_BYTES = 1 << 30
 # Sizes that are not fixed: (first axis, second axis, growth from axis to axis). Each sample takes

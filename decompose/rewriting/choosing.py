@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from decompose.benchmarking.timing import CPU, Entrant, Setup, Stopwatch
-from decompose.checking import samples
-from decompose.checking.onnx_models import OnnxRunnable
-from decompose.checking.runtime import RunFailure
 from decompose.errors import Refusal
 from decompose.formats.base import Dialect
 from decompose.planning.planner import Lowering
+from decompose.running import samples
+from decompose.running.onnx_models import OnnxRunnable
+from decompose.running.runtime import RunFailure
+from decompose.running.timing import CPU, Entrant, Setup, Stopwatch
 
 _CLEAR_WIN = 0.95  # a smaller gain may be noise, and the default stays
 

@@ -11,12 +11,12 @@ import onnx
 from google.protobuf.message import EncodeError
 from onnx import helper, numpy_helper
 
-from decompose.checking.runnable import Step
-from decompose.checking.runtime import ONNXRUNTIME, REFERENCE, Feeds, RunFailure, Session
-from decompose.checking.sound_kernels import with_sound_kernels
 from decompose.graph import dtypes, schema
 from decompose.graph.naming import Namespace
 from decompose.graph.value import Value
+from decompose.running.runnable import Step
+from decompose.running.runtime import ONNXRUNTIME, REFERENCE, Feeds, RunFailure, Session
+from decompose.running.sound_kernels import with_sound_kernels
 
 # How onnxruntime words a gap of its own, as opposed to a fault of the model.
 _LACKS = (

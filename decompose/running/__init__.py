@@ -1,0 +1,1 @@
+"""Running models: the child process, sample inputs, and ONNX models opened up."""
