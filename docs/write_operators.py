@@ -70,7 +70,7 @@ def page() -> str:
     patterned = {schema.plain(op) for pattern in builtin_patterns() for op in pattern.ops}
     rest = textwrap.fill(", ".join(sorted(schema.standard_ops() - patterned)) + ".", 100)
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    return f"{INTRODUCTION}\n{table}\n\nThe standard's operators that have no pattern:\n\n{rest}\n"
+    return f"{INTRODUCTION}\n{table}\n\nThese have no pattern, though sequences within a model are dissolved into tensors:\n\n{rest}\n"
 
 
 if __name__ == "__main__":

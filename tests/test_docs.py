@@ -50,3 +50,10 @@ def test_target_files(text):
 def test_links(page):
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_operator_page_is_up_to_date_with_the_registry():
+    generator = runpy.run_path(str(ROOT / "docs" / "write_operators.py"))
+    lines = (ROOT / "docs" / "operators.md").read_text(encoding="utf-8").splitlines()
+    listed = [line.split()[1] for line in lines if line.count("|") > 4][2:]
+    assert listed == generator["listed_ops"]()
