@@ -70,7 +70,8 @@ def page() -> str:
     patterned = {schema.plain(op) for pattern in builtin_patterns() for op in pattern.ops}
     rest = textwrap.fill(", ".join(sorted(schema.standard_ops() - patterned)) + ".", 100)
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    return f"{INTRODUCTION}\n{table}\n\nThese have no pattern, though sequences within a model are dissolved into tensors:\n\n{rest}\n"
+    lacking = "These have no pattern, though sequences within a model are dissolved into tensors:"
+    return f"{INTRODUCTION}\n{table}\n\n{lacking}\n\n{rest}\n"
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from decompose.patterns.sliding_window import Slide, spelled
 
 Attributes = dict[str, Any]
 Blend = Callable[[Tensor, Stretch, Tensor, Tensor], Tensor]
+_LONGEST_UNROUNDED = 32  # places up to here round by 2e-6 of a pixel at most
 _TRANSFORMATION = "coordinate_transformation_mode"
 
 
@@ -83,6 +84,10 @@ def resize_linear_by_conv_transpose(
     b.require(
         all(scale.is_integer() for scale in times.values()), "the scales must be whole numbers"
     )
+    # These weights are exact, and the operator's are not: it rounds each place to float32.
+    uneven = [move.old for move in moves if int(times[move.axis]).bit_count() > 1]
+    short = all(isinstance(size, int) and size <= _LONGEST_UNROUNDED for size in uneven)
+    b.require(short, "on a long axis the scale must be a power of two")
     b.reserve(nbytes=8 * x.size(1) * math.prod(2 * int(scale) for scale in times.values()))
     kernel, window = np.ones((x.size(1), 1)), []
     for axis in range(2, x.rank):

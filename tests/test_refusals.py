@@ -88,3 +88,12 @@ def test_approximate_is_suggested_only_where_it_works():
     assert "approximate=True" in str(decompose.analyze(model, CORE.without("Pow")))
     assert decompose.analyze(model, CORE.without("Pow"), approximate=True).fits
     assert "approximate" not in str(decompose.analyze(model, CORE.without("Pow", "Log")))
+
+
+@pytest.mark.parametrize(("length", "helps"), [("Abs (n)", True), ("Add (n, found)", False)])
+def test_a_constant_is_suggested_only_where_it_would_fix_the_size(length, helps):
+    graph = """(float[99,1,2] x, int64[1] n) => (float[?,1,1,1] y)
+        <int64[1] zero = {0}, float[1,1,2] w = {1, 2}, float[1,1,1] r = {1}, int64[1] flat = {-1}> {
+        row = Reshape (x, flat) found = ArgMax (row) end = %s cut = Slice (x, zero, end)
+        y = RNN <hidden_size = 1> (cut, w, r) }"""
+    assert ('constants={"n"' in str(decompose.analyze(parse(graph % length), "core"))) == helps

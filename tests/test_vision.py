@@ -142,3 +142,11 @@ def test_3d_convolution_fits_a_target_with_only_2d_ones():
     )
     fitted = rewrite(model, "snpe")
     assert_same(model, fitted, x=normal(2, 2, 4, 5, 5), w=normal(3, 2, 2, 3, 3, seed=1))
+
+
+def test_a_long_axis_is_interpolated_at_the_places_that_the_runtime_rounds_to():
+    model = parse(
+        """(float[1,1,n] x) => (float[1,1,?] y) <float[3] s = {1, 1, 300}> {
+        y = Resize <mode = "linear"> (x, , s) }"""
+    )
+    assert_same(model, decompose.rewrite(model, "core", verify=False), x=normal(1, 1, 1000))

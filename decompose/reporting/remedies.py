@@ -22,7 +22,7 @@ WAYS_OUT = (
 def remedy_for(nodes: Sequence[Node], refusal: Refusal, graph: Graph) -> str | None:
     if refusal.remedy is Remedy.SHAPES:
         unpinned = [value for value in _inputs_behind(nodes, graph) if not value.is_static]
-        return pin_shapes(unpinned) if unpinned else _pin_constants(nodes, graph)
+        return pin_shapes(unpinned) if unpinned else _pin_what_sets_sizes(nodes, graph)
     if refusal.remedy is Remedy.CONSTANTS:
         return _pin_constants(nodes, graph)
     if refusal.remedy is Remedy.MAX_DETECTIONS:
@@ -50,7 +50,24 @@ def _example_shape(value: Value) -> list[int]:
 def _pin_constants(nodes: Sequence[Node], graph: Graph) -> str | None:
     behind, direct = _inputs_behind(nodes, graph), {v for node in nodes for v in node.inputs[1:]}
     names = [value.name for value in behind if value in direct]
-    names = names or [value.name for value in behind if _is_setting(value)]
+    return _constants_hint(names or [value.name for value in behind if _is_setting(value)])
+
+
+def _pin_what_sets_sizes(nodes: Sequence[Node], graph: Graph) -> str | None:
+    """Only where settings alone decide the open sizes, with no say for the data."""
+    steering: set[Value] = set()
+    for node in reversed(_upstream(nodes, graph)):
+        opens = all(v.is_static for v in node.operands) > all(v.is_static for v in node.results)
+        if not steering.isdisjoint(node.results):
+            steering.update(value for value in node.operands if not value.is_constant)
+        elif opens:
+            variable = [value for value in node.operands if not value.is_constant]
+            steering.update([value for value in variable if _is_setting(value)] or variable)
+    inputs = [value for value in graph.inputs if value in steering]
+    return _constants_hint([v.name for v in inputs]) if all(map(_is_setting, inputs)) else None
+
+
+def _constants_hint(names: Sequence[str | None]) -> str | None:
     if not names:
         return None
     given = ", ".join(f"{json.dumps(name, ensure_ascii=False)}: ..." for name in names)
@@ -62,9 +79,12 @@ def _is_setting(value: Value) -> bool:
     return value.is_static and value.rank <= 1 and value.known_elements <= _MAX_PARAMETER_ELEMENTS
 
 
-def _inputs_behind(nodes: Sequence[Node], graph: Graph) -> list[Value]:
+def _upstream(nodes: Sequence[Node], graph: Graph) -> list[Node]:
     wanted = set(nodes)
     roots = [n for n in graph.nodes if not wanted.isdisjoint(Graph([], [n], []).walk())]
-    upstream = Graph([], graph.nodes, [value for node in roots for value in node.results])
-    read = {value for node in upstream.live_nodes() for value in node.operands}
+    return Graph([], graph.nodes, [value for node in roots for value in node.results]).live_nodes()
+
+
+def _inputs_behind(nodes: Sequence[Node], graph: Graph) -> list[Value]:
+    read = {value for node in _upstream(nodes, graph) for value in node.operands}
     return [value for value in graph.inputs if value in read]
