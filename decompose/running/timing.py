@@ -108,5 +108,5 @@ class Stopwatch:
 
     def _ask(self, job: str, subject: Any) -> list[Any]:
         if self._child is None or self._child.process.poll() is not None:
-            self._child = Child(Path(__file__).with_name("worker.py"))
+            self._child = Child(Path(__file__).with_name("timing_worker.py"))
         return self._child.ask(job, subject, dataclasses.asdict(self.setup))
