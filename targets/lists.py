@@ -14,7 +14,7 @@ _YES |= {"\N{WHITE HEAVY CHECK MARK}"}
 _NO = frozenset(("no", "n", "false", "unsupported", "not supported", "\N{BALLOT X}"))
 _NO |= {"\N{CROSS MARK}"}
 _HEADINGS = re.compile(r"(onnx )?(op|operator|operation|layer|name)s?([ _]?(name|type)s?)?")
-_RULE = re.compile(r"[\s|:=+-]*")  # under a Markdown header or a title
+_RULE = re.compile(r"[\s|:=+-]*|```.*|sep=.")  # Markdown's rules and fences, and Excel's hint
 _BULLET = re.compile(r"^\s*([-*\N{BULLET}]|\d+[.)])\s+")
 _WORD = re.compile(r"""[^\s,;|"'`*\[\]]+""")
 

@@ -24,6 +24,7 @@ PASTED = {
     "| 2 | Relu | |\n| 3 | Add | no broadcast |",
     "csv with verdicts": 'Our table,,\nOp type,Supported,Notes\nConv,Yes,"a, b"\nErf,No,\n'
     "Relu,yes,\nSin,,\nAdd,Y,\n,,",
+    "fenced": "```csv\nsep=;\nOp;Since\nConv;1\nRelu;6\nAdd;7\n```",
     "semicolons": "Since;Name\n1;Conv\n6;Relu\n7;Add",
 }
 UNCLEAR = {

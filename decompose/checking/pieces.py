@@ -14,7 +14,7 @@ from decompose.checking import agreement, hostile
 from decompose.checking.agreement import Gap, Leeway
 from decompose.errors import Refusal, VerificationError, gist
 from decompose.formats.base import Dialect, Document
-from decompose.graph import schema
+from decompose.graph import dtypes, schema
 from decompose.graph.node import Graph
 from decompose.graph.value import Value
 from decompose.rewriting.replacement import Replacement
@@ -103,7 +103,7 @@ class PieceCheck:
         except (IndexError, ValueError) as error:  # generated sizes or indices that do not fit
             raise RunFailure(gist(error)) from error
         listed = results if isinstance(results, list | tuple) else [results]
-        return [np.asarray(r) for r, output in zip(listed, node.outputs) if output is not None]
+        return [_rounded(np.asarray(r), v) for r, v in zip(listed, node.outputs) if v is not None]
 
     def _gentle(self, live: list[int]) -> list[int]:
         """`gentle` counts absent and constant inputs too."""
@@ -191,3 +191,9 @@ def _where_stable(
                 if agreement.is_float_array(result) and result.shape == other.shape:
                     result[np.isfinite(result) != np.isfinite(other)] = np.nan
     return stable
+
+
+def _rounded(array: np.ndarray, output: Value) -> np.ndarray:
+    """A reference may compute in a wider float type, as numpy 1 does unasked on scalars."""
+    floats = dtypes.is_float(array.dtype) and dtypes.is_float(output.element)
+    return array.astype(output.dtype) if floats else array

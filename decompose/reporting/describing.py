@@ -35,7 +35,7 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
         replaced=tuple(_replaced(fitting, errors)),
         folded=dict(collections.Counter(plain(n.op) for n in fitting.folded if n.origin)),
         blockers=blockers,
-        ways_out=remedies.WAYS_OUT if stuck else (),
+        ways_out=remedies.ways_out(rules.facts.framework) if stuck else (),
         kept=tuple(node.label for node in fitting.kept),
         interface=tuple(_interface(fitting)),
         warnings=tuple(_quantisation(fitting.quantiser)),

@@ -11,12 +11,18 @@ from decompose.graph.node import Graph, Node
 from decompose.graph.value import Value
 
 _MAX_PARAMETER_ELEMENTS = 64  # larger inputs are data, which nobody would make constant
-WAYS_OUT = (
-    "Write a pattern for the operator, and pass patterns=[...] (--patterns FILE.py).",
-    "Run those nodes on the CPU: `decompose split` cuts the model into parts.",
-    "Give the target a custom operator: `decompose udo` generates its files.",
-    "Lower all the rest and leave those nodes: pass partial=True (--partial).",
-)
+
+
+def ways_out(framework: str) -> tuple[str, ...]:
+    for_onnx = (
+        "Run those nodes on the CPU: `decompose split` cuts the model into parts.",
+        "Give the target a custom operator: `decompose udo` generates its files.",
+    )
+    return (
+        "Write a pattern for the operator, and pass patterns=[...] (--patterns FILE.py).",
+        *(for_onnx if framework == "onnx" else ()),
+        "Lower all the rest and leave those nodes: pass partial=True (--partial).",
+    )
 
 
 def remedy_for(nodes: Sequence[Node], refusal: Refusal, graph: Graph) -> str | None:
