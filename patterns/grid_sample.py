@@ -69,7 +69,7 @@ def grid_sample_by_rows(
     b.require(mode in _MODES, f"the mode {mode!r} is unknown")
     b.require(padding_mode in _PADDINGS, f"the padding_mode {padding_mode!r} is unknown")
     b.require(mode == "nearest" or dtypes.is_float(x.dtype), "only floats can be interpolated")
-    b.require(not _packing_pays(x, grid, mode, padding_mode), "packing the corners is faster")
+    b.only_if(not _packing_pays(x, grid, mode, padding_mode))
     origins = _origins(b, x, mode, padding_mode)
     places = _pixel_places(b, x, grid, align_corners, bool(origins))
     y = sampling.sample(b, x, places, _MODES[mode], padding_mode, align_corners, origins)
