@@ -188,3 +188,15 @@ def test_external_data_is_carried_over(tmp_path):
     (tmp_path / "in.data").unlink()
     for rewritten in (result, onnx.load(tmp_path / "new" / "out.onnx")):
         assert_same(whole, rewritten, x=normal(2, 300))
+
+
+def test_a_convolution_that_absorbs_a_scale_keeps_its_notes_and_one_copy_of_its_weights():
+    model = parse(
+        """(float[1,1,3] x) => (float[1,1,3] y) { w = Constant <value = float[1,1,1] {3}> ()
+        c = Conv (x, w) y = HardSigmoid (c) }"""
+    )
+    model.graph.node[1].doc_string = "stem"
+    result = decompose.rewrite(model, "core")
+    assert [node.op_type for node in result.graph.node] == ["Conv", "Add", "Clip"]
+    assert result.graph.node[0].doc_string == "stem"
+    assert_same(model, result, x=normal(1, 1, 3))

@@ -6,6 +6,7 @@ Sums are left alone: patterns round by adding and subtracting a large number.
 from __future__ import annotations
 
 import collections
+import dataclasses
 from collections.abc import Mapping, Set
 
 import numpy as np
@@ -20,7 +21,8 @@ _MAX_WEIGHT_BYTES = 1 << 24  # larger weights stay unread
 
 def absorb_scales(
     graph: Graph, producers: Mapping[Value, Node], dialect: Dialect, kept: Set[Node]
-) -> None:
+) -> bool:
+    """Tells whether it folded any."""
     pairs = [
         (conv, node)
         for node in graph.nodes
@@ -28,7 +30,7 @@ def absorb_scales(
         if (conv := producers.get(node.operands[0])) and conv.op == "Conv" and conv not in kept
     ]
     if not pairs or dialect.rules.facts.computes_in_float16:  # scaled weights might underflow
-        return
+        return False
     reads = collections.Counter(value for node in graph.nodes for value in node.operands)
     reads.update(graph.outputs)
     changes: dict[Node, Node | None] = {}
@@ -37,6 +39,7 @@ def absorb_scales(
         if private and (scaled := _scaled(conv, product)) and not dialect.objection(scaled):
             changes |= {conv: scaled, product: None}
     graph.nodes = [new for node in graph.nodes if (new := changes.get(node, node))]
+    return bool(changes)
 
 
 def _scaled(conv: Node, product: Node) -> Node | None:
@@ -55,4 +58,4 @@ def _scaled(conv: Node, product: Node) -> Node | None:
     scaled = [Value.of((value.value.T * factors).T) for value in stored]
     for new, old in zip(scaled, stored):
         new.hint = f"{old.hint or conv.label}_scaled"
-    return Node("Conv", [x, *scaled], product.outputs, conv.attributes, conv.name)
+    return dataclasses.replace(conv, inputs=[x, *scaled], outputs=product.outputs)

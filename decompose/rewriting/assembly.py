@@ -85,7 +85,8 @@ class Assembly:
     def finish(self, kept: Set[Node]) -> None:
         graph = self._graph
         graph.nodes = Graph([], self._nodes, graph.outputs + self._unused).live_nodes()
-        absorb_scales(graph, self._producers, self._dialect, kept)
+        if absorb_scales(graph, self._producers, self._dialect, kept):
+            graph.nodes = Graph([], graph.nodes, graph.outputs + self._unused).live_nodes()
 
     def _detach_constants(self, node: Node) -> None:
         """Where the target wants a constant, give it the value and not its computation."""
