@@ -194,3 +194,11 @@ def test_a_bad_manifest_is_neither_run_nor_replaced(old, new, message):
         decompose.Chain("parts")
     with pytest.raises(decompose.DecomposeError, match=message):
         decompose.split(model, "core", output="parts")
+
+
+def test_a_part_never_overwrites_the_model_that_is_split(tmp_path):
+    model = parse("(float[1,4] x) => (float[1,4] y) { t = Relu (x) y = Tanh (t) }")
+    onnx.save(model, path := tmp_path / "part0.accelerator.onnx")
+    with pytest.raises(decompose.DecomposeError, match="would overwrite"):
+        decompose.split(path, "core", keep=["Tanh"], output=tmp_path)
+    assert onnx.load(path) == model

@@ -137,3 +137,17 @@ def test_the_shapes_of_layers_are_inferred_as_tensorflow_does():
     prepare(neutral, Tracer(Registry(), Conditions()).inference, open_branches=False)
     inferred = {value.name: value.dims for node in neutral.nodes for value in node.results}
     assert inferred == {name: tuple(graph.get_tensor_by_name(name).shape) for name in inferred}
+
+
+def test_a_rewritten_branch_is_right_under_the_default_optimiser():
+    graph = built(lambda x: tf.cond(x[0] > 0, lambda: tf.nn.leaky_relu(x), lambda: x * 3), x=[2])
+    with tf.Graph().as_default(), tf.Session() as session:
+        tf.import_graph_def(decompose.rewrite(graph, "tensorflow-1.12"), name="")
+        np.testing.assert_allclose(session.run("y:0", {"x:0": [1, -2]}), [1, -0.4], rtol=1e-6)
+        np.testing.assert_allclose(session.run("y:0", {"x:0": [-1, -2]}), [-3, -6])
+
+
+def test_an_unread_result_that_is_gone_is_named():
+    graph = built(lambda x: tf.split(x, [1, 2], name="parts")[0], x=[3])
+    with pytest.warns(decompose.DecomposeWarning, match="nothing read parts:1"):
+        decompose.rewrite(graph, ATLAS.without("SplitV", "Split"))

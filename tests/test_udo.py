@@ -262,3 +262,10 @@ def test_openvino_runs_a_private_operator(by_pattern):
         Path("out/custom_functions.py").write_text(function)
     x = normal(1, 2, 4, 4)
     assert_openvino_gives([np.logaddexp(0, x * 1.5)], x=x)
+
+
+def test_a_file_of_the_user_is_not_overwritten(tmp_path):
+    onnx.save(parse(PRIVATE, my=1), model := tmp_path / "private.onnx")
+    (mine := tmp_path / "custom_ops.py").write_text("mine")
+    assert main(["udo", str(model), "-t", "core", "--for", "openvino", "-o", str(tmp_path)]) == 2
+    assert mine.read_text() == "mine"

@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from decompose.errors import DecomposeError
 from decompose.files import make_folder, replacing
 from decompose.formats.base import Document
 
@@ -31,9 +32,14 @@ class Package:
         """Returns the files' names. A stub that exists is the user's work, and stays."""
         steps = "\n".join([*self.steps, *(f"# Note: {note}" for note in self.notes)]) + "\n"
         stubs = {name: text for name, text in self.stubs.items() if not (folder / name).exists()}
-        for name, content in (self.files | stubs | {STEPS: steps}).items():
+        texts = (self.files | stubs | {STEPS: steps}).items()
+        contents = {name: data.encode() if isinstance(data, str) else data for name, data in texts}
+        for name, content in contents.items():
+            if (folder / name).is_file() and (folder / name).read_bytes() != content:
+                raise DecomposeError(f"{folder / name} would be overwritten: name another folder")
+        for name, content in contents.items():
             make_folder((folder / name).parent)
             with replacing(folder / name) as file:
-                file.write(content.encode() if isinstance(content, str) else content)
+                file.write(content)
         model.save(folder / MODEL)
         return [MODEL, STEPS, *self.files, *self.stubs]

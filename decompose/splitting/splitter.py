@@ -41,6 +41,11 @@ def run(
     found, original = partition(source, rules, options), source.runnable()
     optional = {value.name for value in original.inputs if value.is_constant}
     manifest = manifests.describe(found, source.label, rules.name, optional)
+    written = {(folder / entry["file"]).resolve() for entry in manifest["parts"]}
+    if source.folder and Path(source.folder, source.label).resolve() in written:
+        raise DecomposeError(f"a part would overwrite {source.label}: name another folder")
+    if passed := sorted(name for name in original.outputs if name in optional):
+        raise DecomposeError(f"the output {passed[0]!r} is an input with a default: remove one")
     checked = check(original, found, manifest, options) if options.verify else Verification()
     if not any(part.fitting for part in found.parts):
         checked.warnings.append(f"no node can run on {rules.name}: all are on the CPU.")

@@ -85,6 +85,11 @@ class TensorFlowDocument:
         for old, new in writer.renamed.items():
             message = f"the output {old!r} is now {new!r}: a node of its own computes it."
             warnings.warn(message, DecomposeWarning, stacklevel=2)
+        if dropped := writer.dropped(nodes):
+            message = f"nothing read {', '.join(dropped[:5])}, so the new graph does not give it."
+            warnings.warn(
+                f"{message} To keep one, add a tf.identity.", DecomposeWarning, stacklevel=2
+            )
         outputs = [writer.renamed.get(name, name) for name in self._topology.outputs]
         return dataclasses.replace(self, graph=written, outputs=outputs + writer.added)
 

@@ -85,9 +85,33 @@ class Writer:
 
     def _made(self, part: Node, owner: Proto | None) -> Proto:
         proto = signatures.make_node(part.op, part)
-        proto.input.extend(self._reference(value, part) for value in part.operands)
+        proto.input.extend(self._past_switch(value, part) for value in part.operands)
         proto.device = owner.device if owner else ""
         return proto
+
+    def _past_switch(self, value: Value, user: Node) -> str:
+        """TensorFlow's optimiser loses the port when it fuses nodes that read `Switch:1`."""
+        name, index = edge(reference := self._reference(value, user))
+        if not index or self._written[name].op not in ("Switch", "RefSwitch"):
+            return reference
+        proto = signatures.make_node("Identity", Node("Identity", [value], [value]))
+        proto.name, proto.device = self._names.fresh(f"{name}/taken"), self._written[name].device
+        proto.input.append(reference)
+        self._add(proto)
+        self._references[value] = proto.name
+        return str(proto.name)
+
+    def dropped(self, nodes: list[Proto]) -> list[str]:
+        """The unread results of replaced nodes, which a caller may have been fetching."""
+        ops = {proto.name: proto.op for proto in nodes}
+        return [
+            f"{name}:{index}"
+            for name, read in self._source.read.items()
+            if not (old := self._source.nodes[name]).op.startswith(("FusedBatchNorm", "Switch"))
+            if ops.get(name) != old.op
+            for index in range(len(signatures.types_of(old, 0)[1]))
+            if read and index not in read
+        ]
 
     def _name(self, proto: Proto, results: list[Value | None], stem: str) -> None:
         """A node that gives a tensor of the user's, in its old place, takes over the old node."""
