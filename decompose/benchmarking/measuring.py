@@ -19,7 +19,7 @@ from decompose.formats.onnx.document import OnnxDocument
 from decompose.formats.onnx.files import tensors_in
 from decompose.graph import dtypes, schema
 from decompose.graph.node import Graph, Node
-from decompose.graph.value import Value
+from decompose.graph.value import Value, constant_arrays
 from decompose.options import Options
 from decompose.reporting.describing import grouped
 from decompose.rewriting.fitting import Fitting
@@ -53,7 +53,7 @@ def measure(
 
 
 def _sample(result: OnnxDocument, fitting: Fitting, options: Options) -> Feeds:
-    constants = {value.name or "": value.value for value in fitting.pinned if value.is_constant}
+    constants = constant_arrays(fitting.pinned)
     model = result.runnable()
     given = samples.given(options.inputs or (), model.inputs, constants)
     return (given[0] if given else samples.generated(model.inputs, model.run, 1)[0][0]) | constants

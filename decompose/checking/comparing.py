@@ -5,7 +5,7 @@ from __future__ import annotations
 from decompose.checking.models import ModelCheck
 from decompose.errors import DecomposeError, VerificationError
 from decompose.graph.node import Graph
-from decompose.graph.value import Value
+from decompose.graph.value import Value, constant_arrays
 from decompose.options import Options
 from decompose.reporting.report import Comparison
 from decompose.rewriting.pinning import pin, with_defaults
@@ -19,7 +19,7 @@ def compare_models(original: Runnable, other: Runnable, options: Options) -> Com
     pinned = pin(
         graph, options.shapes or {}, with_defaults(options.constants or {}, original.inputs)
     )
-    constants = {value.name or "": value.value for value in pinned if value.is_constant}
+    constants = constant_arrays(pinned)
     theirs = {value.name: value for value in other.inputs}
     if lacking := [v.name for v in required if v.name not in theirs and v.name not in constants]:
         raise VerificationError(

@@ -12,6 +12,7 @@ from decompose.checking.models import ModelCheck
 from decompose.checking.pieces import PieceCheck
 from decompose.formats.base import Document
 from decompose.graph import schema
+from decompose.graph.value import constant_arrays
 from decompose.options import Options
 from decompose.planning.registry import builtin_cases, builtin_patterns
 from decompose.reporting.report import Comparison
@@ -81,7 +82,7 @@ def _model_check(
         original,
         other,
         other.inputs,
-        {value.name or "": value.value for value in fitting.pinned if value.is_constant},
+        constant_arrays(fitting.pinned),
         rows=int(options.max_detections or 0) if fitting.count else 0,
         stated=sum(item.lowering.error * len(item.nodes) for item in fitting.replacements),
         coarsest=agreement.tolerance(types),
@@ -100,7 +101,7 @@ def operands_of(original: Runnable, fitting: Fitting, feeds: Feeds | None) -> di
         if not value.is_constant
     }
     inner = [step.tensor for step in original.steps() if step.tensor in wanted]
-    defaults = {value.name or "": value.value for value in original.inputs if value.is_constant}
+    defaults = constant_arrays(original.inputs)
     with contextlib.suppress(RunFailure):  # generated operands then stand in
         return defaults | feeds | (original.capture(inner, feeds) if inner else {})
     return defaults | feeds

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -126,12 +126,6 @@ def copy_graph(graph: Graph, mapping: Mapping) -> Graph:
     nodes = [copy_node(node, mapping) for node in graph.nodes]
     outputs = [mapping.get(value, value) for value in graph.outputs]
     return Graph(inputs, nodes, outputs, initializers, graph.origin)
-
-
-def isolate(nodes: Sequence[Node], inputs: Iterable[Value], outputs: Iterable[Value]) -> Graph:
-    """A copy of `nodes` as a graph of its own. Constant inputs stay constant."""
-    graph = Graph(list(inputs), list(nodes), list(outputs))
-    return copy_graph(graph, {})
 
 
 def instantiate(graph: Graph, operands: Sequence[Value], results: Sequence[Value]) -> list[Node]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -133,3 +133,8 @@ class Literal(Value):
     """A number that an old opset kept in an attribute. It takes the type of the node's data."""
 
     __slots__ = ()
+
+
+def constant_arrays(values: Iterable[Value]) -> dict[str, np.ndarray]:
+    """Of those that are constants, by name."""
+    return {value.name or "": value.value for value in values if value.is_constant}

@@ -7,7 +7,7 @@ import onnx
 
 from decompose.errors import DecomposeError, VerificationError
 from decompose.graph.node import Graph
-from decompose.graph.value import Value
+from decompose.graph.value import Value, constant_arrays
 from decompose.options import Options
 from decompose.probing.judging import Judge, Outcome, Trial, Verdict
 from decompose.probing.localising import first_failure
@@ -49,7 +49,7 @@ def _trials(model: onnx.ModelProto, options: Options) -> list[Trial]:
     shapes = {name: shape for name, shape in (options.shapes or {}).items() if name in own}
     given = options.constants or {}
     pinned = pin(graph, shapes, {name: given[name] for name in given if name in own})
-    constants = {value.name or "": value.value for value in pinned if value.is_constant}
+    constants = constant_arrays(pinned)
     try:
         if options.inputs is None:
             references = samples.generated(graph.inputs, lambda f: runnable.run(f | constants))

@@ -11,7 +11,7 @@ from decompose.formats.base import Dialect, Document
 from decompose.graph import terms
 from decompose.graph.builder import Conditions
 from decompose.graph.node import Graph, Node
-from decompose.graph.value import Value
+from decompose.graph.value import Value, constant_arrays
 from decompose.options import Arrays, Options
 from decompose.planning.cost import Looseness
 from decompose.planning.planner import Chooser, Lowering, Planner
@@ -200,7 +200,7 @@ def _ranges(
     if options.inputs is None:
         return {}
     model = document.runnable()
-    constants = {value.name or "": value.value for value in pinned if value.is_constant}
+    constants = constant_arrays(pinned)
     live = [value for value in model.inputs if value.name not in constants]
     ranges: dict[str, Range] = {}
     for feeds in samples.given(options.inputs, live, constants):

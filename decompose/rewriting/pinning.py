@@ -10,7 +10,7 @@ import numpy as np
 from decompose.errors import DecomposeError, unknown
 from decompose.graph.conforming import check_shape, conform
 from decompose.graph.node import Graph, Node
-from decompose.graph.value import Value
+from decompose.graph.value import Value, constant_arrays
 from decompose.options import Arrays, Shapes
 
 
@@ -36,7 +36,7 @@ def pin(graph: Graph, shapes: Shapes, constants: Arrays) -> list[Value]:
 
 
 def with_defaults(constants: Arrays, inputs: Sequence[Value]) -> Arrays:
-    stored = {value.name: value.value for value in inputs if value.is_constant}
+    stored = constant_arrays(inputs)
     for name in (name for name, given in constants.items() if given is ... and name not in stored):
         raise DecomposeError(f"the model stores no default for {name!r}: put its value for the ...")
     return {name: stored[name] if given is ... else given for name, given in constants.items()}

@@ -9,7 +9,7 @@ from typing import Any
 from decompose.checking import agreement
 from decompose.checking.models import ModelCheck
 from decompose.checking.verification import Verification, verify
-from decompose.graph.value import Value
+from decompose.graph.value import Value, constant_arrays
 from decompose.options import Options
 from decompose.running.runnable import Runnable, Step
 from decompose.running.runtime import ONNXRUNTIME, REFERENCE, Feeds, RunFailure
@@ -79,7 +79,7 @@ def check(
         original,
         chain,
         chain.inputs,
-        {value.name or "": value.value for value in found.pinned if value.is_constant},
+        constant_arrays(found.pinned),
         stated=sum(item.lowering.error * len(item.nodes) for item in replacements),
         coarsest=agreement.tolerance(types),
     )
