@@ -70,7 +70,7 @@ def gap(want: Any, got: Any, leeway: Leeway) -> Gap:
     if want.shape != got.shape or (want.dtype != got.dtype and not texts):
         return Gap(fault=f"is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}")
     if not dtypes.is_float(want.dtype):
-        return Gap(fault=_describe(want, got, (want != got) & ((want == want) | (got == got))))
+        return Gap(fault=describe(want, got, (want != got) & ((want == want) | (got == got))))
     if leeway.masks_apart and (masked := _masked(want)) is not None:
         sides = ((np.where(side, want, 0), np.where(side, got, 0)) for side in (masked, ~masked))
         return worst(_float_gap(a.astype(want.dtype), b, leeway) for a, b in sides)
@@ -102,10 +102,10 @@ def _float_gap(want: np.ndarray, got: np.ndarray, leeway: Leeway) -> Gap:
     with np.errstate(all="ignore"):
         difference = np.asarray(np.abs(a - b))
     close = (difference <= allowed) | (np.isnan(a) & (np.isnan(b) | leeway.nan_is_undefined))
-    return Gap(peak([difference]) / scale, _describe(want, got, ~close))
+    return Gap(peak([difference]) / scale, describe(want, got, ~close))
 
 
-def _describe(want: np.ndarray, got: np.ndarray, differs: Any) -> str | None:
+def describe(want: np.ndarray, got: np.ndarray, differs: Any) -> str | None:
     if not np.any(differs):
         return None
     first = np.unravel_index(np.argmax(differs), want.shape)

@@ -10,6 +10,7 @@ from decompose.errors import DecomposeError
 from decompose.graph import schema
 from decompose.options import Progress, silently
 from decompose.probing import conditions, drawn
+from decompose.probing.drawn import Style
 from decompose.probing.evidence import Evidence, tally
 from decompose.probing.judging import Judge, Outcome, Trial
 from decompose.probing.learning import Observation
@@ -18,7 +19,7 @@ from decompose.probing.rehearsal import Rehearsal
 from decompose.probing.standard import standard_tests
 from decompose.probing.survey import survey
 
-_HOPELESS = 10  # failures, with nothing right, after which an operator is given up
+_HOPELESS = 16  # failures, with nothing right, after which an operator is given up
 _CONFIRMATIONS = 5
 _ENOUGH_TO_LOWER = 20  # with fewer operators, few others can be rewritten into them
 
@@ -77,14 +78,17 @@ class _Study:
     def explore(self, standard: Iterable[Probe]) -> None:
         main, others = self.source.types[:1], self.source.types[1:]
         first = self.source.probes(main * self.draws, "main")
-        mixed = itertools.chain.from_iterable(itertools.zip_longest(first, standard))
+        usual = self.source.probes(main * self.draws, "everyday", Style.EVERYDAY)
+        mixed = itertools.chain.from_iterable(itertools.zip_longest(usual, first, standard))
         self._ask(probe for probe in mixed if probe)
+        if any(len(probe.trial.feeds) > 1 and not v.right for probe, v in self._seen()):
+            self._ask(self.source.probes(main * self.draws, "stored", Style.STORED))
         # Indices and masks need these three far more than the rest.
         common = [name for name in others if name in ("int64", "int32", "bool")]
         types = common * (self.draws // 6) + others * max(self.draws // 8, 1)
         self._ask(self.source.probes(types, "types"))
         if not self.evidence.facts.static_shapes:
-            self._ask(self.source.probes(main * (self.draws // 6 + 1), "open", dynamic=True))
+            self._ask(self.source.probes(main * (self.draws // 6 + 1), "open", Style.OPEN))
 
     def confirm(self) -> None:
         """Limits that dodge failures may do so by luck, so they are tried on new probes."""
@@ -118,7 +122,7 @@ class _Study:
         outcomes = []
         for probe in probes:
             seen = self._seen()
-            if len(seen) >= max(_HOPELESS, self.draws) and not any(v.right for _, v in seen):
+            if len(seen) >= _HOPELESS and not any(v.right for _, v in seen):
                 break
             verdict = self.judge(probe.trial)
             self.evidence.add(probe, verdict)

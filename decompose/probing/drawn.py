@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import itertools
 import random
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,7 @@ from decompose.graph import dtypes, schema
 from decompose.graph.drawing import Case, Draw, Fixed
 from decompose.planning.registry import builtin_cases
 from decompose.probing.conditions import data_type
+from decompose.probing.everyday import EVERYDAY
 from decompose.probing.judging import Trial
 from decompose.probing.localising import declared
 from decompose.probing.probes import Probe, is_extreme, respelled
@@ -29,6 +31,13 @@ _ABOUT_EXTREMES = ("IsInf", "IsNaN")
 _ATTEMPTS = 4  # for one probe: a drawn node may be one that the opset or onnxruntime lacks
 
 
+class Style(enum.Enum):
+    ANY = enum.auto()
+    EVERYDAY = enum.auto()
+    STORED = enum.auto()  # every input after the data is a constant, as weights are
+    OPEN = enum.auto()  # the first size of each input is left open
+
+
 def drawable_ops() -> list[str]:
     """The standard's default domain: a target that is to take more says so itself."""
     drawn = {schema.plain(op) for op in builtin_cases()}
@@ -40,7 +49,7 @@ class Source:
 
     def __init__(self, op: str, opsets: range, seed: int) -> None:
         self.op, self._seed = op, seed
-        self._seeds: dict[Probe, str] = {}
+        self._seeds: dict[Probe, tuple[str, Style]] = {}
         self._opsets = _one_per_version(op, opsets)
         newest = schema.schema_at(op, opsets[-1])
         known = newest is not None and op in builtin_cases() and bool(self._opsets)
@@ -48,13 +57,15 @@ class Source:
         allowed = newest.inputs[self._data].types if newest and known and newest.inputs else ()
         self.types = [name for name in TYPES if dtypes.schema_name(np.dtype(name)) in allowed]
 
-    def probes(self, types: Sequence[str], series: str, dynamic: bool = False) -> Iterator[Probe]:
+    def probes(
+        self, types: Sequence[str], series: str, style: Style = Style.ANY
+    ) -> Iterator[Probe]:
         """Up to one probe for each item of `types`. Each series is different."""
-        for index, dtype in enumerate(types):
+        for index, dtype in enumerate(() if self._lacks(style) else types):
             for attempt in range(_ATTEMPTS):
                 seed = f"{self._seed} {self.op} {series} {index} {attempt}"
-                if probe := self._probe(seed, np.dtype(dtype), dynamic):
-                    self._seeds[probe] = seed
+                if probe := self._probe(seed, np.dtype(dtype), style):
+                    self._seeds[probe] = seed, style
                     yield probe
                     break
 
@@ -62,17 +73,27 @@ class Source:
         """The same node on other data, which tells whether its type is to blame."""
         if probe not in self._seeds or data_type(probe) == self.types[0]:
             return None
-        return self._probe(self._seeds[probe], np.dtype(self.types[0]), dynamic=False)
+        seed, style = self._seeds[probe]
+        return self._probe(seed, np.dtype(self.types[0]), style)
 
-    def _probe(self, seed: str, dtype: np.dtype, dynamic: bool) -> Probe | None:
+    def _lacks(self, style: Style) -> bool:
+        return style is Style.EVERYDAY and self.op not in EVERYDAY
+
+    def _probe(self, seed: str, dtype: np.dtype, style: Style) -> Probe | None:
         chance = random.Random(seed)
         opset = chance.choice([self._opsets[-1], chance.choice(self._opsets)])
         meanings = [op for op in builtin_cases() if schema.plain(op) == self.op]
         op = chance.choice([self.op, chance.choice(meanings)])
-        case = builtin_cases()[op].draw(Draw(op, chance.randint))
-        if (typed := self._retyped(case, dtype, stored=chance.random() < 0.3)) is None:
+        op, draw = (
+            (self.op, EVERYDAY[self.op])
+            if style is Style.EVERYDAY
+            else (op, builtin_cases()[op].draw)
+        )
+        case = draw(Draw(op, chance.randint))
+        stored = style is Style.STORED or chance.random() < 0.3
+        if (typed := self._retyped(case, dtype, stored)) is None:
             return None
-        document, feeds = model_of(op, typed, dynamic)
+        document, feeds = model_of(op, typed, dynamic=style is Style.OPEN)
         if (model := respelled(document.model, opset)) is None:
             return None
         trial = with_reference(model, feeds)
@@ -81,7 +102,7 @@ class Source:
         return Probe.of(trial)
 
     def _retyped(self, case: Case, dtype: np.dtype, stored: bool) -> Case | None:
-        """With the data in `dtype`. `stored` makes all later inputs constants, as weights are."""
+        """With the data in `dtype`."""
         definition = schema.schema_of(self.op)
         assert definition is not None
         variable, inputs = definition.inputs[self._data].type_str, []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -16,7 +17,13 @@ from decompose.running.runtime import Feeds
 from decompose.targets.toolchains.toolchain import Crashed, Refused, Traits
 
 Run = Callable[[onnx.ModelProto, Feeds], list[np.ndarray] | None]
-_STANDARD_RELATIVE = 1e-3  # what the standard's own tests allow each value
+
+
+class Tolerance(NamedTuple):
+    """For each value. The defaults are those of the standard's tests."""
+
+    relative: float = 1e-3
+    absolute: float = 1e-7
 
 
 class Outcome(enum.StrEnum):
@@ -28,11 +35,12 @@ class Outcome(enum.StrEnum):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trial:
-    """A model with inputs and the right outputs."""
+    """A model with inputs and the right outputs. A test of the standard has its own tolerance."""
 
     model: onnx.ModelProto
     feeds: Feeds
     expected: Sequence[np.ndarray]
+    tolerance: Tolerance | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,8 +72,7 @@ class Judge:
             return Verdict(Outcome.RIGHT)
         if len(results) != len(trial.expected):
             return Verdict(Outcome.WRONG, f"has {len(results)} outputs, not {len(trial.expected)}")
-        leeway = self._leeway(trial)
-        gap = agreement.worst(self._gap(a, b, leeway) for a, b in zip(trial.expected, results))
+        gap = agreement.worst(self._gap(trial, a, b) for a, b in zip(trial.expected, results))
         return Verdict(Outcome.WRONG if gap.fault else Outcome.RIGHT, gap.fault or "", gap.error)
 
     def _leeway(self, trial: Trial) -> Leeway:
@@ -79,19 +86,28 @@ class Judge:
             coarsest=agreement.tolerance(types),
         )
 
-    def _gap(self, want: np.ndarray, got: np.ndarray, leeway: Leeway) -> Gap:
+    def _gap(self, trial: Trial, want: np.ndarray, got: np.ndarray) -> Gap:
         if self.traits.drops_unit_axes and want.squeeze().shape == got.squeeze().shape:
             got = got.reshape(want.shape)
         if got.shape != want.shape:
             return Gap(fault=f"has the shape {list(got.shape)}, not {list(want.shape)}")
         # Toolchains hand results back in types of their own choice: only the values count.
         if not dtypes.is_float(want.dtype):
-            return agreement.gap(want.astype(object), got.astype(object), leeway)
+            return agreement.gap(want.astype(object), got.astype(object), Leeway())
         with np.errstate(all="ignore"):
             got = got.astype(want.dtype)
-            gap = agreement.gap(want, got, leeway)
+            gap = agreement.gap(want, got, self._leeway(trial))
+            if trial.tolerance and not self.traits.float16:
+                differs = ~_near(want, got, trial.tolerance)
+                return Gap(gap.error, agreement.describe(want, got, differs))
             if gap.fault and not self.whole:
-                near = np.isclose(got.astype(float), want.astype(float), _STANDARD_RELATIVE, 0)
-                fault = agreement.gap(want, np.where(near, want, got), leeway).fault
-                return Gap(gap.error, fault)
+                rest = np.where(_near(want, got, Tolerance()), want, got)
+                return Gap(gap.error, agreement.gap(want, rest, self._leeway(trial)).fault)
         return gap
+
+
+def _near(want: np.ndarray, got: np.ndarray, tolerance: Tolerance) -> np.ndarray:
+    """Infinities and NaN must be met exactly."""
+    # Where terms cancel, as in a DFT, not even onnxruntime comes within the standard's 1e-7.
+    absolute = max(tolerance.absolute, agreement.TOLERANCES["float32"] * agreement.peak([want]))
+    return np.isclose(got.astype(float), want.astype(float), tolerance.relative, absolute, True)

@@ -11,7 +11,7 @@ import onnx
 from onnx import numpy_helper
 
 from decompose.graph import schema
-from decompose.probing.judging import Judge, Trial
+from decompose.probing.judging import Judge, Tolerance, Trial
 from decompose.probing.localising import declared
 from decompose.running.runtime import ONNXRUNTIME, Feeds, RunFailure, Session
 from decompose.targets.toolchains.toolchain import Traits
@@ -70,7 +70,7 @@ def _trial(test: Any) -> Trial | None:
     graph.initializer.extend(numpy_helper.from_array(arrays[n], n) for n in arrays if n in stored)
     del graph.input[:]
     graph.input.extend(declared(name, array) for name, array in feeds.items())
-    return Trial(model, feeds, expected)
+    return Trial(model, feeds, expected, Tolerance(test.rtol, test.atol))
 
 
 def _parameters(graph: onnx.GraphProto) -> set[str]:
