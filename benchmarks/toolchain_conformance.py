@@ -13,15 +13,18 @@ from pathlib import Path
 
 from decompose.cli.arguments import progress_bar
 from decompose.cli.toolchains import add_toolchain, toolchain_of
+from decompose.probing import drawn
 from decompose.probing.evidence import tally
 from decompose.probing.journal import Journal
 from decompose.probing.judging import Judge, Outcome, Trial
 from decompose.probing.rehearsal import rewritten
-from decompose.probing.standard import is_disputed, standard_tests
+from decompose.probing.standard import standard_tests
 from decompose.targets.target import Rules, Target
 
-_SHAPED_BY_DATA = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
+_SHAPED_BY_DATA = {"Compress", "ImageDecoder", "NonMaxSuppression", "NonZero", "Unique"}
 _NO_FIT = "did not fit"
+_OPSETS = range(11, 24)
+_DRAWS = 4  # for each operator and style
 
 
 def types_of(target: Target) -> set[str]:
@@ -34,25 +37,35 @@ def is_in_scope(trial: Trial, types: set[str]) -> bool:
     return fixed and {a.dtype.name for a in (*trial.feeds.values(), *trial.expected)} <= types
 
 
+def unseen_nodes(seed: int) -> dict[str, Trial]:
+    """Random nodes in each operator's main type, of a series that no probe draws."""
+    trials = {}
+    for op in drawn.drawable_ops():
+        source = drawn.Source(op, _OPSETS, seed)
+        for style in (drawn.Style.ANY, drawn.Style.EVERYDAY):
+            probes = source.probes(source.types[:1] * _DRAWS, "unseen", style)
+            trials |= {f"{op}_{style.name}_{i}": probe.trial for i, probe in enumerate(probes)}
+    return trials
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add_toolchain(parser, timeout=60, required=True)
     parser.add_argument("--target", required=True)
+    parser.add_argument("--unseen", type=int, metavar="SEED", help="random nodes instead")
+    parser.add_argument("--no-verify", action="store_true", help="skip the check of each rewrite")
     parser.add_argument("--journal", type=Path, help="reuse and keep the toolchain's answers")
     arguments = parser.parse_args()
     target, toolchain = Target.load(arguments.target), toolchain_of(arguments)
     assert toolchain is not None
+    trials = standard_tests() if arguments.unseen is None else unseen_nodes(arguments.unseen)
     counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     with toolchain, contextlib.closing(Journal(toolchain, arguments.journal)) as journal:
         judge, types = Judge(journal.run, toolchain.traits), types_of(target)
         print(f"{toolchain.version}, with {', '.join(sorted(types))}")
-        for name, trial in progress_bar(standard_tests().items(), "tests"):
-            before, fitted = judge(trial), rewritten(trial, target)
+        for name, trial in progress_bar(trials.items(), "tests"):
+            before, fitted = judge(trial), rewritten(trial, target, not arguments.no_verify)
             after = None if fitted is None else judge(fitted[0])
-            outcomes = {verdict.outcome for verdict in (before, after) if verdict}
-            if Outcome.WRONG in outcomes and is_disputed(trial):
-                print(name, "left out: onnxruntime does not give the expected answer either")
-                continue
             for scope in ("all", "in scope")[: 1 + is_in_scope(trial, types)]:
                 counts[f"{scope}, before"][before.outcome] += 1
                 counts[f"{scope}, after"][after.outcome if after else _NO_FIT] += 1

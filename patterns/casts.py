@@ -99,6 +99,22 @@ def cast_in_two_steps(b: Builder, x: Tensor, *, to: int) -> Tensor:
     return x.cast(middle).cast(target)
 
 
+def _narrowing_case(d: Draw) -> Case:
+    x = d.integers(d.shape(), -70_000, 70_000, d.choice(np.int32, np.int64))
+    return d.case(x, to=dtypes.to_code(d.choice("int8", "uint8", "int16", "uint16")))
+
+
+@pattern("Cast", draw=_narrowing_case)
+def cast_narrowing_by_remainder(b: Builder, x: Tensor, *, to: int) -> Tensor:
+    """Keep the low bits by Mod, and Cast through float32, for a Cast that would saturate."""
+    target = dtypes.from_code(to)
+    b.only_if(x.dtype in (np.int32, np.int64) and target.kind in "iu" and target.itemsize <= 2)
+    b.only_if(not b.conditions.float16)
+    least, count = int(np.iinfo(target).min), 256**target.itemsize
+    low = b.Mod(x, count).cast(np.float32)
+    return (low - (low >= least + count).cast(np.float32) * count if least else low).cast(target)
+
+
 @cases("Identity")
 def identity_cases(d: Draw) -> Case:
     return d.case(d.array(d.shape(), _any_type(d)))
@@ -115,6 +131,13 @@ def identity_by_mul(b: Builder, x: Tensor) -> Tensor:
 def identity_by_reshape(b: Builder, x: Tensor) -> Tensor:
     """Reshape to the same shape"""
     return b.Reshape(x, b.shape([0] * x.rank))
+
+
+@pattern("Identity")
+def identity_by_max(b: Builder, x: Tensor) -> Tensor:
+    """max(x, x), which converters do not drop as doing nothing"""
+    b.require(_is_number(x.dtype), "the type must be a number")
+    return b.Max(x, x)
 
 
 @cases("Dropout", gentle=[1])

@@ -106,29 +106,31 @@ def is_nan_cases(d: Draw) -> Case:
     return unary_case(d)
 
 
-def _comparable(x: Tensor) -> Tensor:
+def _comparable(b: Builder, x: Tensor) -> Tensor:
     """The 8-bit floats have no comparisons."""
+    if b.op == "IsNaN":
+        b.require(not b.conditions.floats_only, "arithmetic cannot tell NaN from a number")
     return x if dtypes.is_float(x.dtype) else x.cast(np.float32)
 
 
 @pattern("IsNaN")
 def is_nan_by_equal(b: Builder, x: Tensor) -> Tensor:
     """not (x == x)"""
-    x = _comparable(x)
+    x = _comparable(b, x)
     return ~b.Equal(x, x)
 
 
 @pattern("IsNaN")
 def is_nan_by_order(b: Builder, x: Tensor) -> Tensor:
     """neither x < 1 nor x > 0"""
-    x = _comparable(x)
+    x = _comparable(b, x)
     return ~((x < 1) | (x > 0))
 
 
 @pattern("IsNaN")
 def is_nan_by_less_or_equal(b: Builder, x: Tensor) -> Tensor:
     """not (x <= x)"""
-    x = _comparable(x)
+    x = _comparable(b, x)
     return ~b.LessOrEqual(x, x)
 
 
@@ -142,7 +144,7 @@ def is_inf_by_magnitude(
     b: Builder, x: Tensor, *, detect_negative: int, detect_positive: int
 ) -> Tensor:
     """x lies beyond the largest finite number"""
-    x = _comparable(x)
+    x = _comparable(b, x)
     if b.conditions.float16 and (detect_positive or detect_negative):
         size = x if not detect_negative else abs(x) if detect_positive else -x
         return size >= np.inf  # the largest float32 is itself infinite there

@@ -16,7 +16,7 @@ _MOVING = ("Concat", "Expand", "Gather", "Pad", "Slice", "Split", "Tile", "Trans
 _COMPARING = ("ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _SELECTING = ("Clip", "Max", "Min", "ReduceMax", "ReduceMin", "TopK")
 _WRAPPING = ("Add", "Sub", "Mul", "MatMul", "CumSum")  # the low bits depend only on low bits
-_EXACT = (*_MOVING, *_COMPARING, *_SELECTING)
+EXACT_OPS = (*_MOVING, *_COMPARING, *_SELECTING)
 _SIGNED = ("Abs", "Neg", "Relu")
 _SCALING = ("Div", "Sigmoid", "Tanh", "MaxPool")  # rounding errors stay a share of the result
 _SUMMING = (
@@ -40,11 +40,11 @@ def _data(op: str, inputs: Inputs) -> list[Tensor]:
     return [x for index in _data_positions(op, inputs) if (x := inputs[index]) is not None]
 
 
-def _data_type(b: Builder, inputs: Inputs) -> np.dtype:
+def data_type(b: Builder, inputs: Inputs) -> np.dtype:
     return _data(b.op, inputs)[0].dtype
 
 
-def _converted(
+def converted(
     b: Builder,
     inputs: Inputs,
     attributes: dict[str, Any],
@@ -61,15 +61,15 @@ def _converted(
 def _computed_in(
     b: Builder, dtype: type, inputs: Inputs, attributes: dict[str, Any]
 ) -> list[Tensor]:
-    own = _data_type(b, inputs)
-    return _converted(b, inputs, attributes, lambda x: x.cast(dtype), lambda y: y.cast(own))
+    own = data_type(b, inputs)
+    return converted(b, inputs, attributes, lambda x: x.cast(dtype), lambda y: y.cast(own))
 
 
 def _drawing(*types: str) -> Callable[[Draw], Case]:
     return lambda d: typed_case(d, np.dtype("int8" if d.op in _SIGNED else d.choice(*types)))
 
 
-def _within(b: Builder, inputs: Inputs, limit: int) -> bool:
+def is_within(b: Builder, inputs: Inputs, limit: int) -> bool:
     """Whether the data, and all that is computed from it, is proven to be at most `limit` big."""
 
     def fits(x: Tensor) -> bool:
@@ -90,7 +90,7 @@ def _require_filled(b: Builder, x: Tensor) -> None:
 
 
 @pattern(
-    *_EXACT,
+    *EXACT_OPS,
     *_WRAPPING,
     *_SIGNED,
     *_SCALING,
@@ -100,11 +100,11 @@ def _require_filled(b: Builder, x: Tensor) -> None:
 )
 def half_in_float32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
     """Cast float16 or bfloat16 to float32, compute, and cast back."""
-    b.only_if(_data_type(b, inputs) in dtypes.HALVES)
+    b.only_if(data_type(b, inputs) in dtypes.HALVES)
     return _computed_in(b, np.float32, inputs, attributes)
 
 
-@pattern(*_EXACT, *_WRAPPING, *_SIGNED, "Div", draw=_drawing("int8", "uint8", "int16", "uint16"))
+@pattern(*EXACT_OPS, *_WRAPPING, *_SIGNED, "Div", draw=_drawing("int8", "uint8", "int16", "uint16"))
 def narrow_integer_in_int32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
     """Cast to int32, compute, and cast back, which wraps round as the narrow type does."""
     x = _data(b.op, inputs)[0]
@@ -113,7 +113,7 @@ def narrow_integer_in_int32(b: Builder, *inputs: Tensor | None, **attributes: An
     return _computed_in(b, np.int32, inputs, attributes)
 
 
-@pattern(*_EXACT, *_WRAPPING, draw=_drawing("uint32", "uint64"))
+@pattern(*EXACT_OPS, *_WRAPPING, draw=_drawing("uint32", "uint64"))
 def unsigned_in_int64(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
     """Cast to int64; where order matters, uint64 has its top bit flipped."""
     x = _data(b.op, inputs)[0]
@@ -122,7 +122,7 @@ def unsigned_in_int64(b: Builder, *inputs: Tensor | None, **attributes: Any) -> 
     if x.dtype == np.uint32 or b.op in (*_MOVING, *_WRAPPING):
         return _computed_in(b, np.int64, inputs, attributes)
     top = np.uint64(2**63)
-    return _converted(
+    return converted(
         b, inputs, attributes, lambda v: (v + top).cast(np.int64), lambda y: y.cast(x.dtype) + top
     )
 
@@ -131,24 +131,24 @@ def _bounded_int64_case(d: Draw) -> Case:
     return typed_case(d, np.dtype(np.int64), fixed=True)
 
 
-@pattern(*_EXACT, "Add", "Sub", "Mul", "Div", *_SIGNED, draw=_bounded_int64_case)
+@pattern(*EXACT_OPS, "Add", "Sub", "Mul", "Div", *_SIGNED, draw=_bounded_int64_case)
 def int64_in_int32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
     """Compute in int32, where every value is proven to fit."""
-    b.only_if(_data_type(b, inputs) == np.int64)
-    b.require(_within(b, inputs, INT32_MAX), "its values must be proven to fit int32")
+    b.only_if(data_type(b, inputs) == np.int64)
+    b.require(is_within(b, inputs, INT32_MAX), "its values must be proven to fit int32")
     return _computed_in(b, np.int32, inputs, attributes)
 
 
-@pattern(*_EXACT, "Add", "Sub", "Mul", *_SIGNED, draw=_drawing("int8", "uint8"))
+@pattern(*EXACT_OPS, "Add", "Sub", "Mul", *_SIGNED, draw=_drawing("int8", "uint8"))
 def small_integer_in_float32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
     """Compute in float32, where every value is proven to be an integer that it holds exactly."""
-    own = _data_type(b, inputs)
+    own = data_type(b, inputs)
     b.only_if(own.kind in "biu")
-    fits = _within(b, inputs, largest_count(b))
+    fits = is_within(b, inputs, largest_count(b))
     b.require(fits, f"its values must be proven to stay within {largest_count(b):,}")
     # Only a cast between integers wraps round.
-    step = own if b.op in _EXACT else np.dtype(np.int32)
-    return _converted(
+    step = own if b.op in EXACT_OPS else np.dtype(np.int32)
+    return converted(
         b, inputs, attributes, lambda x: x.cast(np.float32), lambda y: y.cast(step).cast(own)
     )
 
@@ -158,7 +158,7 @@ def _float64_case(d: Draw) -> Case:
 
 
 def _narrowed(b: Builder, inputs: Inputs, attributes: dict[str, Any]) -> list[Tensor]:
-    b.only_if(_data_type(b, inputs) == np.float64)
+    b.only_if(data_type(b, inputs) == np.float64)
     return _computed_in(b, np.float32, inputs, attributes)
 
 

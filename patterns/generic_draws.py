@@ -10,6 +10,8 @@ import numpy as np
 from decompose.authoring import Case, Draw, Fixed
 from decompose.patterns.index_draws import fixed_ints, positions
 
+UNARY = """Abs Cast Ceil Clip Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Neg
+    Not Reciprocal Relu Round Sigmoid Sign Sin Softplus Sqrt Tanh""".split()  # noqa: SIM905
 BINARY = (
     *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Max", "Min", "Sum", "Mean", "And", "Or", "Xor"),
     *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
@@ -55,7 +57,7 @@ def _elementwise(d: Draw, data: Maker, shape: list[int]) -> Case | None:
     if d.op == "Clip":
         low, high = np.sort(data([2]))
         return d.case(data(shape), Fixed(low), d.choice(Fixed(high), None))
-    return d.case(data(shape), to=11) if d.op == "Cast" else None
+    return d.case(data(shape), to=11 if d.op == "Cast" else None) if d.op in UNARY else None
 
 
 def _layer(d: Draw, data: Maker, shape: list[int]) -> Case | None:

@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Extent, Remedy, Tensor, pattern
-from decompose.patterns.generic_draws import BINARY, typed_case
+from decompose.patterns.generic_draws import BINARY, UNARY, typed_case
 from decompose.patterns.index_math import around, flattened, product, replaced
 from decompose.patterns.repeating import expansion, repeated_axes
 from decompose.patterns.slicing import sliced_axes
 
 _MAX_RANK = 4
-_UNARY = """Abs Cast Ceil Clip Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Neg
-    Not Reciprocal Relu Round Sigmoid Sign Sin Softplus Sqrt Tanh""".split()  # noqa: SIM905
 
 
 def _case(d: Draw) -> Case:
@@ -27,7 +25,7 @@ def _require_high_rank(b: Builder, *tensors: Tensor) -> None:
     b.only_if(any(len(x.dims or ()) > _MAX_RANK for x in tensors))
 
 
-@pattern(*_UNARY, draw=_case)
+@pattern(*UNARY, draw=_case)
 def unary_in_four_axes(b: Builder, x: Tensor, *others: Tensor | None, **attributes: Any) -> Tensor:
     """Merge the leading axes."""
     _require_high_rank(b, x)

@@ -118,6 +118,7 @@ def mod_by_long_division(b: Builder, x: Tensor, y: Tensor, *, fmod: int) -> Tens
     if dtype in dtypes.HALVES:
         x, y = x.cast(np.float32), y.cast(np.float32)
     size, divisor = abs(x), abs(y)
-    finite = b.Min(divisor, dtypes.largest(x.dtype))
+    largest = dtypes.largest(x.dtype)
+    finite = b.Where(divisor > largest, largest, divisor)  # many toolchains' Min drops NaN
     remainder = _long_division(b, size, finite, length)
     return b.Where(size < divisor, x, b.Where(x < 0, -remainder, remainder)).cast(dtype)

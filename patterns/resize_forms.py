@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from decompose.authoring import Builder, Tensor, pattern
-from decompose.patterns.resize_cases import repeating_case
+from decompose.patterns.resize_cases import interpolating_case, repeating_case
 from decompose.patterns.resize_geometry import CROP, Stretch, real, stretches
 
 Attributes = dict[str, Any]
@@ -55,6 +55,13 @@ def resize_to_sizes(
     if form[_TRANSFORMATION] == "pytorch_half_pixel":
         form[_TRANSFORMATION] = "half_pixel"
     return b.Resize(x, None, None, b.shape(shape), **form)
+
+
+@pattern("Resize", draw=interpolating_case)
+def resize_with_unused_floor(b: Builder, *inputs: Tensor | None, **attributes: Any) -> Tensor:
+    """The same with nearest_mode floor, as PyTorch writes it where that mode is not used."""
+    b.only_if(attributes["mode"] != "nearest" and attributes["nearest_mode"] != "floor")
+    return b.Resize(*inputs, **attributes | {"nearest_mode": "floor"})
 
 
 @pattern("Resize")

@@ -92,6 +92,13 @@ def log_cumsum_exp_by_doubling(b: Builder, x: Tensor, *, axis: int) -> Tensor:
     return _scan(b, x, x.axis(axis), log_add_exp)
 
 
+@pattern("LogCumSumExp", wide=True)
+def log_cumsum_exp_with_nan_apart(b: Builder, x: Tensor, *, axis: int) -> Tensor:
+    """The same scan, plus a running sum of the NaNs, for toolchains whose Exp or Log loses them."""
+    scanned: Tensor = log_cumsum_exp_by_doubling(b, x, axis=axis)
+    return scanned + _scan(b, b.Where(b.Equal(x, x), 0, x), x.axis(axis), b.Add)
+
+
 @cases("LogCumSumExp")
 def log_cumsum_exp_cases(d: Draw) -> Case:
     x = d.array(d.shape(1, 3, high=6), d.float_type())

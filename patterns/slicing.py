@@ -50,6 +50,18 @@ def _require_clear_end(b: Builder, end: int, step: int) -> None:
 
 
 @pattern("Slice")
+def slice_axis_by_axis(
+    b: Builder, x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None, steps: Tensor | None
+) -> Tensor:
+    """One Slice for each axis, with every input given and counted from the front."""
+    for axis, kept in fixed_cuts(b, x, starts, ends, axes, steps).items():
+        b.require(kept, "the result must not be empty")
+        stop = kept[-1] + 1 if kept.step > 0 else kept[-1] - 1 if kept[-1] else None
+        x = x.along(axis, slice(kept[0], stop, kept.step))
+    return x
+
+
+@pattern("Slice")
 def slice_by_gather(
     b: Builder, x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None, steps: Tensor | None
 ) -> Tensor:

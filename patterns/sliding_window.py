@@ -63,6 +63,8 @@ def window_of(b: Builder, x: Tensor, kernel: Sequence[int], attributes: Attribut
             start = slide.count(size) * slide.stride
             missing = start + slide.span - (slide.before + size + slide.after)
             if missing < slide.stride and start < slide.before + size:
+                agreed = slide.span == slide.kernel or not attributes.get("count_include_pad")
+                b.require(agreed, "runtimes disagree about ceil_mode in a dilated average")
                 slide = dataclasses.replace(slide, overhang=missing)
         window.append(slide)
     return window

@@ -61,6 +61,13 @@ def transpose_in_fewer_axes(b: Builder, x: Tensor, *, perm: Sequence[int] | None
 
 
 @pattern("Transpose")
+def transpose_with_listed_order(b: Builder, x: Tensor, *, perm: Sequence[int] | None) -> Tensor:
+    """The same with the reversed order written out."""
+    b.only_if(perm is None)
+    return x.transpose(*_order(x, perm))
+
+
+@pattern("Transpose")
 def transpose_by_gather(b: Builder, x: Tensor, *, perm: Sequence[int] | None) -> Tensor:
     """One Gather from the flattened data, with the trailing axes that stay put as rows."""
     order, shape = _order(x, perm), x.shape

@@ -16,6 +16,10 @@ _THERE_AND_BACK = [
 def truncation_by_floor(b: Builder, x: Tensor) -> Tensor:
     """floor(relu(x)) - floor(relu(-x))"""
     b.only_if(x.dtype == np.float32)
+    return truncated(b, x)
+
+
+def truncated(b: Builder, x: Tensor) -> Tensor:
     return b.Floor(b.Relu(x)) - b.Floor(b.Relu(-x))
 
 

@@ -19,20 +19,23 @@ OLDEST_OPSET = 7
 _FOLDER = Path(__file__).parent
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _TYPES = ["bool", *_INTEGERS, *map(str, dtypes.FLOATS)]
-_FACT_KEYS = {"description": str, "source": str, "evidence": str, "framework": str}
-_FACT_KEYS |= {"min_opset": int, "max_opset": int, "max_rank": int, "static_shapes": bool}  # type: ignore[dict-item]
-_FACT_KEYS |= {"stored_empty_outputs": bool, "computes_in_float16": bool}  # type: ignore[dict-item]
-_FILE_KEYS = {"format": int, "name": str, "extends": str, "operators": list, "without": list}
-_FILE_KEYS |= {"avoid": list, "caveats": list}
-_FILE_KEYS |= {"types": list, "ops": dict} | _FACT_KEYS
-_LIMIT_KEYS = dict.fromkeys(("min_rank", "max_rank", "min_opset", "max_opset", "max_outputs"), int)
-_LIMIT_KEYS |= {"types": list, "constant": list, "broadcast": str}  # type: ignore[dict-item]
-_LIMIT_KEYS |= dict.fromkeys(
-    ("min_input_rank", "min_inputs", "max_inputs", "max_batch", "kept_axes"), int
-)
-_LIMIT_KEYS |= dict.fromkeys(("variable", "nonnegative", "absent", "present"), list)  # type: ignore[arg-type]
-_LIMIT_KEYS |= {"input_types": dict, "input_values": dict, "empty": bool, "dynamic": bool}  # type: ignore[dict-item]
+_FACT_KEYS: dict[str, type] = {
+    **dict.fromkeys(("description", "source", "evidence", "framework"), str),
+    **dict.fromkeys(("min_opset", "max_opset", "max_rank"), int),
+    **dict.fromkeys(("static_shapes", "computes_in_float16"), bool),
+    **dict.fromkeys(("empty_outputs", "stored_empty_outputs"), bool),
+}
+_FILE_KEYS = _FACT_KEYS | {"format": int, "name": str, "extends": str, "ops": dict}
+_FILE_KEYS |= dict.fromkeys(("operators", "without", "avoid", "caveats", "types"), list)
 _INPUT_LISTS = ("constant", "variable", "nonnegative", "absent", "present")
+_LIMIT_KEYS: dict[str, type] = {
+    **dict.fromkeys(("min_rank", "max_rank", "min_input_rank", "min_opset", "max_opset"), int),
+    **dict.fromkeys(("min_inputs", "max_inputs", "max_outputs", "max_batch", "kept_axes"), int),
+    **dict.fromkeys(("types", *_INPUT_LISTS), list),
+    **dict.fromkeys(("input_types", "input_values"), dict),
+    **dict.fromkeys(("empty", "dynamic", "finite"), bool),
+    "broadcast": str,
+}
 
 OpLimits = dict[str, tuple[Limits, ...]]
 
@@ -50,7 +53,8 @@ class Facts:
     max_rank: int | None = None
     static_shapes: bool = False
     computes_in_float16: bool = False  # whatever types the model declares
-    stored_empty_outputs: bool = True  # whether an output may be a constant with no elements
+    empty_outputs: bool = True  # whether an output may have no elements
+    stored_empty_outputs: bool = True  # and whether it may then be a constant
     avoid: tuple[str, ...] = ()  # patterns whose nodes the toolchain gets wrong together
     caveats: tuple[str, ...] = ()  # what is known and no limit can say
 

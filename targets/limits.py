@@ -40,6 +40,7 @@ class Limits:
     input_types: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     empty: bool = True  # whether a tensor may have no elements
     dynamic: bool = True  # whether a size may be left open
+    finite: bool = False  # whether it is wrong on infinities or NaN
     attributes: Mapping[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
 
     def constant_positions(self, op: str) -> list[int]:
@@ -57,10 +58,12 @@ class Limits:
                 return Refusal(f"with a constant input {name}", Remedy.CONSTANTS)
         if not self.dynamic and not all(v.is_static for v in (*node.operands, *node.results)):
             return Refusal("on fixed shapes", Remedy.SHAPES)
+        if self.finite:
+            return Refusal("on values that are neither infinite nor NaN", Remedy.APPROXIMATE)
         return None
 
     def _broken(self, node: Node, opset: int | None) -> str | None:
-        data = data_of(node)
+        data = node.data
         if opset is not None and not (self.min_opset or 0) <= opset <= (self.max_opset or opset):
             return f"at opsets {self.min_opset or 1} to {self.max_opset or schema.NEWEST_OPSET}"
         if data is not None and self.types and str(data.element) not in (*self.types, "None"):
@@ -88,7 +91,7 @@ class Limits:
             return f"with {self.min_inputs} inputs or more"
         if self.min_input_rank and lowest_input_rank(node) < self.min_input_rank:
             return f"with every input of rank {self.min_input_rank} or more"
-        if self.max_batch is not None and not _batch_within(data_of(node), self.max_batch):
+        if self.max_batch is not None and not _batch_within(node.data, self.max_batch):
             return f"with a first axis of size up to {self.max_batch}"
         if self.kept_axes and not _keeps_axes(node, self.kept_axes):
             return f"where the first {self.kept_axes} axes keep their sizes"
@@ -125,11 +128,6 @@ class Limits:
         return len(shapes if self.broadcast == "none" else shapes - {()}) > 1
 
 
-def data_of(node: Node) -> Value | None:
-    operands = node.operands
-    return operands[1 if node.op == "Where" else 0] if operands else None
-
-
 def lowest_input_rank(node: Node) -> int:
     ranks = (len(v.dims) for v in node.inputs if v is not None and v.dims is not None)
     return min(ranks, default=highest_rank(node))
@@ -159,7 +157,7 @@ def _batch_within(data: Value | None, limit: int) -> bool:
 
 
 def _keeps_axes(node: Node, count: int) -> bool:
-    data, result = data_of(node), node.results[0]
+    data, result = node.data, node.results[0]
     if data is None or data.dims is None or result.dims is None:
         return False
     return data.dims[:count] == result.dims[:count] and None not in data.dims[:count]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import os
 import types
 from collections.abc import Iterable, Mapping
@@ -85,20 +86,47 @@ class Rules:
             target = Target("the target", target)
         self.name, self.facts, self.limits = target.name, target._facts, target._limits
         self._unlimited = {op for op, limits in self.limits.items() if limits == _UNLIMITED}
+        self.floats_only = _has_floats_only(self.limits)
+
+    def on_finite_values(self) -> Rules:
+        """For a caller who accepts the operators that are wrong on infinities or NaN."""
+        rules = copy.copy(self)
+        rules.limits = {
+            op: tuple(dataclasses.replace(limits, finite=False) for limits in alternatives)
+            for op, alternatives in self.limits.items()
+        }
+        return rules
 
     def objection(self, node: Node, opset: int | None) -> Refusal | None:
         """Why the target does not take `node`."""
         op = schema.plain(node.op)
+        if self._is_bridge(node):
+            return None
         if op not in self.limits:
             return Refusal(f"{self.name} has no {op}")
         limited = () if op in self._unlimited else self.limits[op]
         if limited and all(refusals := [limits.objection(node, opset) for limits in limited]):
-            nearest = max(filter(None, refusals), key=lambda refusal: refusal.remedy is not None)
+            nearest = _nearest(node, limited, refusals)
             return Refusal(f"{self.name} takes {op} only {nearest.reason}", nearest.remedy)
         # Reshapes to and from a high rank cancel once their neighbours are lowered.
         if node.op != "Reshape" and (refusal := self.rank_objection(node)):
             return refusal
         return self._shape_objection(node)
+
+    def last_objection(self, node: Node) -> Refusal | None:
+        """To a node that `objection` let pass because it might cancel, and that has not."""
+        if self._is_bridge(node):
+            other = node.data_type if node.op == "Cast" else node.results[0].element
+            return Refusal(f"{self.name} has only floats, and no input or output of {other}")
+        return self.rank_objection(node) if node.op == "Reshape" else None
+
+    def _is_bridge(self, node: Node) -> bool:
+        """A Cast between an integer or a boolean and the float32 that holds it."""
+        if not self.floats_only or node.op not in ("Cast", schema.WHOLE):
+            return False
+        source, result = node.operands[0].element, node.results[0].element
+        opens = source is not None and source.kind in "biu" and result == "float32"
+        return opens or node.op == schema.WHOLE
 
     def rank_objection(self, node: Node) -> Refusal | None:
         limit = self.facts.max_rank
@@ -120,3 +148,19 @@ class Rules:
             return None
         reason = f"the shape of its result depends on the data, and {self.name} needs fixed shapes"
         return Refusal(reason, Remedy.CONSTANTS)
+
+
+def _nearest(node: Node, limited: Iterable[Limits], refusals: Iterable[Refusal | None]) -> Refusal:
+    """The refusal that an argument lifts, or else that of an alternative for this type."""
+    ranked = [
+        ((refusal.remedy is not None, not limits.types or node.data_type in limits.types), refusal)
+        for limits, refusal in zip(limited, refusals)
+        if refusal
+    ]
+    return max(ranked, key=lambda item: item[0])[1]
+
+
+def _has_floats_only(limits: Mapping[str, tuple[Limits, ...]]) -> bool:
+    """A Cast to an integer is of no use where nothing takes one."""
+    types = [entry.types for op, entries in limits.items() if op != "Cast" for entry in entries]
+    return all(names and all("float" in name for name in names) for names in types)

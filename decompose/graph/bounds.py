@@ -38,7 +38,7 @@ def bounds_of(value: Value) -> Bounds | None:
 
 def propagate(node: Node) -> None:
     for index, result in enumerate(node.outputs):
-        if result is None or result.is_constant or result.element != np.int64:
+        if result is None or result.is_constant or result.element not in (np.int64, np.int32):
             continue
         bounds = _derive(node, index)
         if bounds is not None and _is_narrower(bounds, _type_bounds(result.dtype)):

@@ -31,6 +31,11 @@ class Conditions:
     max_bytes: int = MAX_BYTES
     operators: frozenset[str] | None = None  # those that the target lists; None for all
     float16: bool = False  # the device rounds every float tensor to float16, whatever its type
+    floats_only: bool = False  # it computes with no booleans and no integers
+
+    @property
+    def may_hold_in_floats(self) -> bool:
+        return self.floats_only or self.operators is None
 
     @property
     def like_a_cpu(self) -> bool:
@@ -107,6 +112,12 @@ class Builder:
                 raise Refusal(f"{np.dtype(dtype)} cannot hold the constant {array.ravel()[:4]}")
             array = converted
         return self.adopt(Value.of(array))
+
+    def whole(self, x: Tensor, dtype: DTypeLike) -> Tensor:
+        """Cast floats that hold only values of `dtype`. A Cast back then cancels with this one."""
+        if x.is_constant:
+            return x.cast(dtype)
+        return self.emit(schema.WHOLE, x, to=dtypes.to_code(dtype))
 
     def shape(self, extents: Sequence[Extent]) -> Tensor:
         """An int64 vector of sizes."""

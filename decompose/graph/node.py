@@ -44,6 +44,16 @@ class Node:
         return [value for value in self.outputs if value is not None]
 
     @property
+    def data(self) -> Value | None:
+        """The input that the node works on, as opposed to its parameters."""
+        operands = self.operands
+        return operands[1 if self.op == "Where" else 0] if operands else None
+
+    @property
+    def data_type(self) -> str:
+        return str(None if (data := self.data) is None else data.element)
+
+    @property
     def label(self) -> str:
         """The node's name, or that of its first result."""
         return self.name or next((value.hint for value in self.results if value.hint), self.op)

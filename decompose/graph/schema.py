@@ -14,6 +14,7 @@ from decompose.graph import dtypes
 from decompose.graph.value import Value
 
 NEWEST_OPSET = defs.onnx_opset_version()
+WHOLE = "Cast@whole"  # a Cast of floats that are known to be values of the new type already
 
 
 def qualified(domain: str, op_type: str) -> str:
@@ -42,7 +43,8 @@ def schema_at(op: str, opset: int) -> defs.OpSchema | None:
 @functools.cache
 def schema_of(op: str) -> defs.OpSchema | None:
     """The schema that gives `op` its neutral meaning: the newest that is not deprecated."""
-    schema = schema_at(op, int(op.partition("@")[2] or NEWEST_OPSET))
+    version = op.partition("@")[2]
+    schema = schema_at(op, int(version) if version.isdigit() else NEWEST_OPSET)
     while schema is not None and schema.deprecated:
         older = schema_at(op, schema.since_version - 1)
         if older is None:

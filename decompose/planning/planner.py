@@ -12,6 +12,7 @@ from decompose.graph.node import Graph, Mapping, Node, copy_node
 from decompose.graph.value import Value
 from decompose.planning.cost import Cost
 from decompose.planning.explanation import explain
+from decompose.planning.registry import Use
 from decompose.planning.search import Goal, Objection, Search
 from decompose.planning.tracing import Tracer
 
@@ -23,8 +24,12 @@ class Lowering:
     """A complete plan. The graph reads the node's operands and gives its results."""
 
     graph: Graph
-    patterns: tuple[Pattern, ...]  # the outermost first
+    uses: tuple[Use, ...]  # the outermost first
     cost: Cost
+
+    @property
+    def patterns(self) -> tuple[Pattern, ...]:
+        return tuple(dict.fromkeys(use.pattern for use in self.uses))
 
     @property
     def finite_only(self) -> bool:
@@ -85,8 +90,8 @@ class Planner:
         graph = Graph([value.twin() for value in goal.node.operands], [], [])
         graph.outputs = _flatten(goal, graph.inputs, graph.nodes)
         graph.nodes = graph.live_nodes()
-        patterns = dict.fromkeys(g.best.pattern for g in goal.chosen() if g.best)
-        return Lowering(graph, tuple(patterns), goal.cost)
+        uses = (Use(g.best.pattern, g.node.op, g.node.data_type) for g in goal.chosen() if g.best)
+        return Lowering(graph, tuple(dict.fromkeys(uses)), goal.cost)
 
 
 def _node_count(root: Goal) -> int:

@@ -6,7 +6,7 @@ import functools
 import importlib
 import pkgutil
 from collections.abc import Collection, Iterable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from decompose.authoring import Cases, Pattern
 from decompose.errors import DecomposeError, unknown
@@ -52,11 +52,27 @@ def _by_op(patterns: Iterable[Pattern]) -> dict[str, list[Pattern]]:
     return by_op
 
 
+class Use(NamedTuple):
+    """A pattern on one operator and type."""
+
+    pattern: Pattern
+    op: str
+    data_type: str
+
+    def entry(self, types: Iterable[str]) -> str:
+        """How a target's `avoid` names this pattern and operator, on these types."""
+        return f"{self.pattern.name} for {self.op} on {', '.join(types)}"
+
+
 class Registry:
     """The caller's patterns and ours."""
 
     def __init__(self, own: Iterable[Pattern] = (), avoid: Collection[str] = ()) -> None:
         own = flatten(own)
+        scoped = (entry.rpartition(" on ") for entry in avoid)
+        self._avoided = {
+            f"{use} on {name.strip()}" for use, _, on in scoped if use for name in on.split(",")
+        }
         self._builtin = _by_op(p for p in builtin_patterns() if p.name not in avoid)
         known = schema.standard_ops().union(self._builtin)
         for pattern in own:
@@ -76,3 +92,6 @@ class Registry:
     def tiers(self, op: str) -> list[list[Pattern]]:
         """Groups of patterns; a later group is tried only when the earlier one fails."""
         return [tier for tier in (self.own.get(op), self._builtin.get(op)) if tier]
+
+    def avoids(self, use: Use) -> bool:
+        return bool(self._avoided) and use.entry([use.data_type]) in self._avoided

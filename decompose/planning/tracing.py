@@ -17,7 +17,7 @@ from decompose.graph.inference import Inference
 from decompose.graph.node import Graph, Mapping, Node, copy_node
 from decompose.graph.tensor import Tensor
 from decompose.graph.value import Value
-from decompose.planning.registry import Registry
+from decompose.planning.registry import Registry, Use
 
 ROUNDING_ULPS = 8  # an approximation this close counts as the type's own rounding
 _Parameter = inspect.Parameter
@@ -71,6 +71,8 @@ class Tracer:
 
     def trace(self, pattern: Pattern, node: Node) -> Graph:
         """Raises Refusal where the pattern does not hold."""
+        if self.registry.avoids(Use(pattern, node.op, node.data_type)):
+            raise Refusal(f"the toolchain fails on {pattern.name} for {node.data_type}")
         try:
             return self._trace(pattern, node)
         except DecomposeError as fault:

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from decompose.errors import DecomposeError
 from decompose.graph import schema
 from decompose.options import Progress, silently
-from decompose.probing import conditions, drawn
+from decompose.probing import drawn
+from decompose.probing.covering import Observation
 from decompose.probing.drawn import Style
 from decompose.probing.evidence import Evidence, tally
 from decompose.probing.judging import Judge, Outcome, Trial
-from decompose.probing.learning import Observation
 from decompose.probing.probes import Probe, respelled
 from decompose.probing.rehearsal import Rehearsal
 from decompose.probing.standard import standard_tests
@@ -21,6 +21,7 @@ from decompose.probing.survey import survey
 
 _HOPELESS = 16  # failures, with nothing right, after which an operator is given up
 _CONFIRMATIONS = 5
+_BETTER_REWRITTEN = {"CastLike"}  # only Cast is tried between every two types
 _ENOUGH_TO_LOWER = 20  # with fewer operators, few others can be rewritten into them
 
 
@@ -41,7 +42,7 @@ def probe_toolchain(name: str, version: str, judge: Judge, plan: Plan) -> Eviden
     for trial in standard_tests().values():
         node = trial.model.graph.node[-1]
         tests.setdefault(schema.qualified(node.domain, node.op_type), []).append(trial)
-    ops = plan.ops or sorted({*drawn.drawable_ops(), *tests})
+    ops = plan.ops or sorted({*drawn.drawable_ops(), *tests} - _BETTER_REWRITTEN)
     rehearsed: list[Trial] = []
     for op in plan.progress(ops, "operators"):
         study = _Study(drawn.Source(op, opsets, plan.seed), evidence, judge, plan.draws)
@@ -98,7 +99,7 @@ class _Study:
             taken = {
                 t for limits in self.evidence.limits(self.source.op) for t in limits.types or ()
             }
-            doubted = {conditions.data_type(p) for p, v in self._seen() if not v.right} & taken
+            doubted = {p.node.data_type for p, v in self._seen() if not v.right} & taken
             types = [name for name in self.source.types if name in doubted]
             fresh = self.source.probes(
                 (types * 4 * self.draws)[: 4 * self.draws], f"again {number}"
@@ -112,7 +113,9 @@ class _Study:
 
     def rejected(self) -> list[Trial]:
         """A few drawn models that patterns will have to replace."""
-        probes = self.source.probes(self.source.types[:1] * (self.draws // 4), "rehearsal")
+        main, others = self.source.types[:1], self.source.types[1:]
+        types = main * (self.draws // 3) + others * (self.draws // 16)
+        probes = self.source.probes(types, "rehearsal")
         return [probe.trial for probe in probes if not self.evidence.admits(probe)]
 
     def _seen(self) -> list[Observation]:

@@ -7,12 +7,17 @@ from typing import Any
 
 from decompose.graph import schema
 from decompose.probing.probes import Probe
-from decompose.targets.limits import Limits, data_of, highest_rank, lowest_input_rank
+from decompose.targets.limits import Limits, highest_rank, lowest_input_rank
 
 # How far a limit is believed to be the cause of a failure, and not a coincidence.
 LIKELY, POSSIBLE, FAR_FETCHED = 1.0, 0.8, 0.5
 Condition = tuple[Limits, float]
 _FEW = 6  # an attribute with no more values than this is a choice, not a quantity
+_QUANTITIES = (
+    *("axis", "axes", "perm", "start", "end", "group", "hidden_size"),
+    *("kernel_shape", "strides", "dilations", "pads", "output_padding", "output_shape"),
+)
+_NEUTRAL = {"strides": 1, "dilations": 1, "group": 1, "pads": 0, "output_padding": 0}
 
 
 def candidates(right: Sequence[Probe], failed: Sequence[Probe]) -> Iterator[Condition]:
@@ -28,10 +33,6 @@ def candidates(right: Sequence[Probe], failed: Sequence[Probe]) -> Iterator[Cond
         since = definition.since_version if definition else opset
         yield Limits(min_opset=since), LIKELY if changed_meaning else FAR_FETCHED
         yield Limits(max_opset=opset), FAR_FETCHED
-
-
-def data_type(probe: Probe) -> str:
-    return str(data.element) if (data := data_of(probe.node)) else "None"
 
 
 def values_of(probes: Sequence[Probe], name: str) -> list[Any]:
@@ -55,9 +56,9 @@ def _subsets(values: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
 
 
 def _on_types(right: Sequence[Probe]) -> Iterator[Condition]:
-    types = sorted(set(map(data_type, right)) - {"None"})
+    types = sorted({probe.node.data_type for probe in right} - {"None"})
     floats = tuple(name for name in types if "float" in name)
-    for subset in (*_subsets(types), floats):
+    for subset in (*_subsets(types), floats, tuple(name for name in types if name not in floats)):
         if subset:
             yield Limits(types=subset), LIKELY
     definition = schema.schema_of(right[0].op)
@@ -79,9 +80,11 @@ def _on_attributes(right: Sequence[Probe], failed: Sequence[Probe]) -> Iterator[
             yield Limits(present=(name,)), POSSIBLE
         values = values_of(right, name)
         many = len(values) > _FEW and name != "to"
-        quantity = many or name in ("axis", "axes", "perm", "kernel_shape")
+        quantity = many or name in _QUANTITIES
         for subset in _subsets(values) if values else ():
             yield Limits(attributes={name: subset}), FAR_FETCHED if quantity else LIKELY
+        if name in _NEUTRAL:
+            yield Limits(attributes={name: (_NEUTRAL[name],)}), LIKELY
         if counted := tuple(value for value in values if isinstance(value, int) and value >= 0):
             yield Limits(attributes={name: counted}), POSSIBLE
 
@@ -107,7 +110,7 @@ def _on_inputs(probes: Sequence[Probe]) -> Iterator[Condition]:
 
 def _on_sizes(right: Sequence[Probe]) -> Iterator[Condition]:
     nodes = [probe.node for probe in right]
-    data = [value for node in nodes if (value := data_of(node))]
+    data = [value for node in nodes if (value := node.data)]
     for count in sorted({len(node.outputs) for node in nodes}):
         yield Limits(max_outputs=count), LIKELY
     for rank in sorted({len(value.dims or ()) for value in data} - {0}):

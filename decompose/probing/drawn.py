@@ -15,7 +15,6 @@ from onnx import helper
 from decompose.graph import dtypes, schema
 from decompose.graph.drawing import Case, Draw, Fixed
 from decompose.planning.registry import builtin_cases
-from decompose.probing.conditions import data_type
 from decompose.probing.everyday import EVERYDAY
 from decompose.probing.judging import Trial
 from decompose.probing.localising import declared
@@ -71,7 +70,7 @@ class Source:
 
     def in_main_type(self, probe: Probe) -> Probe | None:
         """The same node on other data, which tells whether its type is to blame."""
-        if probe not in self._seeds or data_type(probe) == self.types[0]:
+        if probe not in self._seeds or probe.node.data_type == self.types[0]:
             return None
         seed, style = self._seeds[probe]
         return self._probe(seed, np.dtype(self.types[0]), style)
@@ -99,6 +98,9 @@ class Source:
         trial = with_reference(model, feeds)
         if trial is None or any(a.dtype.kind in "iu" and is_extreme(a) for a in trial.expected):
             return None
+        # A float that an integer type cannot hold has no defined cast.
+        if self.op == "Cast" and dtype.kind == "f" and trial.expected[0].dtype.kind in "iu":
+            return None
         return Probe.of(trial)
 
     def _retyped(self, case: Case, dtype: np.dtype, stored: bool) -> Case | None:
@@ -124,13 +126,17 @@ class Source:
 def conversions(opset: int) -> Iterator[Probe]:
     """A Cast between every two types: every lowering needs them, and draws would miss some."""
     for source, result in itertools.permutations(map(np.dtype, TYPES), 2):
-        signed = source.kind in "if" and result.kind != "u"
-        values = np.array([[0, 1, 2.75], [100, 7.5, -2.75 if signed else 3]]).astype(source)
-        document, feeds = model_of("Cast", Case([values], {"to": dtypes.to_code(result)}))
-        model = respelled(document.model, opset)
-        trial = None if model is None else with_reference(model, feeds)
-        if trial is not None and (probe := Probe.of(trial)):
-            yield probe
+        signed = source.kind == "i" or (source.kind == "f" and result.kind != "u")
+        rows = [[0, 1, 2.75], [100, 7.5, -2.75 if signed else 3]]
+        if source.kind in "iu":  # patterns rely on a cast that wraps round
+            rows.append([200, 40000, 70000])
+        values = np.array(rows).astype(np.int64 if source.kind in "iu" else float).astype(source)
+        for data in (values, values[1], values[1, 0]):
+            document, feeds = model_of("Cast", Case([data], {"to": dtypes.to_code(result)}))
+            model = respelled(document.model, opset)
+            trial = None if model is None else with_reference(model, feeds)
+            if trial is not None and (probe := Probe.of(trial)):
+                yield probe
 
 
 def with_reference(model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> Trial | None:

@@ -63,10 +63,11 @@ def _resize(d: Draw) -> Case:
     )
     scales = Fixed(np.array([1, 1, factor, factor], np.float32))
     sizes = _integers(*x.shape[:2], d.integer(3, 20), d.integer(3, 20))
+    amounts: list[Fixed | None] = [scales] if d.flag() else [None, sizes]
     return d.case(
         x,
         None,
-        *d.choice([scales], [None, sizes]),
+        *amounts,
         mode=mode,
         coordinate_transformation_mode=transformation,
         nearest_mode="floor",

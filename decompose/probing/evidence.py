@@ -9,9 +9,9 @@ import textwrap
 import types
 from typing import Any
 
-from decompose.probing import learning
+from decompose.probing import covering, learning
+from decompose.probing.covering import Observation
 from decompose.probing.judging import Outcome, Verdict
-from decompose.probing.learning import Observation
 from decompose.probing.probes import Probe
 from decompose.targets.files import FORMAT, Facts
 from decompose.targets.limits import Limits
@@ -43,7 +43,7 @@ class Evidence:
         return self._learnt[op]
 
     def admits(self, probe: Probe) -> bool:
-        return any(learning.admits(limits, probe) for limits in self.limits(probe.op))
+        return any(covering.admits(limits, probe) for limits in self.limits(probe.op))
 
     def target(self, *avoided: str) -> Target:
         target = Target(self.name, ())

@@ -1,171 +1,67 @@
-"""From one operator's probes to limits that admit right ones only.
+"""From one operator's probes to the alternatives of a target file.
 
-Each alternative is grown one condition at a time, by information gain, until it admits no failure.
-Further alternatives then cover the right probes that it left out. Sets of probes are bit masks.
+Types and values are judged here, by table. What is left is a matter of form, which `covering` fits.
 """
 
 from __future__ import annotations
 
-import collections
 import dataclasses
-import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from decompose.probing import conditions
-from decompose.probing.judging import Outcome, Verdict
+from decompose.probing import covering
+from decompose.probing.covering import Observation
+from decompose.probing.judging import Outcome
 from decompose.probing.probes import Probe
 from decompose.targets.limits import Limits
 
-Observation = tuple[Probe, Verdict]
-_MAX_ALTERNATIVES = 6
-_SUPPORT = 3  # right probes that a claim needs, once the toolchain has failed on the like
-# The odds of a coincidence at which a condition is still trusted to keep wrong answers out.
-_ODDS = {conditions.LIKELY: 0.35, conditions.POSSIBLE: 0.2, conditions.FAR_FETCHED: 0.005}
-
-
-@dataclasses.dataclass(frozen=True)
-class _Condition:
-    limits: Limits
-    belief: float
-    admitted: int
-
-
-def admits(limits: Limits, probe: Probe) -> bool:
-    return limits.objection(probe.node, probe.opset) is None
+Kind = tuple[str, int | None]  # the type of the data, and for a Cast that of the result
+_PLAIN = Limits(min_rank=2, empty=False, dynamic=False)  # a failure here is not one of shape
 
 
 def learn(observations: Sequence[Observation], caution: int = 1) -> list[Limits]:
     """`caution` multiplies the evidence needed. No alternative means that the operator is out."""
     # A converter drops a node that does nothing, and may then refuse the model for being empty.
-    observations = [
+    telling = [
         (probe, verdict)
         for probe, verdict in observations
         if verdict.outcome in (Outcome.RIGHT, Outcome.WRONG) or not probe.changes_nothing
     ]
-    right = [probe for probe, verdict in observations if verdict.right]
-    failed = [probe for probe, verdict in observations if not verdict.right]
-    if not right:
-        return []
-    probes = [*right, *failed]
-    pool = [
-        _Condition(limits, belief, _admitted(limits, probes))
-        for limits, belief in (conditions.candidates(right, failed) if failed else ())
-    ]
-    wrong = {conditions.data_type(p) for p, v in observations if v.outcome is Outcome.WRONG}
-    uncovered = (1 << len(right)) - 1
-    bad = ((1 << len(probes)) - 1) ^ uncovered
-    misled = [verdict.outcome is Outcome.WRONG for _, verdict in observations if not verdict.right]
-    misleading = sum(flag << index for index, flag in enumerate(misled, len(right)))
-    alternatives: list[Limits] = []
-    while uncovered and len(alternatives) < _MAX_ALTERNATIVES:
-        chosen = _grow(pool, uncovered, bad)
-        covered = _all_of(chosen, -1)
-        if not covered & bad and (not alternatives or (covered & uncovered).bit_count() > 1):
-            inside = [probe for index, probe in enumerate(right) if covered >> index & 1]
-            # The more conditions it takes to avoid the failures, the likelier a coincidence.
-            needed = max(_SUPPORT, len(chosen) + 1) * caution
-            # A later alternative had more conditions to pick its luck from.
-            strictness = caution * (20 if alternatives else 1)
-            if any(_may_be_luck(c, chosen, uncovered, bad, misleading, strictness) for c in chosen):
-                needed = len(probes)
-            limits = _closed(_joined([c.limits for c in chosen]), inside, probes, wrong, needed)
-            if limits is not None and _admitted(limits, right) & uncovered:
-                alternatives.append(limits)
-        uncovered &= ~covered
-    return alternatives
+    # No limit of form keeps infinities out, though one might dodge these very probes.
+    extreme = [p for p, v in telling if v.outcome is Outcome.WRONG and not p.is_finite]
+    ordinary = [(probe, verdict) for probe, verdict in telling if probe not in extreme]
+    lacking = {
+        _kind(probe)
+        for probe, verdict in ordinary
+        if probe.op == "Cast" and not verdict.right and covering.admits(_PLAIN, probe)
+    }
+    forms = covering.cover([(p, v) for p, v in ordinary if _kind(p) not in lacking], caution)
+    finite = set(map(_kind, extreme))
+    if ("float32", None) in finite:  # toolchains compute the other floats in it
+        finite |= {("float16", None), ("float64", None)}
+    if not finite and not lacking:
+        return forms
+    return [limits for form in forms for limits in _by_kind(form, lacking, finite, ordinary)]
 
 
-def _admitted(limits: Limits, probes: Sequence[Probe]) -> int:
-    return sum(admits(limits, probe) << index for index, probe in enumerate(probes))
+def _kind(probe: Probe) -> Kind:
+    return probe.node.data_type, probe.node.attributes.get("to")
 
 
-def _all_of(chosen: Sequence[_Condition], mask: int) -> int:
-    for condition in chosen:
-        mask &= condition.admitted
-    return mask
-
-
-def _grow(pool: Sequence[_Condition], good: int, bad: int) -> list[_Condition]:
-    """Conditions that keep some of `good`, and none of `bad` unless they look the same."""
-    chosen: list[_Condition] = []
-    while left := _all_of(chosen, bad):
-        kept = _all_of(chosen, good)
-        useful = [c for c in pool if c.admitted & kept and left & ~c.admitted]
-        if not useful:
-            return chosen
-        chosen.append(max(useful, key=lambda condition: _gain(condition, kept, left)))
-    for condition in sorted(chosen, key=lambda c: c.belief):
-        others = [other for other in chosen if other is not condition]
-        if not _all_of(others, bad):
-            chosen = others
-    return chosen
-
-
-def _gain(condition: _Condition, good: int, bad: int) -> float:
-    def purity(mask: int) -> float:
-        return math.log((good & mask).bit_count() / ((good | bad) & mask).bit_count())
-
-    kept = (good & condition.admitted).bit_count()
-    # A condition that costs no right probe is taken before any that does.
-    free = 100 if kept == good.bit_count() and condition.belief > conditions.FAR_FETCHED else 1
-    return free * condition.belief * kept * (purity(condition.admitted) - purity(-1))
-
-
-def _may_be_luck(
-    condition: _Condition,
-    chosen: Sequence[_Condition],
-    good: int,
-    bad: int,
-    misleading: int,
-    strictness: int,
-) -> bool:
-    """Whether it would well have missed the wrong answers too if it had nothing to do with them."""
-    rest = _all_of([other for other in chosen if other is not condition], good | bad)
-    if not rest & misleading or condition.limits.types:
-        return False
-    kept = (rest & condition.admitted).bit_count()
-    odds = math.comb((rest & good).bit_count(), kept) / math.comb(rest.bit_count(), kept)
-    return odds * strictness > _ODDS[condition.belief]
-
-
-def _closed(
-    limits: Limits, inside: Sequence[Probe], probes: Sequence[Probe], wrong: set[str], needed: int
-) -> Limits | None:
-    """Without the types and the choices that no probe within `limits` showed to be right."""
-    counts = collections.Counter(map(conditions.data_type, inside))
-    types = sorted(name for name, count in counts.items() if name not in wrong or count >= needed)
-    inside = [probe for probe in inside if conditions.data_type(probe) in types]
-    if not inside:
-        return None
-    choices = {}
-    for name in conditions.attribute_names(inside):
-        seen, tried = conditions.values_of(inside, name), conditions.values_of(probes, name)
-        named = name == "to" or all(isinstance(value, str) for value in tried)
-        if seen and seen != tried and (named or (name != "axis" and tried == [0, 1])):
-            choices[name] = tuple(seen)
-    known = tuple(name for name in types if name != "None")
-    return _joined([limits, Limits(types=known or None, attributes=choices)])
-
-
-def _joined(parts: Sequence[Limits]) -> Limits:
-    """The limits that admit only what all the parts do."""
-    unlimited = vars(Limits())
-    joined: dict[str, Any] = {}
-    for part in parts:
-        for key, value in vars(part).items():
-            if value != unlimited[key]:
-                joined[key] = _tighter(key, joined[key], value) if key in joined else value
-    return Limits(**joined)
-
-
-def _tighter(key: str, one: Any, other: Any) -> Any:
-    if isinstance(one, dict):
-        return one | other | {k: _tighter("types", one[k], other[k]) for k in one if k in other}
-    if key == "types":
-        return tuple(item for item in one if item in other)
-    if isinstance(one, tuple):
-        return one + other
-    return (
-        max(one, other) if key.startswith(("min_", "kept_")) else min(one, other)
-    )  # "none" < "scalar"
+def _by_kind(
+    form: Limits, lacking: set[Kind], finite: set[Kind], seen: Sequence[Observation]
+) -> Iterator[Limits]:
+    """`form` without the kinds that are lacking, and with the finite ones apart."""
+    kinds = {_kind(p) for p, verdict in seen if verdict.right and covering.admits(form, p)}
+    for only_finite in (False, True):
+        results: dict[str, list[int | None]] = {}
+        for kind in sorted(kinds - lacking):
+            if (kind in finite) == only_finite:
+                results.setdefault(kind[0], []).append(kind[1])
+        sources: dict[tuple[int | None, ...], list[str]] = {}
+        for source, to in results.items():
+            sources.setdefault(tuple(to), []).append(source)
+        for codes, types in sources.items():
+            attributes = dict(form.attributes) | ({} if None in codes else {"to": codes})
+            yield dataclasses.replace(
+                form, types=form.types and tuple(types), attributes=attributes, finite=only_finite
+            )

@@ -41,6 +41,12 @@ class Probe:
             for result in self.trial.expected
         )
 
+    @property
+    def is_finite(self) -> bool:
+        stored = [value.value for value in self.node.operands if value.is_constant]
+        arrays = (*self.trial.feeds.values(), *self.trial.expected, *stored)
+        return all(np.isfinite(array).all() for array in arrays if dtypes.is_float(array.dtype))
+
     @classmethod
     def of(cls, trial: Trial) -> Probe | None:
         """None unless the model is one valid node."""

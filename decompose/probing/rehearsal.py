@@ -8,16 +8,18 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
+import numpy as np
+
 from decompose import pipeline
 from decompose.errors import DecomposeError
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.options import Options, Progress
-from decompose.planning.registry import builtin_patterns
+from decompose.planning.registry import Registry, Use
+from decompose.probing.drawn import TYPES
 from decompose.probing.evidence import Evidence
 from decompose.probing.judging import Judge, Outcome, Trial, Verdict
 from decompose.probing.localising import first_failure
 from decompose.probing.probes import Probe, is_extreme
-from decompose.probing.standard import is_disputed
 from decompose.running.runtime import RunFailure
 from decompose.targets.limits import Limits
 from decompose.targets.target import Rules, Target
@@ -25,28 +27,30 @@ from decompose.targets.target import Rules, Target
 _MAX_PASSES = 6
 _MAX_LESSONS = 4  # from one model in one pass
 _MAX_SUSPECTS = 5  # patterns to try avoiding
+_MAX_DETOUR = 3  # patterns to avoid for one operator
 
 
-def rewritten(trial: Trial, target: Target) -> tuple[Trial, list[str]] | None:
+def rewritten(trial: Trial, target: Target, verify: bool = False) -> tuple[Trial, list[Use]] | None:
     """Also the patterns used, the outermost first. None if the model does not fit."""
     limits = [entry for alternatives in Rules(target).limits.values() for entry in alternatives]
     for array in trial.feeds.values():  # a search that must fail is a slow one
         if all(entry.types and array.dtype.name not in entry.types for entry in limits):
             return None
+    options = Options(verify=verify, inputs=trial.feeds if verify and trial.feeds else None)
     try:
-        result, report = pipeline.run(
-            OnnxDocument(trial.model), target, Options(verify=False), None, None
+        result, fitting, _ = pipeline.rewritten(
+            OnnxDocument(trial.model), Rules(target), options, None
         )
     except DecomposeError:
         return None
-    used = [name for replaced in report.replaced for name in replaced.patterns]
+    used = [use for replacement in fitting.replacements for use in replacement.lowering.uses]
     return dataclasses.replace(trial, model=result.unwrap()), list(dict.fromkeys(used))
 
 
 @dataclasses.dataclass(frozen=True)
 class _Attempt:
     outcome: Outcome
-    patterns: list[str]
+    uses: list[Use]
     limits: dict[str, list[Limits]]  # of the operators involved, at the time
 
 
@@ -73,9 +77,8 @@ class Rehearsal:
             return False
         if (last := self._last[trial]) is None:
             return True
-        if last.outcome is not Outcome.RIGHT or set(last.patterns) & set(
-            self._evidence.facts.avoid
-        ):
+        registry = Registry(avoid=self._evidence.facts.avoid)
+        if last.outcome is not Outcome.RIGHT or any(map(registry.avoids, last.uses)):
             return False
         return all(self._evidence.limits(op) == limits for op, limits in last.limits.items())
 
@@ -85,17 +88,14 @@ class Rehearsal:
             if (fitted := rewritten(trial, self._evidence.target())) is None:
                 self._last[trial] = None
                 return lessons > 0
-            new, patterns = fitted
+            new, uses = fitted
             verdict = self._judge(new)
-            if verdict.outcome is Outcome.WRONG and is_disputed(new):
-                self._last[trial] = None
-                return lessons > 0
             ops = {node.op_type for model in (trial.model, new.model) for node in model.graph.node}
             limits = {op: self._evidence.limits(op) for op in ops}
-            self._last[trial] = _Attempt(verdict.outcome, patterns, limits)
+            self._last[trial] = _Attempt(verdict.outcome, uses, limits)
             if verdict.right or not (
-                self._blame_node(new, verdict, own=not patterns)
-                or self._blame_pattern(trial, patterns, verdict.outcome is Outcome.WRONG)
+                self._blame_node(new, verdict, own=not uses)
+                or self._blame_pattern(trial, uses, verdict.outcome is Outcome.WRONG)
             ):
                 return lessons > 0
         return True
@@ -108,7 +108,7 @@ class Rehearsal:
             return False
         if culprit is None or (probe := Probe.of(culprit.alone)) is None:
             return False
-        alone = self._judge(culprit.alone)
+        alone = self._judge(probe.trial)
         data = [value.value for value in probe.node.operands[:2] if value.is_constant]
         arrays = (*probe.trial.feeds.values(), *probe.trial.expected, *data)
         if alone.right or (
@@ -121,19 +121,38 @@ class Rehearsal:
         self._evidence.add(probe, alone)
         return True
 
-    def _blame_pattern(self, trial: Trial, patterns: list[str], wrong: bool) -> bool:
+    def _blame_pattern(self, trial: Trial, uses: list[Use], wrong: bool) -> bool:
         """Avoid one without which the model is right. Against a wrong answer, a refusal will do."""
-        breadth = {pattern.name: len(pattern.ops) for pattern in builtin_patterns()}
-        suspects = sorted(patterns, key=breadth.__getitem__)[:_MAX_SUSPECTS]
-        for name in suspects:
-            fitted = rewritten(trial, self._evidence.target(name))
-            if fitted is not None and self._judge(fitted[0]).right:
-                return self._avoid(name)
-        return wrong and bool(suspects) and self._avoid(suspects[0])
-
-    def _avoid(self, pattern: str) -> bool:
+        suspects = sorted(uses, key=lambda use: len(use.pattern.ops))[:_MAX_SUSPECTS]
+        detours = (self._detour(trial, use) for use in suspects)
+        avoided = next(filter(None, detours), [_like(uses[0])] if wrong and uses else [])
         facts = self._evidence.facts
         self._evidence.facts = dataclasses.replace(
-            facts, avoid=tuple(sorted((*facts.avoid, pattern)))
+            facts, avoid=tuple(sorted({*facts.avoid, *avoided}))
         )
-        return True
+        return bool(avoided)
+
+    def _detour(self, trial: Trial, suspect: Use) -> list[str]:
+        """What to avoid for a right answer: the suspect, and any that fail in its place."""
+        avoided: list[str] = []
+        for _ in range(_MAX_DETOUR):
+            avoided.append(_like(suspect))
+            if (fitted := rewritten(trial, self._evidence.target(*avoided))) is None:
+                break
+            if self._judge(fitted[0]).right:
+                return avoided
+            if not (successors := [use for use in fitted[1] if use[1:] == suspect[1:]]):
+                break
+            suspect = successors[0]
+        return []
+
+
+def _like(use: Use) -> str:
+    """A failure in float32 counts for all floats, and one in an integer for those no narrower."""
+    types = [use.data_type]
+    if use.data_type == "float32":
+        types += ["float16", "float64"]
+    elif "int" in use.data_type and use.data_type in TYPES:
+        width = np.dtype(use.data_type).itemsize
+        types = [name for name in TYPES if "int" in name and np.dtype(name).itemsize >= width]
+    return use.entry(sorted(types))

@@ -11,10 +11,8 @@ import onnx
 from onnx import numpy_helper
 
 from decompose.graph import schema
-from decompose.probing.judging import Judge, Tolerance, Trial
+from decompose.probing.judging import Tolerance, Trial
 from decompose.probing.localising import declared
-from decompose.running.runtime import ONNXRUNTIME, Feeds, RunFailure, Session
-from decompose.targets.toolchains.toolchain import Traits
 
 # The tests feed every input at run time. Exporters store these, by their names in the schemas.
 _PARAMETERS = {
@@ -38,18 +36,6 @@ def standard_tests() -> dict[str, Trial]:
         tests = collect_testcases(None)
     trials = {test.name: _trial(test) for test in tests if _is_usable(test)}
     return {name: trial for name, trial in sorted(trials.items()) if trial is not None}
-
-
-def is_disputed(trial: Trial) -> bool:
-    """Whether onnxruntime, which patterns follow, itself gives another answer than expected."""
-
-    def run(model: onnx.ModelProto, feeds: Feeds) -> list[np.ndarray]:
-        return Session(ONNXRUNTIME, model.SerializeToString()).run(feeds)
-
-    try:
-        return not Judge(run, Traits())(trial).right
-    except RunFailure:
-        return False
 
 
 def _is_usable(test: Any) -> bool:

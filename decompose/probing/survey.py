@@ -57,6 +57,7 @@ def survey(judge: Judge, max_opset: int | None) -> Facts:
         max_opset=opset,
         max_rank=_max_rank(judge, opset),
         static_shapes=left_open < fixed,
+        empty_outputs=_ask(judge, "Relu", Case([_ramp(2, 0)], {}), opset).right,
         stored_empty_outputs=_ask(judge, *nothing, opset).right,
         computes_in_float16=judge.traits.float16,
         caveats=tuple(_caveats(judge, opset)),

@@ -4,31 +4,28 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Collection
 
 from decompose.errors import DecomposeError, Refusal, Remedy
 from decompose.formats.base import Dialect, Document
 from decompose.graph import terms
 from decompose.graph.builder import Conditions
 from decompose.graph.node import Graph, Node
-from decompose.graph.value import Value, constant_arrays
+from decompose.graph.value import Value
 from decompose.options import Arrays, Options
 from decompose.planning.cost import Looseness
 from decompose.planning.planner import Chooser, Lowering, Planner
 from decompose.planning.registry import Registry
 from decompose.planning.tracing import Tracer
 from decompose.rewriting.empty_guards import open_empty_guards
-from decompose.rewriting.grids import Range
 from decompose.rewriting.keeping import kept_nodes
 from decompose.rewriting.lowering import Lowerer
 from decompose.rewriting.pinning import pin, steered_by_shapes, with_defaults
 from decompose.rewriting.preparation import prepare
 from decompose.rewriting.quantising import Quantiser
+from decompose.rewriting.ranges import observed_ranges
 from decompose.rewriting.replacement import Replacement
 from decompose.rewriting.score_masks import expose_masks
 from decompose.rewriting.sequences import Dissolver, needs_dissolving, why_left
-from decompose.running import samples
-from decompose.running.runtime import RunFailure
 from decompose.targets.target import Rules
 
 
@@ -65,10 +62,12 @@ def conditions_for(rules: Rules, options: Options) -> Conditions:
         options.max_bytes,
         frozenset(rules.limits),
         rules.facts.computes_in_float16,
+        rules.floats_only,
     )
 
 
 def fit(document: Document, rules: Rules, options: Options) -> Fitting:
+    rules = rules.on_finite_values() if options.approximate else rules
     tracer = Tracer(Registry(options.patterns, rules.facts.avoid), conditions_for(rules, options))
     best, others = _attempt(document, rules, options, tracer, None)
     for dialect in others:
@@ -153,7 +152,9 @@ def _attempt(
         faults = prepare(graph, tracer.inference, open_branches)
     first, *others = [dialect] if dialect else document.dialects(rules, graph)
     _reject_invalid(graph, faults, first, bool(pinned))
-    quantiser = Quantiser(graph, first, functools.partial(_ranges, document, options, pinned))
+    quantiser = Quantiser(
+        graph, first, functools.partial(observed_ranges, document, options, pinned)
+    )
     lowerer = Lowerer(tracer, first, pinned, kept, quantiser, _chooser(options, first))
     steered = steered_by_shapes(graph)
     lowerer.run(graph, options.progress)
@@ -191,27 +192,6 @@ def _constants(document: Document, options: Options) -> Arrays:
     """`...` stands for the default that the model stores."""
     given = options.constants or {}
     return with_defaults(given, document.runnable().inputs) if given else given
-
-
-def _ranges(
-    document: Document, options: Options, pinned: list[Value], tensors: Collection[str]
-) -> dict[str, Range]:
-    """Of these tensors of the original, on the caller's samples."""
-    if options.inputs is None:
-        return {}
-    model = document.runnable()
-    constants = constant_arrays(pinned)
-    live = [value for value in model.inputs if value.name not in constants]
-    ranges: dict[str, Range] = {}
-    for feeds in samples.given(options.inputs, live, constants):
-        try:
-            found = model.capture(tensors, feeds | constants)
-        except RunFailure as failure:
-            raise DecomposeError(f"the original model fails on a sample: {failure}") from failure
-        for name in tensors:
-            low, high = ranges.get(name, (0.0, 0.0))
-            ranges[name] = float(found[name].min(initial=low)), float(found[name].max(initial=high))
-    return ranges
 
 
 def _reject_invalid(graph: Graph, faults: dict[Node, str], dialect: Dialect, pinned: bool) -> None:

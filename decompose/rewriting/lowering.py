@@ -50,12 +50,15 @@ class Lowerer:
         for node in graph.walk():
             if node in blocked:
                 self.blocked[node] = blocked[node]
-            # A Reshape may pass the rank limit only until it is merged.
-            elif node.op == "Reshape" and (refusal := self._dialect.rules.rank_objection(node)):
+            elif refusal := self._dialect.rules.last_objection(node):
                 self.blocked[node] = refusal
         rules = self._dialect.rules
-        for value, node in () if rules.facts.stored_empty_outputs else last.items():
-            if value.is_constant and not value.known_elements:
+        for value, node in last.items():
+            if 0 not in (value.dims or ()):
+                continue
+            if not rules.facts.empty_outputs:
+                self.blocked[node] = Refusal(f"{rules.name} cannot give an empty output")
+            elif value.is_constant and not rules.facts.stored_empty_outputs:
                 self.blocked[node] = Refusal(f"{rules.name} loses the shape of its empty result")
 
     def _lower(self, graph: Graph, progress: Progress, nested: bool) -> None:
@@ -147,9 +150,10 @@ class Lowerer:
 
 
 def _keep_known_sizes(result: Value, earlier: Value) -> None:
-    """A long chain of nodes can lose track of a size that the one node knew."""
+    """A long chain of nodes can lose track of a size or a range that the one node knew."""
     if not result.is_constant and earlier.entries is not None:
         result.entries = earlier.entries
+    result.bounds = earlier.bounds or result.bounds
     if result.dims is None:
         result.dims = earlier.dims
     elif earlier.dims is not None:

@@ -11,6 +11,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from decompose.formats.base import Dialect
+from decompose.graph import schema
 from decompose.graph.bounds import bounds_of
 from decompose.graph.node import Node, attributes_key
 from decompose.graph.value import Value
@@ -60,6 +61,8 @@ class Tidier:
         if node.op == previous.op == "Transpose" and x.dims is not None:
             perm = tuple(_perm(previous)[axis] for axis in _perm(node))
             return Node("Transpose", [source], node.outputs, {"perm": perm}, node.name)
+        if node.op == "Cast" and previous.op == schema.WHOLE and source:
+            return source if source.element == result.element else None
         if node.op == previous.op == "Cast" and _is_lossless(previous) and _is_lossless(node):
             return dataclasses.replace(node, inputs=[source], origin=None)
         return None

@@ -77,7 +77,7 @@ def _set_input(node: Node, position: int, value: Value | None) -> None:
 
 def _keep_meaning(node: Node, opset: int) -> None:
     op = schema.plain(node.op)
-    if versions.meaning(op, opset) == node.op:
+    if node.op in (versions.meaning(op, opset), schema.WHOLE):
         return
     if op in _SOFTMAXES:  # the two meanings agree on the last axis
         axis, dims = node.attributes["axis"], node.operands[0].dims
