@@ -10,9 +10,9 @@ import sys
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
 
 import decompose
+from decompose.checking.float16_model import Float16Model
 from decompose.cli.toolchains import add_toolchain, toolchain_of
 from decompose.running.onnx_models import OnnxRunnable
 
@@ -27,32 +27,7 @@ FLOAT32_LIMIT = 1e-4
 
 def in_float16(model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> np.ndarray:
     """The output when inputs, weights and the result of every node are rounded to float16."""
-    model = onnx.shape_inference.infer_shapes(model)
-    graph, nodes = model.graph, []
-    infos = (*graph.value_info, *graph.output)
-    floats = {i.name for i in infos if i.type.tensor_type.elem_type == TensorProto.FLOAT}
-    for tensor in graph.initializer:
-        if tensor.data_type == TensorProto.FLOAT:
-            rounded = _rounded(numpy_helper.to_array(tensor))
-            tensor.CopyFrom(numpy_helper.from_array(rounded, tensor.name))
-    for node in graph.node:
-        nodes.append(node)
-        for index, name in enumerate(node.output):
-            if name in floats:
-                node.output[index] = wide = f"{name}/wide"
-                nodes.append(
-                    helper.make_node("Cast", [wide], [f"{name}/half"], to=TensorProto.FLOAT16)
-                )
-                nodes.append(
-                    helper.make_node("Cast", [f"{name}/half"], [name], to=TensorProto.FLOAT)
-                )
-    graph.CopyFrom(helper.make_graph(nodes, "half", graph.input, graph.output, graph.initializer))
-    return OnnxRunnable(model).run({name: _rounded(array) for name, array in feeds.items()})[0]
-
-
-def _rounded(array: np.ndarray) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        return array.astype(np.float16).astype(np.float32)
+    return OnnxRunnable(Float16Model(model).model).run(feeds)[0]
 
 
 def _errors(got: np.ndarray, want: np.ndarray) -> str:

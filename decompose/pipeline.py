@@ -53,9 +53,9 @@ def rewritten(
     source: Document, rules: Rules, options: Options, report_path: PathLike | None
 ) -> tuple[Document, Fitting, Report]:
     """Only the report of a refusal is written."""
-    fitting = fit(source, rules, options)
     if options.inputs is not None:  # a wrong name is an error even where nothing gets checked
         samples.check_names(options.inputs, source.runnable().inputs)
+    fitting = fit(source, rules, options)
     if not fitting.fits and not options.partial:
         report = saved(describe(source, fitting, {}), report_path, source, rules, options)
         raise UnsupportedError(text.refusal(report), report)

@@ -81,6 +81,18 @@ def reduce_over_listed_axes(
     return kept if keepdims else kept.squeeze(chosen)
 
 
+@pattern("ReduceMax", "ReduceMin")
+def extreme_axis_by_axis(
+    b: Builder, x: Tensor, axes: Tensor | None, *, keepdims: int, noop_with_empty_axes: int
+) -> Tensor:
+    """The same along one axis after another."""
+    chosen = reduced_axes(x, axes, noop_with_empty_axes)
+    b.only_if(len(chosen) > 1)
+    for axis in reversed(chosen):
+        x = b.emit(b.op, x, [axis], keepdims=keepdims)
+    return x
+
+
 @pattern(*_PRIMITIVE, wide=True, draw=_float_case)
 def reduce_in_three_axes(b: Builder, x: Tensor, axes: Tensor | None, **options: int) -> Tensor:
     """Each run of neighbouring axes in turn, as the middle axis of three."""

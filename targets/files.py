@@ -10,7 +10,7 @@ from typing import Any
 
 from decompose.errors import DecomposeError, unknown
 from decompose.graph import dtypes, schema
-from decompose.targets.limits import Limits
+from decompose.targets.limits import BROADCASTS, Limits
 from decompose.targets.lists import listed_operators
 from decompose.targets.names import canonical
 
@@ -27,13 +27,13 @@ _FACT_KEYS: dict[str, type] = {
 }
 _FILE_KEYS = _FACT_KEYS | {"format": int, "name": str, "extends": str, "ops": dict}
 _FILE_KEYS |= dict.fromkeys(("operators", "without", "avoid", "caveats", "types"), list)
-_INPUT_LISTS = ("constant", "variable", "nonnegative", "absent", "present")
+_INPUT_LISTS = ("constant", "variable", "nonnegative", "single", "absent", "present")
 _LIMIT_KEYS: dict[str, type] = {
     **dict.fromkeys(("min_rank", "max_rank", "min_input_rank", "min_opset", "max_opset"), int),
     **dict.fromkeys(("min_inputs", "max_inputs", "max_outputs", "max_batch", "kept_axes"), int),
     **dict.fromkeys(("types", *_INPUT_LISTS), list),
     **dict.fromkeys(("input_types", "input_values"), dict),
-    **dict.fromkeys(("empty", "dynamic", "finite"), bool),
+    **dict.fromkeys(("empty", "dynamic", "finite", "single_constants", "uneven_pads"), bool),
     "broadcast": str,
 }
 
@@ -148,7 +148,7 @@ def _limits(op: str, table: Any, framework: str) -> Limits:
     own = {key: value for key, value in table.items() if key in _LIMIT_KEYS}
     attributes = {key: value for key, value in table.items() if key not in own}
     _check_keys(own, _LIMIT_KEYS)
-    _check_choice("broadcast", own.get("broadcast", "any"), ["any", "vector", "scalar", "none"])
+    _check_choice("broadcast", own.get("broadcast", "any"), ["any", *BROADCASTS])
     if framework == "onnx" and (definition := schema.schema_of(op)):
         for key in attributes:
             _check_choice(f"key of ops.{op}", key, [*definition.attributes, *_LIMIT_KEYS])

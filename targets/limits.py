@@ -14,6 +14,13 @@ from decompose.graph.bounds import bounds_of
 from decompose.graph.node import Node
 from decompose.graph.value import Value
 
+BROADCASTS = {
+    "none": "on equal shapes",
+    "scalar": "on equal shapes or with a scalar",
+    "vector": "on equal shapes, or with a scalar or a vector",
+    "channel": "with one value in all, or one for each channel",
+}
+
 
 @dataclasses.dataclass(frozen=True)
 class Limits:
@@ -26,7 +33,7 @@ class Limits:
     max_opset: int | None = None
     max_outputs: int | None = None
     constant: tuple[str | int, ...] = ()  # inputs, by name or position
-    broadcast: str = "any"  # or "vector" along the last axis, "scalar", or "none"
+    broadcast: str = "any"  # or "channel", "vector" along the last axis, "scalar", or "none"
     min_input_rank: int | None = None  # of every input
     min_inputs: int | None = None
     max_inputs: int | None = None
@@ -34,11 +41,14 @@ class Limits:
     kept_axes: int | None = None  # leading axes of the data input that the result must keep
     variable: tuple[str | int, ...] = ()  # inputs that must not be constants
     nonnegative: tuple[str | int, ...] = ()  # integer inputs that must be proven so
+    single: tuple[str | int, ...] = ()  # inputs that must have one element
     absent: tuple[str | int, ...] = ()  # optional inputs and attributes that must be left out
     present: tuple[str | int, ...] = ()  # and those that must be given
     input_values: Mapping[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
     input_types: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     empty: bool = True  # whether a tensor may have no elements
+    single_constants: bool = True  # whether an input may be a constant of one element
+    uneven_pads: bool = True  # whether an axis may be padded more at one end
     dynamic: bool = True  # whether a size may be left open
     finite: bool = False  # whether it is wrong on infinities or NaN
     attributes: Mapping[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
@@ -77,8 +87,10 @@ class Limits:
         ):
             return f"with up to {self.max_outputs} outputs"
         if self.broadcast != "any" and self._broadcasts(node):
-            others = {"scalar": " or with a scalar", "vector": ", or with a scalar or a vector"}
-            return "on equal shapes" + others.get(self.broadcast, "")
+            return BROADCASTS[self.broadcast]
+        pads = node.attributes.get("pads") or ()
+        if not self.uneven_pads and pads[: len(pads) // 2] != pads[len(pads) // 2 :]:
+            return "with the same padding at both ends of an axis"
         for name, allowed in self.attributes.items():
             if name in node.attributes and not _allows(allowed, node.attributes[name]):
                 return f"with {name} {' or '.join(map(str, allowed))}, not {node.attributes[name]}"
@@ -97,6 +109,10 @@ class Limits:
             return f"where the first {self.kept_axes} axes keep their sizes"
         if not self.empty and _has_empty_tensor(node):
             return "on tensors that are not empty"
+        if not self.single_constants and any(
+            v.is_constant and _is_single(v) for v in node.operands
+        ):
+            return "without a constant of one element"
         for name in self.absent:
             if name in node.attributes or _input(node, name) is not None:
                 return f"without {name!r}"
@@ -112,6 +128,9 @@ class Limits:
         for name in self.variable:
             if (value := _input(node, name)) is not None and value.is_constant:
                 return f"with an input {name!r} that is not a constant"
+        for name in self.single:
+            if (value := _input(node, name)) is not None and not _is_single(value):
+                return f"with an input {name!r} of one element"
         for name in self.nonnegative:
             if (value := _input(node, name)) is not None and (bounds_of(value) or (0,))[0] < 0:
                 return f"with an input {name!r} that is proven not to be negative"
@@ -122,6 +141,9 @@ class Limits:
         return None
 
     def _broadcasts(self, node: Node) -> bool:
+        if self.broadcast == "channel":
+            data, *others = node.operands
+            return not all(_is_per_channel(value, data) for value in others)
         shapes = {value.dims for value in node.operands}
         if self.broadcast == "vector":
             shapes -= {dims[-1:] for dims in shapes if dims is not None and len(dims) > 1}
@@ -154,6 +176,16 @@ def _batch_within(data: Value | None, limit: int) -> bool:
     if data is None or data.dims is None or len(data.dims) < 2:
         return True
     return isinstance(data.dims[0], int) and data.dims[0] <= limit
+
+
+def _is_single(value: Value) -> bool:
+    return value.is_static and value.known_elements == 1
+
+
+def _is_per_channel(value: Value, data: Value) -> bool:
+    if value.dims is None or data.dims is None or value.rank > data.rank:
+        return False
+    return all(n == 1 or axis == 1 for axis, n in enumerate(value.dims, data.rank - value.rank))
 
 
 def _keeps_axes(node: Node, count: int) -> bool:

@@ -11,7 +11,7 @@ from models import normal, parse, run
 import decompose
 from decompose.cli.main import main
 from decompose.probing.campaign import Plan, probe_toolchain
-from decompose.probing.judging import Judge, Outcome, Trial
+from decompose.probing.judging import Judge, Outcome, Tolerance, Trial
 from decompose.probing.rehearsal import rewritten
 from decompose.probing.standard import standard_tests
 from decompose.targets.toolchains.toolchain import Refused, Toolchain, Traits
@@ -22,7 +22,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def learnt(fault, *ops):
+def learnt(fault, *ops, draws=12):
     """The target of an onnxruntime whose results `fault(nodes, results)` may spoil."""
 
     def faulty(model, feeds):
@@ -32,7 +32,7 @@ def learnt(fault, *ops):
             raise Refused(str(error)) from error
         return fault(model.graph.node, results)
 
-    evidence = probe_toolchain("faulty", "1.0", Judge(faulty, Traits()), Plan(ops, 12, 17))
+    evidence = probe_toolchain("faulty", "1.0", Judge(faulty, Traits()), Plan(ops, draws, 17))
     Path("faulty.toml").write_text(evidence.as_toml())
     return decompose.Target.load("faulty.toml")
 
@@ -63,6 +63,60 @@ def test_a_pattern_that_is_wrong_only_as_a_whole_is_avoided():
     assert tomllib.loads(Path("faulty.toml").read_text())["avoid"]
     fitted, x = decompose.rewrite(model, target), normal(3)
     np.testing.assert_allclose(bad_fusion(fitted.graph.node, run(fitted, x=x)), run(model, x=x))
+
+
+def test_a_pattern_is_avoided_only_for_the_types_that_fail():
+    Path("t.toml").write_text(
+        'operators = ["Mul"]\navoid = ["neg_by_mul for Neg on float64, int8"]'
+    )
+    negation = "(%s[2] x) => (%s[2] y) { y = Neg (x) }"
+    assert decompose.analyze(parse(negation % ("float", "float")), "t.toml").fits
+    with pytest.raises(decompose.UnsupportedError, match="fails on neg_by_mul for float64"):
+        decompose.rewrite(parse(negation % ("double", "double")), "t.toml")
+
+
+def test_an_answer_that_is_wrong_for_some_values_is_not_put_down_to_a_shape():
+    def low_values_are_wrong(_, results):
+        return [np.where(result < -0.9, 0, result).astype(result.dtype) for result in results]
+
+    assert learnt(low_values_are_wrong, "Tanh", "Sigmoid").ops == {"Sigmoid"}
+
+
+def test_one_wrong_cast_costs_no_other():
+    def saturates(nodes, results):
+        return [np.minimum(r, 100) if r.dtype == np.uint8 else r for r in results]
+
+    target = learnt(saturates, "Cast", draws=4)
+    assert not is_kept("(int32[2] x) => (uint8[2] y) { y = Cast <to = 2> (x) }", target)
+    assert is_kept("(int32[2] x) => (int8[2] y) { y = Cast <to = 3> (x) }", target)
+    assert is_kept("(bool[2] x) => (uint8[2] y) { y = Cast <to = 2> (x) }", target)
+
+
+def test_an_operator_that_loses_infinities_needs_approximate():
+    def clamps(_, results):
+        return [np.nan_to_num(r, nan=np.nan) if r.dtype == np.float16 else r for r in results]
+
+    target = learnt(clamps, "Cast", draws=4)
+    model = parse("(float[2] x) => (float16[2] y) { y = Cast <to = 10> (x) }", opset=17)
+    with pytest.raises(decompose.UnsupportedError, match=r"(?s)neither infinite.*approximate=True"):
+        decompose.rewrite(model, target)
+    assert decompose.rewrite(model, target, approximate=True) == model
+    assert is_kept("(float[2] x) => (double[2] y) { y = Cast <to = 11> (x) }", target)
+
+
+def test_the_usual_form_of_an_operator_is_found_among_refusals():
+    def only_nearest(nodes, results):
+        words = {attribute.s for node in nodes for attribute in node.attribute}
+        if nodes[0].op_type == "Resize" and not {b"asymmetric", b"floor", b"nearest"} <= words:
+            raise Refused("no such layer")
+        return results
+
+    form = 'mode = "nearest", coordinate_transformation_mode = "asymmetric", nearest_mode = "%s"'
+    graph = f"""(float[1,2,4,4] x) => (float[1,2,8,8] y) <float[4] s = {{1, 1, 2, 2}}>
+        {{ y = Resize <{form}> (x, "", s) }}"""
+    target = learnt(only_nearest, "Resize")
+    assert is_kept(graph % "floor", target)
+    assert not is_kept(graph % "ceil", target)
 
 
 def test_a_command_is_probed_once_and_its_crashes_are_survived(capsys):
@@ -122,6 +176,20 @@ def test_values_and_shapes_are_judged_but_not_the_type_they_come_in(want, got, o
 
 
 @pytest.mark.parametrize(
+    ("want", "got", "outcome"),
+    [
+        ([np.inf, np.nan], [np.inf, np.nan], Outcome.RIGHT),
+        ([np.inf, 1], [np.finfo(np.float32).max, 1], Outcome.WRONG),
+        ([np.nan, 1], [0, 1], Outcome.WRONG),
+        ([1e-3, 1e-3], [1e-3, 1.005e-3], Outcome.WRONG),
+    ],
+)
+def test_the_standard_allows_no_stand_in_for_infinity_or_nan(want, got, outcome):
+    trial = Trial(None, {"x": normal(2)}, [np.float32(want)], Tolerance())
+    assert Judge(lambda *_: [np.float32(got)], Traits())(trial).outcome is outcome
+
+
+@pytest.mark.parametrize(
     ("limit", "taken", "refused"),
     [
         ("Add.min_input_rank = 1", "Add (x, x)", "Add (x, one)"),
@@ -130,6 +198,9 @@ def test_values_and_shapes_are_judged_but_not_the_type_they_come_in(want, got, o
         ("Add.empty = false", "Add (x, x)", "Add (none, none)"),
         ("Add.max_batch = 1", "Add (row, row)", "Add (x, x)"),
         ("Add.kept_axes = 1", "Add (x, row)", "Add (row, x)"),
+        ("Add.single = ['B']", "Add (x, one)", "Add (x, row)"),
+        ("Add.single_constants = false", "Add (x, row)", "Add (x, one)"),
+        ("Add.broadcast = 'channel'", "Add (x, row)", "Add (x, x)"),
         ("Max.max_inputs = 2", "Max (x, x)", "Max (x, x, x)"),
         ("Max.min_inputs = 2", "Max (x, x)", "Max (x)"),
         ("Clip.present = ['max']", "Clip (x, one, one)", "Clip (x, one)"),
@@ -146,3 +217,16 @@ def test_each_limit_that_probes_learn(limit, taken, refused):
         => (float[?,?] y) <float one = {1}, int64[1] first = {0}> { y = %s }"""
     assert is_kept(graph % taken, "t.toml")
     assert not is_kept(graph % refused, "t.toml")
+
+
+def test_padding_can_be_limited_to_even():
+    Path("t.toml").write_text("[ops]\nMaxPool.uneven_pads = false")
+    graph = "(float[1,1,4] x) => (float[1,1,?] y) { y = MaxPool <kernel_shape = [3], %s> (x) }"
+    assert is_kept(graph % "pads = [1, 1]", "t.toml")
+    assert not is_kept(graph % "pads = [0, 1]", "t.toml")
+
+
+def test_an_empty_output_is_refused_where_the_toolchain_has_none():
+    Path("t.toml").write_text('operators = ["Relu"]\nempty_outputs = false')
+    with pytest.raises(decompose.UnsupportedError, match="cannot give an empty output"):
+        decompose.rewrite(parse("(float[2,0] x) => (float[2,0] y) { y = Relu (x) }"), "t.toml")

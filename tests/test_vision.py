@@ -150,3 +150,15 @@ def test_a_long_axis_is_interpolated_at_the_places_that_the_runtime_rounds_to():
         y = Resize <mode = "linear"> (x, , s) }"""
     )
     assert_same(model, decompose.rewrite(model, "core", verify=False), x=normal(1, 1, 1000))
+
+
+def test_a_dilated_average_with_ceil_mode_is_refused_as_runtimes_count_it_differently():
+    form = (
+        "kernel_shape = [3], strides = [2], ceil_mode = 1, count_include_pad = 1, dilations = [%d]"
+    )
+    graph = f"(float[1,1,8] x) => (float[1,1,?] y) {{ y = AveragePool <{form}> (x) }}"
+    target = decompose.Target.load("core").without("AveragePool")
+    with pytest.raises(decompose.UnsupportedError, match="runtimes disagree about ceil_mode"):
+        decompose.rewrite(parse(graph % 2, opset=19), target)
+    plain = decompose.rewrite(parse(graph % 1, opset=19), target)
+    np.testing.assert_allclose(run(plain, x=np.ones((1, 1, 8), np.float32)), 1, 1e-6)

@@ -111,9 +111,6 @@ def arrays_of(replacement: Replacement, tensors: dict[str, Any]) -> list[Any]:
     arrays = []
     for name, value in zip(replacement.tensors, replacement.original.inputs):
         array = tensors.get(name or "")
-        shape = getattr(array, "shape", None)
-        dims = shape if value.dims is None else value.dims
-        fits = shape is not None and dims is not None and len(shape) == len(dims)
-        fits = fits and all(d == n for d, n in zip(dims or (), shape or ()) if isinstance(d, int))
+        fits = array is not None and hasattr(array, "shape") and value.allows(array.shape)
         arrays.append(array if fits else None)  # padding changes the shapes of some tensors
     return arrays

@@ -28,6 +28,5 @@ def conform(given: ArrayLike, value: Value) -> np.ndarray:
 
 
 def check_shape(value: Value, shape: tuple[int, ...]) -> None:
-    dims = shape if value.dims is None else value.dims
-    if len(dims) != len(shape) or any(isinstance(d, int) and d != n for d, n in zip(dims, shape)):
+    if not value.allows(shape):
         raise DecomposeError(f"the input {value.name!r} is {value!r}, not of shape {list(shape)}")

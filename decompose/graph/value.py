@@ -75,6 +75,12 @@ class Value:
     def is_static(self) -> bool:
         return self.dims is not None and all(type(dim) is int for dim in self.dims)
 
+    def allows(self, shape: tuple[int, ...]) -> bool:
+        """Whether an array of this shape may be the tensor."""
+        dims = shape if self.dims is None else self.dims
+        pairs = zip(dims, shape)
+        return len(dims) == len(shape) and all(d == n for d, n in pairs if isinstance(d, int))
+
     @property
     def known_elements(self) -> int:
         """The number of elements, with 1 for each unknown dimension."""

@@ -20,7 +20,8 @@ from decompose.probing.standard import standard_tests
 from decompose.probing.survey import survey
 
 _HOPELESS = 16  # failures, with nothing right, after which an operator is given up
-_CONFIRMATIONS = 5
+_CONFIRMATIONS = 6
+_TRIES = 3  # probes drawn for each one that is to be within the limits
 _BETTER_REWRITTEN = {"CastLike"}  # only Cast is tried between every two types
 _ENOUGH_TO_LOWER = 20  # with fewer operators, few others can be rewritten into them
 
@@ -92,24 +93,44 @@ class _Study:
             self._ask(self.source.probes(main * (self.draws // 6 + 1), "open", Style.OPEN))
 
     def confirm(self) -> None:
-        """Limits that dodge failures may do so by luck, so they are tried on new probes."""
-        if not self.source.types or all(verdict.right for _, verdict in self._seen()):
+        """Limits that dodge failures may do so by luck. So they are tried on variations of the
+        failures, and on new probes."""
+        if not self.source.types or not self._failures():
             return
+        if wrong := self._failures(Outcome.WRONG):
+            self._ask(self.source.near(wrong, self.draws, "near wrong"))
+        main = self.source.types[0]
+        right = [p for p, verdict in self._seen() if verdict.right and p.node.data_type == main]
+        if 10 * len(left_out := [p for p in right if not self.evidence.admits(p)]) > len(right):
+            self._ask(self.source.near(left_out, 2 * self.draws, "near left out"))
         for number in range(_CONFIRMATIONS):
             taken = {
                 t for limits in self.evidence.limits(self.source.op) for t in limits.types or ()
             }
-            doubted = {p.node.data_type for p, v in self._seen() if not v.right} & taken
-            types = [name for name in self.source.types if name in doubted]
-            fresh = self.source.probes(
-                (types * 4 * self.draws)[: 4 * self.draws], f"again {number}"
-            )
-            admitted = list(itertools.islice(filter(self.evidence.admits, fresh), self.draws))
-            outcomes = self._ask(admitted)
+            failures = [probe for probe in self._failures() if probe.node.data_type in taken]
+            wrong = [probe for probe in self._failures(Outcome.WRONG) if probe in failures]
+            types = sorted({probe.node.data_type for probe in failures} & set(self.source.types))
+            many, series = _TRIES * self.draws, f"again {number}"
+            outcomes = [
+                *self._ask_admitted(self.source.near(wrong, 2 * many, f"{series} wrong")),
+                *self._ask_admitted(self.source.near(failures, many, f"{series} failed")),
+                *self._ask_admitted(self.source.near(right if wrong else (), many, series)),
+                *self._ask_admitted(self.source.probes((types * many)[:many], series)),
+            ]
             if set(outcomes) <= {Outcome.RIGHT}:
                 return
         if Outcome.WRONG in outcomes:
             self.evidence.distrust(self.source.op)
+
+    def _failures(self, kind: Outcome | None = None) -> list[Probe]:
+        telling = (item for item in self._seen() if self.evidence.is_telling(*item))
+        return [
+            p for p, verdict in telling if not verdict.right and kind in (None, verdict.outcome)
+        ]
+
+    def _ask_admitted(self, probes: Iterable[Probe]) -> list[Outcome]:
+        admitted = filter(self.evidence.admits, probes)
+        return self._ask(list(itertools.islice(admitted, max(self.draws // 2, 1))))
 
     def rejected(self) -> list[Trial]:
         """A few drawn models that patterns will have to replace."""
@@ -127,11 +148,11 @@ class _Study:
             seen = self._seen()
             if len(seen) >= _HOPELESS and not any(v.right for _, v in seen):
                 break
-            verdict = self.judge(probe.trial)
+            verdict = drawn.examine(probe.trial, self.judge)
             self.evidence.add(probe, verdict)
             outcomes.append(verdict.outcome)
             if verdict.outcome is Outcome.WRONG and (twin := self.source.in_main_type(probe)):
-                self.evidence.add(twin, self.judge(twin.trial))
+                self.evidence.add(twin, drawn.examine(twin.trial, self.judge))
         return outcomes
 
 

@@ -12,17 +12,18 @@ from decompose.targets.limits import Limits, highest_rank, lowest_input_rank
 # How far a limit is believed to be the cause of a failure, and not a coincidence.
 LIKELY, POSSIBLE, FAR_FETCHED = 1.0, 0.8, 0.5
 Condition = tuple[Limits, float]
-_FEW = 6  # an attribute with no more values than this is a choice, not a quantity
-_QUANTITIES = (
-    *("axis", "axes", "perm", "start", "end", "group", "hidden_size"),
-    *("kernel_shape", "strides", "dilations", "pads", "output_padding", "output_shape"),
-)
-_NEUTRAL = {"strides": 1, "dilations": 1, "group": 1, "pads": 0, "output_padding": 0}
+_BROADCASTING = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual
+    Less LessOrEqual Max Mean Min Mod Mul Or PRelu Pow Sub Sum Where Xor""".split()  # noqa: SIM905
+_LAST_OF_AN_ERA = (12, 17)  # after each, many attributes became inputs
+_NEUTRAL = {"axis": -1, "strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
 
 
 def candidates(right: Sequence[Probe], failed: Sequence[Probe]) -> Iterator[Condition]:
     yield Limits(empty=False), LIKELY
     yield Limits(dynamic=False), LIKELY
+    yield Limits(single_constants=False), POSSIBLE
+    if any("pads" in probe.node.attributes for probe in failed):
+        yield Limits(uneven_pads=False), LIKELY
     yield from _on_types(right)
     yield from _on_attributes(right, failed)
     yield from _on_inputs([*right, *failed])
@@ -32,7 +33,15 @@ def candidates(right: Sequence[Probe], failed: Sequence[Probe]) -> Iterator[Cond
         definition = schema.schema_at(right[0].op, opset)
         since = definition.since_version if definition else opset
         yield Limits(min_opset=since), LIKELY if changed_meaning else FAR_FETCHED
-        yield Limits(max_opset=opset), FAR_FETCHED
+        yield Limits(max_opset=opset), POSSIBLE if opset in _LAST_OF_AN_ERA else FAR_FETCHED
+
+
+def bears_on_values(limits: Limits, belief: float) -> bool:
+    """Whether it changes what is computed, as a mode does and a rank or a stored input does not."""
+    inputs = limits.input_values or limits.nonnegative or limits.absent or limits.present
+    choices = limits.attributes.keys() - {"axis"}
+    types = limits.types or limits.input_types
+    return belief > FAR_FETCHED and bool(types or inputs or choices or limits.max_outputs)
 
 
 def values_of(probes: Sequence[Probe], name: str) -> list[Any]:
@@ -40,6 +49,12 @@ def values_of(probes: Sequence[Probe], name: str) -> list[Any]:
     given = [probe.node.attributes.get(name) for probe in probes]
     items = [item for value in given for item in (value if isinstance(value, tuple) else [value])]
     return sorted({item for item in items if isinstance(item, int | float | str)}, key=repr)
+
+
+def is_choice(name: str, values: Sequence[Any]) -> bool:
+    """Whether the attribute picks a behaviour, as opposed to giving a size or an amount."""
+    named = name == "to" or all(isinstance(value, str) for value in values)
+    return named or (name not in (*_NEUTRAL, "axes", "perm") and list(values) == [0, 1])
 
 
 def attribute_names(probes: Sequence[Probe]) -> list[str]:
@@ -79,14 +94,16 @@ def _on_attributes(right: Sequence[Probe], failed: Sequence[Probe]) -> Iterator[
         if sum(name not in probe.node.attributes for probe in failed) > 1:
             yield Limits(present=(name,)), POSSIBLE
         values = values_of(right, name)
-        many = len(values) > _FEW and name != "to"
-        quantity = many or name in _QUANTITIES
+        tried = values_of([*right, *failed], name)
         for subset in _subsets(values) if values else ():
-            yield Limits(attributes={name: subset}), FAR_FETCHED if quantity else LIKELY
-        if name in _NEUTRAL:
-            yield Limits(attributes={name: (_NEUTRAL[name],)}), LIKELY
+            yield (
+                Limits(attributes={name: subset}),
+                LIKELY if is_choice(name, tried) else FAR_FETCHED,
+            )
+        if (usual := _NEUTRAL.get(name, schema.defaults(right[0].op).get(name))) in values:
+            yield Limits(attributes={name: (usual,)}), LIKELY
         if counted := tuple(value for value in values if isinstance(value, int) and value >= 0):
-            yield Limits(attributes={name: counted}), POSSIBLE
+            yield Limits(attributes={name: counted}), POSSIBLE if "ax" in name else FAR_FETCHED
 
 
 def _on_inputs(probes: Sequence[Probe]) -> Iterator[Condition]:
@@ -94,18 +111,22 @@ def _on_inputs(probes: Sequence[Probe]) -> Iterator[Condition]:
         return
     roles = definition.FormalParameterOption
     for position, formal in enumerate(definition.inputs):
-        if position:
-            yield Limits(constant=(formal.name,)), LIKELY
         if formal.option == roles.Optional:
             yield Limits(absent=(formal.name,)), POSSIBLE
             yield Limits(present=(formal.name,)), POSSIBLE
-            yield from ((Limits(input_values={formal.name: (n,)}), POSSIBLE) for n in (0, 1))
+        if position:
+            yield Limits(constant=(formal.name,)), LIKELY
+            yield Limits(single=(formal.name,)), POSSIBLE
+            yield from ((Limits(input_values={formal.name: (n,)}), POSSIBLE) for n in (0, 1, 2))
         if formal.option == roles.Variadic:
             yield Limits(min_inputs=2), LIKELY
             yield Limits(max_inputs=2), LIKELY
         yield Limits(variable=(formal.name,)), FAR_FETCHED
         yield Limits(nonnegative=(formal.name,)), POSSIBLE if position else FAR_FETCHED
-    yield from ((Limits(broadcast=kind), POSSIBLE) for kind in ("scalar", "none"))
+    if len(later := definition.inputs[1:]) > 1:
+        yield Limits(constant=tuple(formal.name for formal in later)), LIKELY
+    if probes[0].op in _BROADCASTING:
+        yield from ((Limits(broadcast=kind), POSSIBLE) for kind in ("channel", "scalar", "none"))
 
 
 def _on_sizes(right: Sequence[Probe]) -> Iterator[Condition]:

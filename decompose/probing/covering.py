@@ -9,7 +9,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from decompose.probing import conditions
@@ -19,6 +19,8 @@ from decompose.targets.limits import Limits
 
 Observation = tuple[Probe, Verdict]
 _MAX_ALTERNATIVES = 6
+_STARTS = 40
+_BREVITY = 0.9  # what each further condition leaves of an explanation's merit
 _SUPPORT = 3  # right probes that a claim needs, once the toolchain has failed on the like
 # The odds of a coincidence at which a condition is still trusted to keep wrong answers out.
 _ODDS = {conditions.LIKELY: 0.35, conditions.POSSIBLE: 0.2, conditions.FAR_FETCHED: 0.005}
@@ -35,52 +37,89 @@ def admits(limits: Limits, probe: Probe) -> bool:
     return limits.objection(probe.node, probe.opset) is None
 
 
+@dataclasses.dataclass(frozen=True)
+class _Seen:
+    """The probes, the right ones first, and masks over them."""
+
+    probes: list[Probe]
+    right: int
+    failed: int
+    wrong: int
+    by_values: int
+
+    @classmethod
+    def of(cls, observations: Sequence[Observation]) -> _Seen:
+        ordered = sorted(observations, key=lambda item: not item[1].right)
+        verdicts = [verdict for _, verdict in ordered]
+        return cls(
+            [probe for probe, _ in ordered],
+            _mask(verdict.right for verdict in verdicts),
+            _mask(not verdict.right for verdict in verdicts),
+            _mask(verdict.outcome is Outcome.WRONG for verdict in verdicts),
+            _mask(verdict.by_values for verdict in verdicts),
+        )
+
+    def within(self, mask: int) -> list[Probe]:
+        return [probe for index, probe in enumerate(self.probes) if mask >> index & 1]
+
+
 def cover(observations: Sequence[Observation], caution: int) -> list[Limits]:
-    right = [probe for probe, verdict in observations if verdict.right]
-    failed = [probe for probe, verdict in observations if not verdict.right]
-    if not right:
-        return []
-    probes = [*right, *failed]
-    wrong = {p.node.data_type for p, v in observations if v.outcome is Outcome.WRONG}
-    if "float32" in wrong:
-        wrong |= {"float16", "float64"}
-    uncovered = (1 << len(right)) - 1
-    bad = ((1 << len(probes)) - 1) ^ uncovered
-    misled = [verdict.outcome is Outcome.WRONG for _, verdict in observations if not verdict.right]
-    misleading = sum(flag << index for index, flag in enumerate(misled, len(right)))
-    # Toolchains compute the other floats in float32, so its wrong answers count against them.
-    shared = misleading & _admitted(Limits(types=("float32",)), probes)
-    pool = [
-        _Condition(limits, belief, _admitted(limits, probes) | shared * _has_floats(limits))
-        for limits, belief in (conditions.candidates(right, failed) if failed else ())
-    ]
+    seen = _Seen.of(observations)
+    pool = list(_conditions(seen)) if seen.right and seen.failed else []
     alternatives: list[Limits] = []
+    uncovered = seen.right
     while uncovered and len(alternatives) < _MAX_ALTERNATIVES:
-        chosen = _grow(pool, uncovered, bad)
+        chosen = _best(pool, uncovered, seen.failed)
         covered = _all_of(chosen, -1)
-        gained = (covered & uncovered).bit_count()
+        claims = sum(not condition.limits.types for condition in chosen)
         # A later alternative had more conditions to pick its luck from.
-        worthwhile = not alternatives or gained >= _SUPPORT * len(chosen) * (2 if wrong else 1)
-        if not covered & bad and worthwhile:
-            inside = [probe for index, probe in enumerate(right) if covered >> index & 1]
+        enough = _SUPPORT * max(claims + bool(seen.wrong), 1) if alternatives else 1
+        strictness = caution * (4 if alternatives else 1)
+        if not covered & seen.failed and (covered & uncovered).bit_count() >= enough:
             # The more conditions it takes to avoid the failures, the likelier a coincidence.
             needed = max(_SUPPORT, len(chosen) + 1) * caution
-            strictness = caution * (20 if alternatives else 1)
-            if any(_may_be_luck(c, chosen, uncovered, bad, misleading, strictness) for c in chosen):
-                needed = len(probes)
-            limits = _closed(_joined([c.limits for c in chosen]), inside, probes, wrong, needed)
-            if limits is not None and _admitted(limits, right) & uncovered:
-                alternatives.append(limits)
+            if any(_may_be_luck(c, chosen, uncovered, seen, strictness) for c in chosen):
+                needed = len(seen.probes)
+            closed = _closed(_joined([c.limits for c in chosen]), covered, seen, needed)
+            if closed is not None and _admitted(closed, seen.probes) & uncovered:
+                alternatives.append(closed)
         uncovered &= ~covered
-    return alternatives
+        pool = [condition for condition in pool if condition.belief > conditions.FAR_FETCHED]
+    return _needed(alternatives, seen.within(seen.right))
 
 
-def _has_floats(limits: Limits) -> bool:
-    return any("float" in name for name in limits.types or ())
+def _conditions(seen: _Seen) -> Iterator[_Condition]:
+    """Each counts as admitting the failures that it could keep out only by accident."""
+    # Other types are tried less, so they answer for float32: floats for all its wrong answers,
+    # being computed in it, and every type for what it fails on in some forms only.
+    in_float32 = _admitted(Limits(types=("float32",)), seen.probes)
+    of_floats = in_float32 & seen.wrong
+    of_all = in_float32 & seen.failed & ~seen.by_values if in_float32 & seen.right else 0
+    for limits, belief in conditions.candidates(seen.within(seen.right), seen.within(seen.failed)):
+        admitted = _admitted(limits, seen.probes)
+        if limits.types:
+            admitted |= of_all | of_floats * any("float" in name for name in limits.types)
+        if not conditions.bears_on_values(limits, belief):
+            admitted |= seen.by_values
+        yield _Condition(limits, belief, admitted)
+
+
+def _needed(alternatives: list[Limits], right: Sequence[Probe]) -> list[Limits]:
+    """Without those that the later ones have made redundant."""
+    kept, covered = [], 0
+    for limits in reversed(alternatives):
+        if (admitted := _admitted(limits, right)) & ~covered:
+            kept.append(limits)
+        covered |= admitted
+    return kept[::-1]
 
 
 def _admitted(limits: Limits, probes: Sequence[Probe]) -> int:
-    return sum(admits(limits, probe) << index for index, probe in enumerate(probes))
+    return _mask(admits(limits, probe) for probe in probes)
+
+
+def _mask(flags: Iterable[bool]) -> int:
+    return sum(flag << index for index, flag in enumerate(flags))
 
 
 def _all_of(chosen: Sequence[_Condition], mask: int) -> int:
@@ -89,13 +128,27 @@ def _all_of(chosen: Sequence[_Condition], mask: int) -> int:
     return mask
 
 
-def _grow(pool: Sequence[_Condition], good: int, bad: int) -> list[_Condition]:
+def _best(pool: Sequence[_Condition], good: int, bad: int) -> list[_Condition]:
+    """The most believable of the sets grown from several first conditions."""
+
+    def merit(chosen: Sequence[_Condition]) -> tuple[bool, float]:
+        kept = _all_of(chosen, good).bit_count()
+        return not _all_of(chosen, bad), kept * math.prod(_BREVITY * c.belief for c in chosen)
+
+    firsts = sorted(_useful(pool, good, bad), key=lambda c: -_gain(c, good, bad))[:_STARTS]
+    return max((_grow(pool, good, bad, first) for first in firsts), key=merit, default=[])
+
+
+def _useful(pool: Sequence[_Condition], good: int, bad: int) -> list[_Condition]:
+    return [c for c in pool if c.admitted & good and bad & ~c.admitted]
+
+
+def _grow(pool: Sequence[_Condition], good: int, bad: int, first: _Condition) -> list[_Condition]:
     """Conditions that keep some of `good`, and none of `bad` unless they look the same."""
-    chosen: list[_Condition] = []
+    chosen = [first]
     while left := _all_of(chosen, bad):
         kept = _all_of(chosen, good)
-        useful = [c for c in pool if c.admitted & kept and left & ~c.admitted]
-        if not useful:
+        if not (useful := _useful(pool, kept, left)):
             return chosen
         chosen.append(max(useful, key=lambda condition: _gain(condition, kept, left)))
     for condition in sorted(chosen, key=lambda c: c.belief):
@@ -112,44 +165,41 @@ def _gain(condition: _Condition, good: int, bad: int) -> float:
     kept = (good & condition.admitted).bit_count()
     # A condition that costs no right probe is taken before any that does.
     free = 100 if kept == good.bit_count() and condition.belief > conditions.FAR_FETCHED else 1
-    return free * condition.belief * kept * (purity(condition.admitted) - purity(-1))
+    return free * condition.belief**2 * kept * (purity(condition.admitted) - purity(-1))
 
 
 def _may_be_luck(
-    condition: _Condition,
-    chosen: Sequence[_Condition],
-    good: int,
-    bad: int,
-    misleading: int,
-    strictness: int,
+    condition: _Condition, chosen: Sequence[_Condition], good: int, seen: _Seen, strictness: int
 ) -> bool:
     """Whether it would well have missed the wrong answers too if it had nothing to do with them."""
-    rest = _all_of([other for other in chosen if other is not condition], good | bad)
-    if not rest & misleading or condition.limits.types:
+    rest = _all_of([other for other in chosen if other is not condition], good | seen.failed)
+    if not rest & seen.wrong or condition.limits.types:
         return False
     kept = (rest & condition.admitted).bit_count()
     odds = math.comb((rest & good).bit_count(), kept) / math.comb(rest.bit_count(), kept)
     return odds * strictness > _ODDS[condition.belief]
 
 
-def _closed(
-    limits: Limits, inside: Sequence[Probe], probes: Sequence[Probe], wrong: set[str], needed: int
-) -> Limits | None:
+def _closed(limits: Limits, covered: int, seen: _Seen, needed: int) -> Limits | None:
     """Without the types and the choices that no probe within `limits` showed to be right."""
+    inside = seen.within(covered & seen.right)
     counts = collections.Counter(probe.node.data_type for probe in inside)
-    floats = sum(count for name, count in counts.items() if "float" in name)
-    if "float32" in wrong:
-        counts.update({name: floats - counts[name] for name in counts if "float" in name})
+    wrong = {probe.node.data_type for probe in seen.within(seen.wrong)}
+    if "float32" in wrong:  # the floats stand or fall together
+        floats = [name for name in counts if "float" in name]
+        counts = collections.Counter(
+            {**counts, **dict.fromkeys(floats, sum(counts[name] for name in floats))}
+        )
+        wrong.update(floats)
     types = sorted(name for name, count in counts.items() if name not in wrong or count >= needed)
     inside = [probe for probe in inside if probe.node.data_type in types]
     if not inside:
         return None
     choices = {}
     for name in conditions.attribute_names(inside):
-        seen, tried = conditions.values_of(inside, name), conditions.values_of(probes, name)
-        named = name == "to" or all(isinstance(value, str) for value in tried)
-        if seen and seen != tried and (named or (name != "axis" and tried == [0, 1])):
-            choices[name] = tuple(seen)
+        shown, tried = conditions.values_of(inside, name), conditions.values_of(seen.probes, name)
+        if shown and shown != tried and conditions.is_choice(name, tried):
+            choices[name] = tuple(shown)
     known = tuple(name for name in types if name != "None")
     return _joined([limits, Limits(types=known or None, attributes=choices)])
 
@@ -171,6 +221,8 @@ def _tighter(key: str, one: Any, other: Any) -> Any:
     if key == "types":
         return tuple(item for item in one if item in other)
     if isinstance(one, tuple):
-        return one + other
-    tighter = max if key.startswith(("min_", "kept_")) else min  # "none" < "scalar"
+        return tuple(dict.fromkeys(one + other))
+    if key == "broadcast":
+        return min(one, other, key=("none", "scalar", "channel").index)
+    tighter = max if key.startswith(("min_", "kept_")) else min
     return tighter(one, other)

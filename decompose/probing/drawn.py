@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import collections
+import copy
 import dataclasses
 import enum
 import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 import onnx
@@ -16,7 +18,7 @@ from decompose.graph import dtypes, schema
 from decompose.graph.drawing import Case, Draw, Fixed
 from decompose.planning.registry import builtin_cases
 from decompose.probing.everyday import EVERYDAY
-from decompose.probing.judging import Trial
+from decompose.probing.judging import Judge, Outcome, Trial, Verdict
 from decompose.probing.localising import declared
 from decompose.probing.probes import Probe, is_extreme, respelled
 from decompose.running.runtime import ONNXRUNTIME, RunFailure, Session
@@ -27,6 +29,7 @@ TYPES = (
     *("int16", "uint16", "uint32", "uint64"),
 )
 _ABOUT_EXTREMES = ("IsInf", "IsNaN")
+_CHANGED_SHARE = 0.2
 _ATTEMPTS = 4  # for one probe: a drawn node may be one that the opset or onnxruntime lacks
 
 
@@ -43,12 +46,25 @@ def drawable_ops() -> list[str]:
     return sorted(op for op in drawn & schema.standard_ops() if "::" not in op)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Recipe:
+    """All that decides a probe. A choice that is None, missing or out of range is made anew."""
+
+    op: str
+    opset: int
+    dtype: str
+    style: Style
+    stored: bool = False
+    choices: tuple[int | None, ...] = ()
+
+
 class Source:
     """The probes of one operator. Equal arguments give equal probes."""
 
     def __init__(self, op: str, opsets: range, seed: int) -> None:
         self.op, self._seed = op, seed
-        self._seeds: dict[Probe, tuple[str, Style]] = {}
+        self._recipes: dict[Probe, _Recipe] = {}
+        self._forms: collections.Counter[Hashable] = collections.Counter()
         self._opsets = _one_per_version(op, opsets)
         newest = schema.schema_at(op, opsets[-1])
         known = newest is not None and op in builtin_cases() and bool(self._opsets)
@@ -60,48 +76,72 @@ class Source:
         self, types: Sequence[str], series: str, style: Style = Style.ANY
     ) -> Iterator[Probe]:
         """Up to one probe for each item of `types`. Each series is different."""
-        for index, dtype in enumerate(() if self._lacks(style) else types):
+        if style is Style.EVERYDAY and self.op not in EVERYDAY:
+            return
+        meanings = [op for op in builtin_cases() if schema.plain(op) == self.op]
+        for index, dtype in enumerate(types):
             for attempt in range(_ATTEMPTS):
-                seed = f"{self._seed} {self.op} {series} {index} {attempt}"
-                if probe := self._probe(seed, np.dtype(dtype), style):
-                    self._seeds[probe] = seed, style
+                chance = random.Random(f"{self._seed} {self.op} {series} {index} {attempt}")
+                opset = chance.choice([self._opsets[-1], chance.choice(self._opsets)])
+                op = chance.choice([self.op, chance.choice(meanings)])
+                if probe := self._probe(_Recipe(op, opset, dtype, style), chance):
                     yield probe
                     break
 
+    def near(self, probes: Sequence[Probe], count: int, series: str) -> Iterator[Probe]:
+        """The same with a few choices changed, which tells a cause from what came with it."""
+        recipes = [self._recipes[probe] for probe in probes if probe in self._recipes]
+        for index, recipe in zip(range(count), itertools.cycle(recipes)):
+            chance = random.Random(f"{self._seed} {self.op} {series} {index}")
+            share = max(_CHANGED_SHARE, 1 / len(recipe.choices))
+            choices = tuple(None if chance.random() < share else made for made in recipe.choices)
+            opset = chance.choice(self._opsets) if chance.random() < share else recipe.opset
+            varied = dataclasses.replace(recipe, opset=opset, choices=choices)
+            probe = self._probe(varied, chance)
+            if probe and self._forms[probe.form] == 1:  # a repeat would prove nothing
+                yield probe
+
     def in_main_type(self, probe: Probe) -> Probe | None:
         """The same node on other data, which tells whether its type is to blame."""
-        if probe not in self._seeds or probe.node.data_type == self.types[0]:
+        if probe not in self._recipes or probe.node.data_type == self.types[0]:
             return None
-        seed, style = self._seeds[probe]
-        return self._probe(seed, np.dtype(self.types[0]), style)
+        recipe = dataclasses.replace(self._recipes[probe], dtype=self.types[0])
+        return self._probe(recipe, random.Random(0))
 
-    def _lacks(self, style: Style) -> bool:
-        return style is Style.EVERYDAY and self.op not in EVERYDAY
+    def _probe(self, recipe: _Recipe, chance: random.Random) -> Probe | None:
+        made: list[int] = []
 
-    def _probe(self, seed: str, dtype: np.dtype, style: Style) -> Probe | None:
-        chance = random.Random(seed)
-        opset = chance.choice([self._opsets[-1], chance.choice(self._opsets)])
-        meanings = [op for op in builtin_cases() if schema.plain(op) == self.op]
-        op = chance.choice([self.op, chance.choice(meanings)])
-        op, draw = (
-            (self.op, EVERYDAY[self.op])
-            if style is Style.EVERYDAY
-            else (op, builtin_cases()[op].draw)
-        )
-        case = draw(Draw(op, chance.randint))
-        stored = style is Style.STORED or chance.random() < 0.3
+        def choose(low: int, high: int) -> int:
+            old = recipe.choices[len(made)] if len(made) < len(recipe.choices) else None
+            made.append(
+                old if old is not None and low <= old <= high else chance.randint(low, high)
+            )
+            return made[-1]
+
+        op, dtype = recipe.op, np.dtype(recipe.dtype)
+        if recipe.style is Style.EVERYDAY:
+            case = EVERYDAY[self.op](Draw(op := self.op, choose))
+        else:
+            case = builtin_cases()[op].draw(Draw(op, choose))
+        stored = recipe.style is Style.STORED or chance.random() < 0.3
+        stored = recipe.stored if recipe.choices else stored
         if (typed := self._retyped(case, dtype, stored)) is None:
             return None
-        document, feeds = model_of(op, typed, dynamic=style is Style.OPEN)
-        if (model := respelled(document.model, opset)) is None:
+        document, feeds = model_of(op, typed, dynamic=recipe.style is Style.OPEN)
+        # A node on constants alone is folded, by the toolchain or else by the rewrite.
+        model = respelled(document.model, recipe.opset) if feeds else None
+        trial = None if model is None else with_reference(model, feeds)
+        if trial is None or not self._is_defined(trial, dtype) or not (probe := Probe.of(trial)):
             return None
-        trial = with_reference(model, feeds)
-        if trial is None or any(a.dtype.kind in "iu" and is_extreme(a) for a in trial.expected):
-            return None
+        self._recipes[probe] = dataclasses.replace(recipe, stored=stored, choices=tuple(made))
+        self._forms[probe.form] += 1
+        return probe
+
+    def _is_defined(self, trial: Trial, dtype: np.dtype) -> bool:
+        integers = [array for array in trial.expected if array.dtype.kind in "iu"]
         # A float that an integer type cannot hold has no defined cast.
-        if self.op == "Cast" and dtype.kind == "f" and trial.expected[0].dtype.kind in "iu":
-            return None
-        return Probe.of(trial)
+        doubtful = self.op == "Cast" and dtype.kind == "f" and bool(integers)
+        return not doubtful and not any(map(is_extreme, integers))
 
     def _retyped(self, case: Case, dtype: np.dtype, stored: bool) -> Case | None:
         """With the data in `dtype`."""
@@ -137,6 +177,20 @@ def conversions(opset: int) -> Iterator[Probe]:
             trial = None if model is None else with_reference(model, feeds)
             if trial is not None and (probe := Probe.of(trial)):
                 yield probe
+
+
+def examine(trial: Trial, judge: Judge) -> Verdict:
+    """The verdict, which for a wrong answer also says whether the values are to blame."""
+    verdict, random_values = judge(trial), np.random.default_rng(0)
+    if verdict.outcome is not Outcome.WRONG:
+        return verdict
+    mild = {
+        name: np.asarray(random_values.uniform(0.1, 0.9, array.shape), array.dtype)
+        for name, array in trial.feeds.items()
+        if dtypes.is_float(array.dtype) and array.size
+    }
+    again = with_reference(copy.deepcopy(trial.model), trial.feeds | mild) if mild else None
+    return dataclasses.replace(verdict, by_values=again is not None and judge(again).right)
 
 
 def with_reference(model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> Trial | None:

@@ -103,6 +103,12 @@ def _dense(d: Draw) -> Case:
     return d.case(d.array([rows, inner]), Fixed(weights), Fixed(bias), transB=1)
 
 
+def _sampler(d: Draw) -> Case:
+    x = _image(d)
+    grid = d.array([len(x), d.integer(2, 6), d.integer(2, 6), 2])
+    return d.case(x, grid, padding_mode=d.choice("zeros", "border"), align_corners=d.flag())
+
+
 def _slopes(d: Draw) -> Case:
     x = _image(d)
     return d.case(x, Fixed(d.array([x.shape[1], 1, 1])))
@@ -130,6 +136,7 @@ EVERYDAY: dict[str, Callable[[Draw], Case]] = {
     "ConvTranspose": _convolution,
     "Gather": _gather,
     "Gemm": _dense,
+    "GridSample": _sampler,
     "InstanceNormalization": _channel_norm,
     "LayerNormalization": _layer_norm,
     "MaxPool": _pool,

@@ -7,8 +7,10 @@ import dataclasses
 import json
 import textwrap
 import types
+from collections.abc import Iterable
 from typing import Any
 
+from decompose.planning.registry import Use
 from decompose.probing import covering, learning
 from decompose.probing.covering import Observation
 from decompose.probing.judging import Outcome, Verdict
@@ -26,6 +28,7 @@ class Evidence:
     facts: Facts
     observations: dict[str, list[Observation]] = dataclasses.field(default_factory=dict)
     erratic: set[str] = dataclasses.field(default_factory=set)  # new probes keep being wrong
+    avoided: dict[Use, str] = dataclasses.field(default_factory=dict)  # with what went wrong
     _learnt: dict[str, list[Limits]] = dataclasses.field(default_factory=dict)
 
     def add(self, probe: Probe, verdict: Verdict) -> None:
@@ -39,16 +42,31 @@ class Evidence:
     def limits(self, op: str) -> list[Limits]:
         if op not in self._learnt:
             caution = 3 if op in self.erratic else 1
-            self._learnt[op] = learning.learn(self.observations.get(op, ()), caution)
+            telling = [item for item in self.observations.get(op, ()) if self.is_telling(*item)]
+            self._learnt[op] = learning.learn(telling, caution)
         return self._learnt[op]
 
-    def admits(self, probe: Probe) -> bool:
-        return any(covering.admits(limits, probe) for limits in self.limits(probe.op))
+    def is_telling(self, probe: Probe, verdict: Verdict) -> bool:
+        """Whether it says something about the operator that the facts do not."""
+        # A converter drops a node that does nothing, and may then refuse the model for being empty.
+        dropped = probe.changes_nothing and verdict.outcome not in (Outcome.RIGHT, Outcome.WRONG)
+        return not dropped and self._is_within_facts(probe)
 
-    def target(self, *avoided: str) -> Target:
+    def _is_within_facts(self, probe: Probe) -> bool:
+        whole = Limits(max_rank=self.facts.max_rank, dynamic=not self.facts.static_shapes)
+        return covering.admits(whole, probe)
+
+    def admits(self, probe: Probe) -> bool:
+        return self._is_within_facts(probe) and any(
+            covering.admits(limits, probe) for limits in self.limits(probe.op)
+        )
+
+    def target(self, *avoided: Use) -> Target:
         target = Target(self.name, ())
         limits = {op: tuple(self.limits(op)) for op in self.observations if self.limits(op)}
-        target._facts = dataclasses.replace(self.facts, avoid=(*self.facts.avoid, *avoided))
+        target._facts = dataclasses.replace(
+            self.facts, avoid=tuple(_entries([*self.avoided, *avoided]))
+        )
         target._limits = types.MappingProxyType(limits)
         return target
 
@@ -63,6 +81,11 @@ class Evidence:
         for key, value in vars(self.facts).items():
             if value != unstated[key]:
                 lines += _listing(key, value) if isinstance(value, tuple) else [_pair(key, value)]
+        if self.avoided:
+            lines.append("avoid = [")
+            for entry, use in _entries(self.avoided).items():
+                lines += [*_comment(self.avoided[use], "    "), f"    {_value(entry)},"]
+            lines.append("]")
         taken = [op for op in sorted(self.observations) if self.limits(op)]
         left = [self._remark(op) for op in sorted(self.observations) if op not in taken]
         if left:
@@ -82,7 +105,21 @@ class Evidence:
             probe, verdict = wrong[0]
             inputs = ", ".join(repr(value) for value in probe.node.inputs if value is not None)
             remark += f" On {inputs} its result {verdict.detail}."
-        return textwrap.wrap(remark, _WIDTH, initial_indent="# ", subsequent_indent="#   ")
+        return _comment(remark)
+
+
+def _entries(uses: Iterable[Use]) -> dict[str, Use]:
+    """The entries of `avoid`, one for each pattern and operator, with the first use of each."""
+    groups: dict[tuple[str, str], list[Use]] = {}
+    for use in uses:
+        groups.setdefault((use.pattern.name, use.op), []).append(use)
+    ordered = (groups[key] for key in sorted(groups))
+    return {like[0].entry(sorted({use.data_type for use in like})): like[0] for like in ordered}
+
+
+def _comment(text: str, indent: str = "") -> list[str]:
+    first, later = f"{indent}# ", f"{indent}#   "
+    return textwrap.wrap(text, _WIDTH, initial_indent=first, subsequent_indent=later)
 
 
 def tally(counts: dict[str, int]) -> str:

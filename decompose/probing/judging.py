@@ -48,6 +48,7 @@ class Verdict:
     outcome: Outcome
     detail: str = ""
     error: float | None = None  # as a share of the output's scale; None if nothing was compared
+    by_values: bool = False  # it is wrong, and the same model is right on milder values
 
     @property
     def right(self) -> bool:

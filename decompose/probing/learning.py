@@ -1,67 +1,50 @@
 """From one operator's probes to the alternatives of a target file.
 
-Types and values are judged here, by table. What is left is a matter of form, which `covering` fits.
+`covering` fits the limits. Here Casts and failures on infinities are set apart from the rest.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 
 from decompose.probing import covering
 from decompose.probing.covering import Observation
-from decompose.probing.judging import Outcome
 from decompose.probing.probes import Probe
 from decompose.targets.limits import Limits
 
-Kind = tuple[str, int | None]  # the type of the data, and for a Cast that of the result
+Pair = tuple[str, int]  # the type that a Cast reads, and the code of the one that it writes
 _PLAIN = Limits(min_rank=2, empty=False, dynamic=False)  # a failure here is not one of shape
 
 
 def learn(observations: Sequence[Observation], caution: int = 1) -> list[Limits]:
     """`caution` multiplies the evidence needed. No alternative means that the operator is out."""
-    # A converter drops a node that does nothing, and may then refuse the model for being empty.
-    telling = [
-        (probe, verdict)
-        for probe, verdict in observations
-        if verdict.outcome in (Outcome.RIGHT, Outcome.WRONG) or not probe.changes_nothing
-    ]
-    # No limit of form keeps infinities out, though one might dodge these very probes.
-    extreme = [p for p, v in telling if v.outcome is Outcome.WRONG and not p.is_finite]
-    ordinary = [(probe, verdict) for probe, verdict in telling if probe not in extreme]
-    lacking = {
-        _kind(probe)
-        for probe, verdict in ordinary
-        if probe.op == "Cast" and not verdict.right and covering.admits(_PLAIN, probe)
-    }
-    forms = covering.cover([(p, v) for p, v in ordinary if _kind(p) not in lacking], caution)
-    finite = set(map(_kind, extreme))
-    if ("float32", None) in finite:  # toolchains compute the other floats in it
-        finite |= {("float16", None), ("float64", None)}
-    if not finite and not lacking:
-        return forms
-    return [limits for form in forms for limits in _by_kind(form, lacking, finite, ordinary)]
+    extreme = [p for p, verdict in observations if verdict.by_values and not p.is_finite]
+    ordinary = [(probe, verdict) for probe, verdict in observations if probe not in extreme]
+    if observations and observations[0][0].op == "Cast":
+        return list(_casts(ordinary, set(map(_pair, extreme)), caution))
+    forms = covering.cover(observations, caution)
+    wider = covering.cover(ordinary, caution) if extreme else []
+    return forms + [dataclasses.replace(form, finite=True) for form in wider if form not in forms]
 
 
-def _kind(probe: Probe) -> Kind:
-    return probe.node.data_type, probe.node.attributes.get("to")
+def _pair(probe: Probe) -> Pair:
+    return probe.node.data_type, probe.node.attributes["to"]
 
 
-def _by_kind(
-    form: Limits, lacking: set[Kind], finite: set[Kind], seen: Sequence[Observation]
-) -> Iterator[Limits]:
-    """`form` without the kinds that are lacking, and with the finite ones apart."""
-    kinds = {_kind(p) for p, verdict in seen if verdict.right and covering.admits(form, p)}
-    for only_finite in (False, True):
-        results: dict[str, list[int | None]] = {}
-        for kind in sorted(kinds - lacking):
-            if (kind in finite) == only_finite:
-                results.setdefault(kind[0], []).append(kind[1])
-        sources: dict[tuple[int | None, ...], list[str]] = {}
-        for source, to in results.items():
-            sources.setdefault(tuple(to), []).append(source)
+def _casts(seen: Sequence[Observation], finite: set[Pair], caution: int) -> Iterator[Limits]:
+    """Each pair of types is a kernel of its own, so one says nothing about another."""
+    lacking = {_pair(p) for p, v in seen if not v.right and covering.admits(_PLAIN, p)}
+    seen = [(probe, verdict) for probe, verdict in seen if _pair(probe) not in lacking]
+    for form, only_finite in itertools.product(covering.cover(seen, caution), (False, True)):
+        pairs = {_pair(p) for p, verdict in seen if verdict.right and covering.admits(form, p)}
+        chosen = sorted(pair for pair in pairs if (pair in finite) == only_finite)
+        sources: dict[tuple[int, ...], list[str]] = {}
+        for source, group in itertools.groupby(chosen, key=lambda pair: pair[0]):
+            sources.setdefault(tuple(code for _, code in group), []).append(source)
         for codes, types in sources.items():
-            attributes = dict(form.attributes) | ({} if None in codes else {"to": codes})
+            attributes = {**form.attributes, "to": codes}
             yield dataclasses.replace(
-                form, types=form.types and tuple(types), attributes=attributes, finite=only_finite
+                form, types=tuple(types), attributes=attributes, finite=only_finite
             )

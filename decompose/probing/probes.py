@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Hashable
 
 import numpy as np
 import onnx
@@ -40,6 +41,11 @@ class Probe:
             result.dtype == data.dtype and np.array_equal(result, data)
             for result in self.trial.expected
         )
+
+    @property
+    def form(self) -> Hashable:
+        """Equal for probes that differ only in the values that they are fed."""
+        return self.opset, self.node.signature
 
     @property
     def is_finite(self) -> bool:

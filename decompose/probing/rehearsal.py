@@ -9,20 +9,22 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
+import onnx
 
 from decompose import pipeline
 from decompose.errors import DecomposeError
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.options import Options, Progress
-from decompose.planning.registry import Registry, Use
-from decompose.probing.drawn import TYPES
+from decompose.planning.registry import Use
+from decompose.probing.drawn import TYPES, examine
 from decompose.probing.evidence import Evidence
 from decompose.probing.judging import Judge, Outcome, Trial, Verdict
 from decompose.probing.localising import first_failure
 from decompose.probing.probes import Probe, is_extreme
-from decompose.running.runtime import RunFailure
+from decompose.running.runtime import ONNXRUNTIME, Feeds, RunFailure, Session
 from decompose.targets.limits import Limits
 from decompose.targets.target import Rules, Target
+from decompose.targets.toolchains.toolchain import Traits
 
 _MAX_PASSES = 6
 _MAX_LESSONS = 4  # from one model in one pass
@@ -77,8 +79,7 @@ class Rehearsal:
             return False
         if (last := self._last[trial]) is None:
             return True
-        registry = Registry(avoid=self._evidence.facts.avoid)
-        if last.outcome is not Outcome.RIGHT or any(map(registry.avoids, last.uses)):
+        if last.outcome is not Outcome.RIGHT or self._evidence.avoided.keys() & last.uses:
             return False
         return all(self._evidence.limits(op) == limits for op, limits in last.limits.items())
 
@@ -90,12 +91,15 @@ class Rehearsal:
                 return lessons > 0
             new, uses = fitted
             verdict = self._judge(new)
+            if verdict.outcome is Outcome.WRONG and uses and _is_wrong_anywhere(new):
+                self._last[trial] = None
+                return lessons > 0
             ops = {node.op_type for model in (trial.model, new.model) for node in model.graph.node}
             limits = {op: self._evidence.limits(op) for op in ops}
             self._last[trial] = _Attempt(verdict.outcome, uses, limits)
             if verdict.right or not (
                 self._blame_node(new, verdict, own=not uses)
-                or self._blame_pattern(trial, uses, verdict.outcome is Outcome.WRONG)
+                or self._blame_pattern(trial, uses, verdict)
             ):
                 return lessons > 0
         return True
@@ -108,7 +112,7 @@ class Rehearsal:
             return False
         if culprit is None or (probe := Probe.of(culprit.alone)) is None:
             return False
-        alone = self._judge(probe.trial)
+        alone = examine(probe.trial, self._judge)
         data = [value.value for value in probe.node.operands[:2] if value.is_constant]
         arrays = (*probe.trial.feeds.values(), *probe.trial.expected, *data)
         if alone.right or (
@@ -121,22 +125,23 @@ class Rehearsal:
         self._evidence.add(probe, alone)
         return True
 
-    def _blame_pattern(self, trial: Trial, uses: list[Use], wrong: bool) -> bool:
+    def _blame_pattern(self, trial: Trial, uses: list[Use], verdict: Verdict) -> bool:
         """Avoid one without which the model is right. Against a wrong answer, a refusal will do."""
         suspects = sorted(uses, key=lambda use: len(use.pattern.ops))[:_MAX_SUSPECTS]
+        wrong = verdict.outcome is Outcome.WRONG
+        inputs = [f"{array.dtype}{list(array.shape)}" for array in trial.feeds.values()]
         detours = (self._detour(trial, use) for use in suspects)
-        avoided = next(filter(None, detours), [_like(uses[0])] if wrong and uses else [])
-        facts = self._evidence.facts
-        self._evidence.facts = dataclasses.replace(
-            facts, avoid=tuple(sorted({*facts.avoid, *avoided}))
-        )
+        avoided = next(filter(None, detours), _like(uses[0]) if wrong and uses else [])
+        what = f"a result {verdict.detail}" if wrong else f"it {verdict.outcome}"
+        for use in avoided:
+            self._evidence.avoided.setdefault(use, f"On {', '.join(inputs)} {what}.")
         return bool(avoided)
 
-    def _detour(self, trial: Trial, suspect: Use) -> list[str]:
+    def _detour(self, trial: Trial, suspect: Use) -> list[Use]:
         """What to avoid for a right answer: the suspect, and any that fail in its place."""
-        avoided: list[str] = []
+        avoided: list[Use] = []
         for _ in range(_MAX_DETOUR):
-            avoided.append(_like(suspect))
+            avoided += _like(suspect)
             if (fitted := rewritten(trial, self._evidence.target(*avoided))) is None:
                 break
             if self._judge(fitted[0]).right:
@@ -147,7 +152,19 @@ class Rehearsal:
         return []
 
 
-def _like(use: Use) -> str:
+def _is_wrong_anywhere(trial: Trial) -> bool:
+    """Then the toolchain is not to blame, and the check of a real rewrite would raise."""
+
+    def run(model: onnx.ModelProto, feeds: Feeds) -> list[np.ndarray]:
+        return Session(ONNXRUNTIME, model.SerializeToString()).run(feeds)
+
+    try:
+        return not Judge(run, Traits())(trial).right
+    except RunFailure:
+        return False
+
+
+def _like(use: Use) -> list[Use]:
     """A failure in float32 counts for all floats, and one in an integer for those no narrower."""
     types = [use.data_type]
     if use.data_type == "float32":
@@ -155,4 +172,4 @@ def _like(use: Use) -> str:
     elif "int" in use.data_type and use.data_type in TYPES:
         width = np.dtype(use.data_type).itemsize
         types = [name for name in TYPES if "int" in name and np.dtype(name).itemsize >= width]
-    return use.entry(sorted(types))
+    return [use._replace(data_type=name) for name in types]

@@ -1,0 +1,78 @@
+"""Targets that have no booleans and no integers."""
+
+import numpy as np
+import onnx
+import pytest
+from models import assert_same, normal, ops_of, parse, run
+
+import decompose
+
+OPERATORS = """Abs Add Concat Floor MatMul Max Min Mul Neg ReduceMax ReduceMin Relu Reshape Sign
+    Slice Squeeze Sub Unsqueeze""".split()  # noqa: SIM905
+
+
+@pytest.fixture
+def floats(tmp_path):
+    path = tmp_path / "floats.toml"
+    path.write_text(f'operators = {OPERATORS}\ntypes = ["float32"]\nstatic_shapes = true')
+    return path
+
+
+def model_of(body, result="float[3,4]"):
+    constants = "<float half = {0.5}, int64[2] flat = {4, 3}, int64[2] back = {3, 4}>"
+    return parse(f"(float[3,4] x, float[3,4] z) => ({result} y) {constants} {{ {body} }}")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "c = Less (x, z) y = Where (c, x, half)",
+        "a = Greater (x, z) b = LessOrEqual (z, x) n = Not (b) c = Or (a, n) y = Where (c, x, z)",
+        "a = Equal (x, z) b = GreaterOrEqual (x, z) c = Xor (a, b) y = Cast <to = 1> (c)",
+        "a = Less (x, z) b = Reshape (a, flat) c = Reshape (b, back) y = Cast <to = 1> (c)",
+        "i = Cast <to = 7> (x) y = Cast <to = 1> (i)",
+        "i = ArgMax <axis = 0, keepdims = 0> (z) g = Gather (x, i) y = MatMul (x, g)",
+        "y = Hardmax (x)",
+        "y = ThresholdedRelu <alpha = 0.5> (x)",
+    ],
+)
+def test_booleans_and_indices_inside_a_model_become_floats(body, floats):
+    model = model_of(body)
+    fitted = decompose.rewrite(model, floats)
+    assert ops_of(fitted) <= set(OPERATORS)
+    inferred = onnx.shape_inference.infer_shapes(fitted).graph.value_info
+    assert {info.type.tensor_type.elem_type for info in inferred} == {onnx.TensorProto.FLOAT}
+    x, z = (np.round(normal(3, 4, seed=seed) * 4) / 2 for seed in (1, 2))  # with ties
+    assert_same(model, fitted, x=x, z=z)
+
+
+def test_the_report_says_that_a_comparison_holds_for_finite_values(floats):
+    report = decompose.analyze(model_of("c = Less (x, z) y = Cast <to = 1> (c)"), floats)
+    assert [(item.op, item.finite_only) for item in report.replaced] == [("Less", True)]
+
+
+def test_a_boolean_output_is_refused_or_else_cast(floats):
+    model = model_of("y = Less (x, z)", "bool[3,4]")
+    with pytest.raises(decompose.UnsupportedError, match=r"only floats.* output of bool"):
+        decompose.rewrite(model, floats)
+    with pytest.warns(decompose.errors.DecomposeWarning):
+        partly = decompose.rewrite(model, floats, partial=True)
+    feeds = {"x": normal(3, 4), "z": normal(3, 4, seed=1)}
+    np.testing.assert_array_equal(run(partly, **feeds), run(model, **feeds))
+
+
+def test_an_integer_input_is_refused(floats):
+    model = parse("(int32[2] i) => (float[2] y) { y = Cast <to = 1> (i) }")
+    with pytest.raises(decompose.UnsupportedError, match=r"only floats.* of int32"):
+        decompose.rewrite(model, floats)
+
+
+def test_a_test_for_nan_is_refused_and_not_made_always_false(floats):
+    with pytest.raises(decompose.UnsupportedError, match="cannot tell NaN"):
+        decompose.rewrite(model_of("c = IsNaN (x) y = Where (c, half, x)"), floats)
+
+
+def test_integer_arithmetic_that_might_pass_24_bits_is_refused(floats):
+    body = "i = Cast <to = 6> (x) p = Mul (i, i) y = Cast <to = 1> (p)"
+    with pytest.raises(decompose.UnsupportedError, match="proven to stay within 16,777,216"):
+        decompose.rewrite(model_of(body), floats)
