@@ -103,14 +103,25 @@ def _by_shift(b: Builder, shift: Tensor, entries: np.ndarray, beyond: int) -> Te
     return table.take(b.Where(listed, shift.cast(np.int32), len(entries)))
 
 
+def _powers(dtype: np.dtype, computed_in: np.dtype) -> np.ndarray:
+    return (np.uint64(1) << np.arange(_width(dtype), dtype=np.uint64)).astype(computed_in)
+
+
+@pattern("BitShift")
+def left_shift_by_powers(b: Builder, x: Tensor, shift: Tensor, *, direction: str) -> Tensor:
+    """x * 2^shift, with the powers from a table"""
+    b.only_if(direction == "LEFT")
+    wide = _computable(x)
+    return (wide * _by_shift(b, _computable(shift), _powers(x.dtype, wide.dtype), 0)).cast(x.dtype)
+
+
 @pattern("BitShift")
 def bit_shift_by_powers(b: Builder, x: Tensor, shift: Tensor, *, direction: str) -> Tensor:
-    """x * 2^shift or floor(x / 2^shift), with the powers from a table"""
-    b.require(direction in ("LEFT", "RIGHT"), "direction must be 'LEFT' or 'RIGHT'")
+    """floor(x / 2^shift), with the powers from a table"""
+    b.only_if(direction != "LEFT")
+    b.require(direction == "RIGHT", "direction must be 'LEFT' or 'RIGHT'")
     dtype, x, shift = x.dtype, _computable(x), _computable(shift)
-    powers = (np.uint64(1) << np.arange(_width(dtype), dtype=np.uint64)).astype(x.dtype)
-    if direction == "LEFT":
-        return (x * _by_shift(b, shift, powers, 0)).cast(dtype)
+    powers = _powers(dtype, x.dtype)
     powers = powers[powers > 0]
     divisor, kept = _by_shift(b, shift, powers, 1), _by_shift(b, shift, powers // powers, 0)
     if dtype.kind == "u":

@@ -45,11 +45,13 @@ def measure(b: Builder, boxes: Tensor, center_point_box: int) -> Boxes:
             return Boxes(b.concat([first, half], 2), _area(b, half * 2))
     else:
         low, high = b.Min(first, second), b.Max(first, second)
-    return Boxes(b.concat([-low, high], 2), _area(b, high - low))
+    area = _area(b, high - low)
+    # An empty box shares nothing whatever its area, and not every toolchain orders 0 / 0 as false.
+    return Boxes(b.concat([-low, high], 2), b.Where(area > 0, area, 1))
 
 
 def overlaps(b: Builder, these: Boxes, those: Boxes, threshold: Tensor, centres: bool) -> Tensor:
-    """Whether IoU exceeds the threshold. Two empty boxes give NaN, which does not."""
+    """Whether IoU exceeds the threshold."""
     if centres:
         (here, half), (there, other) = (boxes.edges.split([2, 2], 2) for boxes in (these, those))
         shared = _area(b, b.Min(half - abs(here - there) + other, b.Min(half * 2, other * 2)))

@@ -63,6 +63,12 @@ def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
     return functools.reduce(lambda total, term: total * x + term, reversed(lower), start)
 
 
+def nan_or_zero(x: Tensor) -> Tensor:
+    """NaN where `x` is, by arithmetic alone, which keeps NaN on every toolchain."""
+    inverse = 1 / (abs(x) + 1)
+    return inverse * 0
+
+
 def number_type(d: Draw, integers: Sequence[str] = (*SIGNED, *UNSIGNED)) -> np.dtype:
     """A floating-point type, or less often one of `integers`."""
     return d.float_type() if d.integer(0, 4) < 3 else np.dtype(d.choice(*integers))

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Tensor, cases, dtypes, pattern
-from decompose.patterns.elementwise_support import polynomial, unary_case
+from decompose.patterns.elementwise_support import nan_or_zero, polynomial, unary_case
 
 
 @cases("Exp", "Log1p", "Expm1", "Sinh", "Cosh", "Asinh")
@@ -36,12 +36,25 @@ def exp_by_pow(b: Builder, x: Tensor) -> Tensor:
     return b.Pow(base, x) * (b.Clip(x, -1000, 1000) * (lost / math.e) + 1)
 
 
+def _rounding_of_sum(b: Builder, x: Tensor) -> Tensor:
+    """What log(1 + x) loses by rounding the sum."""
+    small = b.Clip(x, -0.5, 1)  # outside, the correction is not needed and comes out as 0
+    rounded = small + 1
+    return (small - (rounded - 1)) / rounded
+
+
 @pattern("Log1p", wide=True)
 def log1p_by_log(b: Builder, x: Tensor) -> Tensor:
     """log(u) + (x - (u - 1)) / u, where u is 1 + x as rounded"""
-    small = b.Clip(x, -0.5, 1)  # outside, the correction is not needed and comes out as 0
-    rounded = small + 1
-    return b.Log(x + 1) + (small - (rounded - 1)) / rounded
+    return b.Log(x + 1) + _rounding_of_sum(b, x)
+
+
+@pattern("Log1p", wide=True)
+def log1p_with_ends_apart(b: Builder, x: Tensor) -> Tensor:
+    """The same, with infinities and NaN from sqrt(u), for a Log that is right only in between."""
+    root, beyond = b.Sqrt(x + 1), 4 * math.sqrt(dtypes.largest(x.dtype))
+    ends = b.Relu(root - beyond) - b.Relu(1 / root - beyond)
+    return b.Log(b.Max(x + 1, dtypes.smallest_normal(x.dtype))) + _rounding_of_sum(b, x) + ends
 
 
 @pattern("Expm1", wide=True)
@@ -50,12 +63,23 @@ def expm1_by_tanh(b: Builder, x: Tensor) -> Tensor:
     return b.Tanh(x * 0.5) * (b.Exp(x) + 1)
 
 
+def _expm1(b: Builder, x: Tensor, power: Tensor) -> Tensor:
+    small, terms = b.Clip(x, -0.5, 0.5), 15 if x.dtype == np.float64 else 8
+    series = small * polynomial(small, [1 / math.factorial(n + 1) for n in range(terms)])
+    return b.Where(abs(x) < 0.5, series, power - 1)
+
+
 @pattern("Expm1", wide=True)
 def expm1_by_series(b: Builder, x: Tensor) -> Tensor:
     """the Taylor series for |x| < 1/2, else exp(x) - 1"""
-    small, terms = b.Clip(x, -0.5, 0.5), 15 if x.dtype == np.float64 else 8
-    series = small * polynomial(small, [1 / math.factorial(n + 1) for n in range(terms)])
-    return b.Where(abs(x) < 0.5, series, b.Exp(x) - 1)
+    return _expm1(b, x, b.Exp(x))
+
+
+@pattern("Expm1", wide=True)
+def expm1_with_ends_apart(b: Builder, x: Tensor) -> Tensor:
+    """The same with exp(x / 2) squared, for an Exp that gives neither infinity nor NaN."""
+    root = b.Exp(x * 0.5)
+    return _expm1(b, x, root * root + nan_or_zero(x))
 
 
 @pattern("Cosh", wide=True)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Extent, Tensor, cases, dtypes, pattern
+from decompose.patterns.float16_range import largest_count
 from decompose.patterns.index_draws import number_type
 from decompose.patterns.index_math import INT32_MAX, from_front, iota
+from decompose.patterns.truncation import truncated
 
 
 @pattern("OneHot")
@@ -20,7 +22,10 @@ def one_hot_by_equal(
         b.reserve(nbytes=size * indices.known_elements * values.dtype.itemsize)
     axis %= indices.rank + 1
     # An index beyond int32 is out of range, and must not wrap round into it.
-    dtype = np.int32 if np.can_cast(indices.dtype, np.int32) else np.int64
+    dtype: type = np.int32 if np.can_cast(indices.dtype, np.int32) else np.int64
+    if b.conditions.floats_only and indices.dtype == np.float32:
+        b.require(isinstance(size, int) and size <= largest_count(b), "the depth must be fixed")
+        indices, dtype = truncated(b, indices), np.float32
     chosen = from_front(b, indices, size, dtype).unsqueeze(axis)
     hot = b.Equal(chosen, iota(b, size, dtype, indices.rank - axis))
     if values.is_constant and values.value.tolist() == [0, 1]:

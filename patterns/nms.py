@@ -58,9 +58,10 @@ def _contest(
     b: Builder, boxes: Tensor, scores: Tensor, iou: Tensor | None, floor: Tensor | None, center: int
 ) -> Contest:
     out = _given(floor)
-    if out is None:  # every box competes, so a score of -inf counts as the lowest finite one
-        out, lowest = b.constant(-np.inf, scores.dtype), -dtypes.largest(scores.dtype)
-        if b.conditions.float16:  # both would be infinite, and a device may saturate either
+    if out is None:  # every box competes. Both marks are finite, as toolchains may clamp -inf
+        out = b.constant(-dtypes.largest(scores.dtype), scores.dtype)
+        lowest = float(np.nextafter(out.value, np.zeros_like(out.value)))
+        if b.conditions.float16:
             out, lowest = b.constant(-65000, scores.dtype), -64000
         scores = b.Where(scores > lowest, scores, lowest)
     else:

@@ -36,6 +36,7 @@ def _same_types(d: Draw) -> Case:
 
 _with_whole_exponent = with_scalar(2, 3, 1, 0, -1, -2, 7, 8)
 _with_half_exponent = with_scalar(0.5, -0.5, 1.5, -2.5)
+_with_root_exponent = with_scalar(1 / 3, 1 / 4, 1 / 7)
 
 
 @cases("Pow")
@@ -71,6 +72,21 @@ def pow_by_sqrt(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     b.require(doubled in range(-5, 6, 2), "the exponent must be ±0.5, ±1.5 or ±2.5")
     root = b.Sqrt(x + 0)  # the sum turns -0 into 0
     return _product(root if doubled > 0 else b.Reciprocal(root), abs(int(doubled)))
+
+
+@pattern("Pow", finite=True, error=6e-7, wide=True, draw=_with_root_exponent)
+def pow_as_root(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    """exp(y * log(x)) and one step of Newton's method, for an exponent of 1/3 to 1/8"""
+    b.require(x.dtype == np.float32 and not b.conditions.float16, "the type must be float32")
+    exponent = single_value(b, y, x)
+    count = next((n for n in range(3, _MOST_FACTORS + 1) if np.float32(1 / n) == exponent), 0)
+    b.require(count, f"the exponent must be one of 1/3 to 1/{_MOST_FACTORS}")
+    positive = b.Max(x, dtypes.smallest_normal(x.dtype))
+    logarithm = b.Log(positive)
+    rough = b.Exp(logarithm * exponent)
+    step = (positive / _product(rough, count - 1) / rough - 1) / count
+    root = rough * (step + logarithm * (exponent - 1 / count) + 1)  # 1/3 is not a float
+    return root * b.Sqrt(b.Sign(x))  # 0 for 0, and NaN below
 
 
 @pattern("Pow", draw=lambda d: d.choice(_other_exponent_type, _integer_power)(d))

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from decompose.authoring import Builder, Extent, Tensor
+from decompose.patterns.float16_range import largest_count
 from decompose.patterns.index_math import iota, product, scalar
 
 _CUBIC_A = -0.75
@@ -68,18 +69,28 @@ def corner_rows(
         math.prod(size for size in sizes if isinstance(size, int)) < 2**31,
         "the image must have fewer than 2^31 pixels",
     )
-    rows = pixels[0].cast(np.int32)
+    in_floats = b.conditions.floats_only
+    dtype = np.float32 if in_floats else np.int32
+    rows = pixels[0].cast(dtype)
     for pixel, size in zip(pixels[1:], sizes[2:], strict=True):
-        rows = rows * scalar(b, size)
+        rows = rows * scalar(b, size, dtype)
         if rows.size(0) > 1:
-            rows = _merge_taps(rows[:, None] + pixel.cast(np.int32))
+            rows = _merge_taps(rows[:, None] + pixel.cast(dtype))
         else:
-            rows = rows + pixel.cast(np.int32)
+            rows = rows + pixel.cast(dtype)
     if any(origins):
-        rows = rows + scalar(b, sum(at * product(sizes[i + 2 :]) for i, at in enumerate(origins)))
-    if sizes[0] == 1:
+        middle = sum(at * product(sizes[i + 2 :]) for i, at in enumerate(origins))
+        rows = rows + scalar(b, middle, dtype)
+    if sizes[0] != 1:
+        rows = rows + iota(b, sizes[0], dtype, trailing=1) * scalar(b, stride, dtype)
+    if not in_floats:
         return rows
-    return rows + iota(b, sizes[0], trailing=1) * scalar(b, stride)
+    count = product(sizes)
+    b.require(
+        isinstance(count, int) and count <= largest_count(b),
+        f"the image must have a fixed size of at most {largest_count(b):,} pixels",
+    )
+    return b.whole(rows, np.int32, bounds=(0, largest_count(b) - 1))
 
 
 def _merge_taps(pairs: Tensor) -> Tensor:

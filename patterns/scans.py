@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Fixed, Tensor, cases, dtypes, pattern
+from decompose.patterns.elementwise_support import nan_or_zero
 from decompose.patterns.index_draws import number_type
 from decompose.patterns.index_math import INT32_MAX, iota
 
@@ -83,20 +84,20 @@ def finite_part(b: Builder, x: Tensor) -> Tensor:
 
 @pattern("LogCumSumExp", wide=True)
 def log_cumsum_exp_by_doubling(b: Builder, x: Tensor, *, axis: int) -> Tensor:
-    """A doubling scan of m + log(exp(p - m) + exp(q - m)), where m = max(p, q)."""
+    """A doubling scan of m + log(1 + exp(min(p, q) - m)), where m = max(p, q)."""
 
     def log_add_exp(p: Tensor, q: Tensor) -> Tensor:
-        shift = finite_part(b, b.Max(p, q))
-        return b.Log(b.Exp(p - shift) + b.Exp(q - shift)) + shift
+        larger = b.Max(p, q)
+        return larger + b.Log(b.Exp(b.Min(p, q) - finite_part(b, larger)) + 1)
 
     return _scan(b, x, x.axis(axis), log_add_exp)
 
 
 @pattern("LogCumSumExp", wide=True)
 def log_cumsum_exp_with_nan_apart(b: Builder, x: Tensor, *, axis: int) -> Tensor:
-    """The same scan, plus a running sum of the NaNs, for toolchains whose Exp or Log loses them."""
+    """The same scan, plus a running sum of the NaNs, for toolchains whose Max or Exp loses them."""
     scanned: Tensor = log_cumsum_exp_by_doubling(b, x, axis=axis)
-    return scanned + _scan(b, b.Where(b.Equal(x, x), 0, x), x.axis(axis), b.Add)
+    return scanned + _scan(b, nan_or_zero(x), x.axis(axis), b.Add)
 
 
 @cases("LogCumSumExp")

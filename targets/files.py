@@ -23,7 +23,7 @@ _FACT_KEYS: dict[str, type] = {
     **dict.fromkeys(("description", "source", "evidence", "framework"), str),
     **dict.fromkeys(("min_opset", "max_opset", "max_rank"), int),
     **dict.fromkeys(("static_shapes", "computes_in_float16"), bool),
-    **dict.fromkeys(("empty_outputs", "stored_empty_outputs"), bool),
+    **dict.fromkeys(("empty_outputs", "stored_outputs", "stored_empty_outputs"), bool),
 }
 _FILE_KEYS = _FACT_KEYS | {"format": int, "name": str, "extends": str, "ops": dict}
 _FILE_KEYS |= dict.fromkeys(("operators", "without", "avoid", "caveats", "types"), list)
@@ -54,7 +54,8 @@ class Facts:
     static_shapes: bool = False
     computes_in_float16: bool = False  # whatever types the model declares
     empty_outputs: bool = True  # whether an output may have no elements
-    stored_empty_outputs: bool = True  # and whether it may then be a constant
+    stored_outputs: bool = True  # whether it may be a constant that no node computes
+    stored_empty_outputs: bool = True  # whether it may be both
     avoid: tuple[str, ...] = ()  # patterns whose nodes the toolchain gets wrong together
     caveats: tuple[str, ...] = ()  # what is known and no limit can say
 

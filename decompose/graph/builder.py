@@ -113,11 +113,13 @@ class Builder:
             array = converted
         return self.adopt(Value.of(array))
 
-    def whole(self, x: Tensor, dtype: DTypeLike) -> Tensor:
+    def whole(self, x: Tensor, dtype: DTypeLike, bounds: tuple[int, int] | None = None) -> Tensor:
         """Cast floats that hold only values of `dtype`. A Cast back then cancels with this one."""
         if x.is_constant:
             return x.cast(dtype)
-        return self.emit(schema.WHOLE, x, to=dtypes.to_code(dtype))
+        result = self.emit(schema.WHOLE, x, to=dtypes.to_code(dtype))
+        result.bounds = bounds
+        return result
 
     def shape(self, extents: Sequence[Extent]) -> Tensor:
         """An int64 vector of sizes."""

@@ -18,6 +18,8 @@ from decompose.planning.cost import FREE, IMPOSSIBLE, Cost, Looseness, stalls_of
 from decompose.planning.tracing import Tracer, exceeds_rounding
 
 MAX_DEPTH = 10  # patterns within patterns
+PATIENCE = 300  # goals opened in search of the best plan; after them, a good one will do
+_HASTY_GUESS = 30  # how many times its own work an unopened goal is then taken to cost
 MAX_OPENED = 5000  # goals opened for one node of the model
 
 Objection = Callable[[Node], Refusal | None]
@@ -86,7 +88,7 @@ class Search:
             openable = {g for g, depth in depths.items() if g.untried and depth < MAX_DEPTH}
             if opened >= MAX_OPENED:
                 openable.clear()
-            _relax(list(depths), {goal for goal in openable if not goal.opened})
+            _relax(list(depths), {g: _guess(g, opened) for g in openable if not g.opened})
             if root.possible:
                 frontier = [g for g in root.chosen() if g in openable and not g.opened]
             else:
@@ -135,9 +137,17 @@ def _unsettled(root: Goal) -> dict[Goal, int]:
     return depths
 
 
-def _relax(goals: list[Goal], unopened: set[Goal]) -> None:
+def _guess(goal: Goal, opened: int) -> Cost:
+    return (
+        FREE
+        if opened < PATIENCE
+        else Cost(Looseness.FINITE_ONLY, _HASTY_GUESS * work_of(goal.node))
+    )
+
+
+def _relax(goals: list[Goal], unopened: dict[Goal, Cost]) -> None:
     for goal in goals:
-        goal.cost, goal.best = FREE if goal in unopened else IMPOSSIBLE, None
+        goal.cost, goal.best = unopened.get(goal, IMPOSSIBLE), None
     changed = True
     while changed:
         changed = False

@@ -14,6 +14,10 @@ LIKELY, POSSIBLE, FAR_FETCHED = 1.0, 0.8, 0.5
 Condition = tuple[Limits, float]
 _BROADCASTING = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual
     Less LessOrEqual Max Mean Min Mod Mul Or PRelu Pow Sub Sum Where Xor""".split()  # noqa: SIM905
+_BEARING_ON_VALUES = (
+    *("types", "input_types", "input_values", "nonnegative", "absent", "present"),
+    *("min_inputs", "max_inputs", "max_outputs"),
+)
 _LAST_OF_AN_ERA = (12, 17)  # after each, many attributes became inputs
 _NEUTRAL = {"axis": -1, "strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
 
@@ -38,10 +42,9 @@ def candidates(right: Sequence[Probe], failed: Sequence[Probe]) -> Iterator[Cond
 
 def bears_on_values(limits: Limits, belief: float) -> bool:
     """Whether it changes what is computed, as a mode does and a rank or a stored input does not."""
-    inputs = limits.input_values or limits.nonnegative or limits.absent or limits.present
     choices = limits.attributes.keys() - {"axis"}
-    types = limits.types or limits.input_types
-    return belief > FAR_FETCHED and bool(types or inputs or choices or limits.max_outputs)
+    stated = choices or any(getattr(limits, name) for name in _BEARING_ON_VALUES)
+    return belief > FAR_FETCHED and bool(stated)
 
 
 def values_of(probes: Sequence[Probe], name: str) -> list[Any]:

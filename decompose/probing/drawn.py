@@ -181,16 +181,21 @@ def conversions(opset: int) -> Iterator[Probe]:
 
 def examine(trial: Trial, judge: Judge) -> Verdict:
     """The verdict, which for a wrong answer also says whether the values are to blame."""
-    verdict, random_values = judge(trial), np.random.default_rng(0)
-    if verdict.outcome is not Outcome.WRONG:
-        return verdict
-    mild = {
-        name: np.asarray(random_values.uniform(0.1, 0.9, array.shape), array.dtype)
-        for name, array in trial.feeds.items()
-        if dtypes.is_float(array.dtype) and array.size
-    }
-    again = with_reference(copy.deepcopy(trial.model), trial.feeds | mild) if mild else None
+    verdict = judge(trial)
+    again = _on_mild_values(trial) if verdict.outcome is Outcome.WRONG else None
     return dataclasses.replace(verdict, by_values=again is not None and judge(again).right)
+
+
+def _on_mild_values(trial: Trial) -> Trial | None:
+    """With normal random floats, or with positive ones where the operator needs them."""
+    chance = np.random.default_rng(0)
+    floats = {k: a for k, a in trial.feeds.items() if dtypes.is_float(a.dtype) and a.size}
+    for draw in (chance.standard_normal, chance.random) if floats else ():
+        mild = {name: np.asarray(draw(array.shape), array.dtype) for name, array in floats.items()}
+        again = with_reference(copy.deepcopy(trial.model), trial.feeds | mild)
+        if again is not None and not any(map(is_extreme, again.expected)):
+            return again
+    return None
 
 
 def with_reference(model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> Trial | None:
@@ -218,11 +223,12 @@ def _one_per_version(op: str, opsets: range) -> list[int]:
 
 
 def _tamed(array: np.ndarray) -> np.ndarray:
-    if not is_extreme(array):
-        return array
-    if dtypes.is_float(array.dtype):
-        return np.where(np.abs(array.astype(float)) < 1e30, array, 1).astype(array.dtype)
-    return np.asarray(np.fmod(array, 1000))
+    """Without huge numbers, or subnormal ones, which most toolchains take for 0."""
+    if not dtypes.is_float(array.dtype):
+        return np.asarray(np.fmod(array, 1000)) if is_extreme(array) else array
+    size = np.abs(array.astype(float))
+    normal = np.where((size > 0) & (size < np.finfo(np.float32).tiny), 0, array)
+    return np.where(size < 1e30, normal, 1).astype(array.dtype)
 
 
 def _converted(array: np.ndarray, dtype: np.dtype) -> np.ndarray:

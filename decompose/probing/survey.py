@@ -11,7 +11,7 @@ from decompose.errors import DecomposeError
 from decompose.formats.onnx import kernels
 from decompose.graph.drawing import Case, Fixed
 from decompose.probing.drawn import with_reference
-from decompose.probing.judging import Judge, Outcome, Trial, Verdict
+from decompose.probing.judging import Judge, Outcome, Tolerance, Trial, Verdict
 from decompose.probing.probes import respelled
 from decompose.targets.files import Facts
 from decompose.testing.case_models import model_of
@@ -51,6 +51,7 @@ def survey(judge: Judge, max_opset: int | None) -> Facts:
         raise DecomposeError(
             f"the toolchain gets not even Add right ({verdict.outcome}: {verdict.detail})"
         )
+    stored = Fixed(_ramp(3))
     nothing = "Identity", Case([Fixed(_ramp(2, 0))], {})
     return Facts(
         min_opset=min(opset, _USUAL_OLDEST),
@@ -58,6 +59,8 @@ def survey(judge: Judge, max_opset: int | None) -> Facts:
         max_rank=_max_rank(judge, opset),
         static_shapes=left_open < fixed,
         empty_outputs=_ask(judge, "Relu", Case([_ramp(2, 0)], {}), opset).right,
+        stored_outputs=_ask(judge, "Identity", Case([stored], {}), opset).right
+        or not _ask(judge, "Max", Case([stored, stored], {}), opset).right,
         stored_empty_outputs=_ask(judge, *nothing, opset).right,
         computes_in_float16=judge.traits.float16,
         caveats=tuple(_caveats(judge, opset)),
@@ -112,6 +115,11 @@ def _caveats(judge: Judge, opset: int) -> Iterator[str]:
             yield "float64 is computed in a narrower type."
     if is_wrong("Mul", np.array([np.inf, 1], np.float32), np.array([1e-20, 1], np.float32)):
         yield "Infinities are not kept."
+    ends = Case([np.array([0, np.inf, -np.inf, np.nan], np.float32)], {})
+    trials = {op: _trial(op, ends, opset) for op in ("Exp", "Log", "Relu", "Sigmoid", "Tanh")}
+    strict = {op: dataclasses.replace(t, tolerance=Tolerance()) for op, t in trials.items() if t}
+    if lax := [op for op, trial in strict.items() if judge(trial).outcome is Outcome.WRONG]:
+        yield f"On 0, infinity or NaN, these differ from onnxruntime: {', '.join(lax)}."
 
 
 def _scaled(results: list[np.ndarray] | None) -> list[np.ndarray] | None:

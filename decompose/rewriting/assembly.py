@@ -77,7 +77,9 @@ class Assembly:
         for output, source in list(self._copies.items()):
             del self._aliases[output]
             copy = Node("Identity", [source], [output.learn(source)])
-            if source.is_constant and self._dialect.objection(copy):
+            if source.is_constant and not self._dialect.rules.facts.stored_outputs:
+                yield Node("Max", [source, source], [output])
+            elif source.is_constant and self._dialect.objection(copy):
                 self._graph.initializers.append(output)
             else:
                 yield copy
