@@ -61,6 +61,13 @@ def test_a_stored_target_means_what_it_meant(file, ops):
     assert ops_of(result) == ops
 
 
+def test_a_stored_probe_means_what_it_meant():
+    result = decompose.rewrite(
+        parse(MODEL), RELEASED / "target-1-probed.toml", shapes={"x": (1, 2)}
+    )
+    assert ops_of(result) & {"LeakyRelu", "Elu"} == {"LeakyRelu"}
+
+
 def test_a_report_still_has_every_key_of_format_1(tmp_path):
     stored = json.loads((RELEASED / "report-1.json").read_text())
     decompose.rewrite(parse(MODEL), RELEASED / "list.txt", report=tmp_path / "report.json")

@@ -1,6 +1,7 @@
 """Known traps of GridSample, NonMaxSuppression and the region poolings."""
 
 import numpy as np
+import onnx
 import pytest
 from models import assert_same, normal, parse, run
 
@@ -67,6 +68,22 @@ def test_padded_nms_matches_onnxruntime_on_pixel_coordinates(classes):
     (want,), (got, count) = run(model, **feeds), run(lowered(model, max_detections=12), **feeds)
     assert count.item() == min(len(want), 12) > 0
     np.testing.assert_array_equal(got[: count.item()], want[:12])
+
+
+def test_nms_needs_no_infinity_and_no_nan_for_empty_boxes():
+    model = parse(
+        "(float[1,3,4] boxes, float[1,1,3] scores) => (int64[k,3] y)"
+        " <int64 limit = {3}, float iou = {0.3}>"
+        " { y = NonMaxSuppression(boxes, scores, limit, iou) }"
+    )
+    feeds = {"boxes": np.zeros((1, 3, 4), np.float32), "scores": np.float32([[[1, 3, 2]]])}
+    fitted = lowered(model, max_detections=3)
+    np.testing.assert_array_equal(run(fitted, **feeds)[0][:, 2], [1, 2, 0])
+    assert all(np.isfinite(onnx.numpy_helper.to_array(c)).all() for c in fitted.graph.initializer)
+    quotients = [node.output[0] for node in fitted.graph.node if node.op_type == "Div"]
+    fitted.graph.output.extend(onnx.ValueInfoProto(name=name) for name in quotients)
+    assert quotients
+    assert all(np.isfinite(result).all() for result in run(fitted, **feeds))
 
 
 def test_max_roi_pool_matches_onnxruntime():

@@ -230,3 +230,11 @@ def test_an_empty_output_is_refused_where_the_toolchain_has_none():
     Path("t.toml").write_text('operators = ["Relu"]\nempty_outputs = false')
     with pytest.raises(decompose.UnsupportedError, match="cannot give an empty output"):
         decompose.rewrite(parse("(float[2,0] x) => (float[2,0] y) { y = Relu (x) }"), "t.toml")
+
+
+def test_a_constant_output_gets_a_node_where_the_toolchain_needs_one():
+    Path("t.toml").write_text('operators = ["Max"]\nstored_outputs = false')
+    model = parse("(float[2] x) => (float[2] y) <float[2] c = {-1, 2}> { y = Neg (c) }")
+    fitted = decompose.rewrite(model, "t.toml")
+    assert [node.output for node in fitted.graph.node] == [["y"]]
+    np.testing.assert_array_equal(run(fitted, x=normal(2)), [[1, -2]])
