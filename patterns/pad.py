@@ -57,7 +57,8 @@ def pad_by_concat(
         else:
             pixels = _sources(b, x.size(axis), before, after, mode)
             head, tail = _runs(x, axis, pixels[:before]), _runs(x, axis, pixels[-after:][:after])
-        x = b.concat([*head, x, *tail], axis)
+        kept = [] if x.is_static and not x.size(axis) else [x]
+        x = b.concat([*head, *kept, *tail], axis)
     return x
 
 
@@ -130,9 +131,13 @@ def _margins(x: Tensor, pads: Tensor, axes: Tensor | None) -> Margins:
 def _crop(x: Tensor, margins: Margins) -> tuple[Tensor, Margins]:
     """`x` without its negative margins, and the margins that are left to add."""
     cuts = [slice(None)] * x.rank
-    for axis, (before, after) in margins.items():
-        cuts[axis] = slice(max(-before, 0), after if after < 0 else None)
-    left = {axis: (max(pair[0], 0), max(pair[1], 0)) for axis, pair in margins.items()}
+    left = {}
+    for axis, pair in margins.items():
+        cuts[axis] = slice(max(-pair[0], 0), pair[1] if pair[1] < 0 else None)
+        size = x.extents[axis]
+        # A cut that passes the far end goes on into the margin there.
+        beyond = min(size + min(pair), 0) if isinstance(size, int) else 0
+        left[axis] = (max(pair[0] + beyond, 0), max(pair[1] + beyond, 0))
     return x[tuple(cuts)], {axis: pair for axis, pair in left.items() if any(pair)}
 
 

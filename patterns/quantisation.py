@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import ml_dtypes
 import numpy as np
 
@@ -123,14 +125,45 @@ def linear_quantisation_cases(d: Draw) -> Case:
     return d.case(x, scale, zero, axis=axis, block_size=block_size, output_dtype=named)
 
 
+def _quantized_by_range(
+    b: Builder, x: Tensor, divide: Callable[[Tensor, Tensor], Tensor]
+) -> list[Tensor]:
+    low = b.Min(x.min(range(x.rank)), 0)
+    span = b.Max(x.max(range(x.rank)), 0) - low
+    scale = b.Where(span > 0, divide(span, b.constant(255, x.dtype)), 1)
+    zero = b.Round(b.Clip(divide(-low, scale), 0, 255))
+    return [saturate(b, divide(x, scale), zero, np.dtype(np.uint8)), scale, zero.cast(np.uint8)]
+
+
 @pattern("DynamicQuantizeLinear")
 def dynamic_quantize_by_range(b: Builder, x: Tensor) -> list[Tensor]:
     """Quantise so that 0 to 255 spans the values and zero"""
-    low = b.Min(x.min(range(x.rank)), 0)
-    span = b.Max(x.max(range(x.rank)), 0) - low
-    scale = b.Where(span > 0, span / 255, 1)
-    zero = b.Round(b.Clip(-low / scale, 0, 255))
-    return [saturate(b, x / scale, zero, np.dtype(np.uint8)), scale, zero.cast(np.uint8)]
+    return _quantized_by_range(b, x, b.Div)
+
+
+def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Two parts of 12 bits each, so that float32 holds their products exactly."""
+    stretched = x * (2**12 + 1)
+    high = stretched - (stretched - x)
+    return high, x - high
+
+
+@pattern("DynamicQuantizeLinear")
+def dynamic_quantize_by_remainders(b: Builder, x: Tensor) -> list[Tensor]:
+    """The same, with each quotient corrected by its exact remainder.
+
+    A toolchain that multiplies by the reciprocal is off in the last bit, which decides ties.
+    """
+    b.only_if(not b.conditions.float16)
+
+    def divide(dividend: Tensor, divisor: Tensor) -> Tensor:
+        rough = dividend / divisor
+        (high, low), (upper, lower) = _halves(rough), _halves(divisor)
+        remainder = dividend - high * upper - high * lower - low * upper - low * lower
+        step = remainder / divisor
+        return b.Where(abs(step) < abs(rough), rough + step, rough)  # not where _halves overflows
+
+    return _quantized_by_range(b, x, divide)
 
 
 @cases("DynamicQuantizeLinear", undefined=("huge", "inf", "nan"))

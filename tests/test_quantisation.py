@@ -48,3 +48,18 @@ def test_weights_of_a_small_type_become_plain_constants(code):
     model.graph.initializer.append(numpy_helper.from_array(np.array([[-8, 7, 1, 3]], code), "q"))
     rewritten = decompose.rewrite(model, decompose.Target("old", ["Mul"], max_opset=11))
     assert run(rewritten, x=np.ones((1, 4), np.float32))[0].tolist() == [[-4, 3.5, 0.5, 6]]
+
+
+def test_ties_survive_a_toolchain_that_divides_by_the_reciprocal(tmp_path):
+    model = parse(
+        "(float[6] x) => (uint8[6] y, float s, uint8 z) { y, s, z = DynamicQuantizeLinear (x) }"
+    )
+    x = np.float32([0, 2, -3, -2.5, 1.34, 0.5])
+
+    def codes(avoid):
+        (tmp_path / "t.toml").write_text(f'extends = "core"\navoid = {avoid}')
+        fitted = decompose.rewrite(model, tmp_path / "t.toml")
+        return run(decompose.rewrite(fitted, CORE.without("Div"), verify=False), x=x)[0].tolist()
+
+    assert codes([]) == [153, 255, 0, 25, 221, 179]
+    assert codes(["dynamic_quantize_by_range"]) == [153, 255, 0, 26, 221, 179]

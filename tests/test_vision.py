@@ -99,6 +99,11 @@ def test_pad_crops_before_it_repeats(mode, expected):
     assert run(fitted, x=row(1, 2, 3, 4).ravel())[0].tolist() == expected
 
 
+def test_a_crop_past_the_far_end_takes_from_the_padding_there():
+    model = image_model("Pad(x, p, c)", "3", "int64[2] p = {-4, 3}, float c = {7}")
+    assert run(rewrite(model, CORE.without("Pad")), x=normal(3))[0].tolist() == [7, 7]
+
+
 def test_max_pool_padding_never_wins(tmp_path):
     model = image_model("MaxPool<kernel_shape=[1, 2], pads=[0, 1, 0, 1]>(x)", "1,1,1,2")
     fitted = rewrite(model, limited(tmp_path, "[ops.MaxPool]\npads = [0]"))
