@@ -108,8 +108,7 @@ def is_nan_cases(d: Draw) -> Case:
 
 def _comparable(b: Builder, x: Tensor) -> Tensor:
     """The 8-bit floats have no comparisons."""
-    if b.op == "IsNaN":
-        b.require(not b.conditions.floats_only, "arithmetic cannot tell NaN from a number")
+    b.require(not b.conditions.floats_only, "arithmetic cannot tell NaN or infinity from a number")
     return x if dtypes.is_float(x.dtype) else x.cast(np.float32)
 
 

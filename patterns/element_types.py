@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Tensor, bounds_of, dtypes, pattern
+from decompose.graph.bounds import may_reduce_nothing
 from decompose.patterns.float16_range import largest_count
 from decompose.patterns.generic_draws import typed_case
 from decompose.patterns.index_math import INT32_MAX
@@ -80,13 +81,16 @@ def is_within(b: Builder, inputs: Inputs, limit: int) -> bool:
         return False
     if b.op in ("Add", "Sub", "Mul"):
         return fits(b.emit(b.op, *(x.cast(np.int64) for x in data)))
-    return not (b.op.startswith("Reduce") and 0 in (data[0].dims or ()))
+    return _is_filled(b, inputs)
 
 
-def _require_filled(b: Builder, x: Tensor) -> None:
-    """The maximum of nothing is the lowest value of its own type."""
-    empty = b.op in ("ReduceMax", "ReduceMin") and 0 in (x.dims or ())
-    b.require(not empty, "the data must not be empty")
+def _is_filled(b: Builder, inputs: Inputs) -> bool:
+    given = (x for x in inputs if x is not None)
+    return b.op not in ("ReduceMax", "ReduceMin") or not may_reduce_nothing(*given)
+
+
+def _require_filled(b: Builder, inputs: Inputs) -> None:
+    b.require(_is_filled(b, inputs), "the axes that it reduces must have fixed sizes above 0")
 
 
 @pattern(
@@ -109,7 +113,7 @@ def narrow_integer_in_int32(b: Builder, *inputs: Tensor | None, **attributes: An
     """Cast to int32, compute, and cast back, which wraps round as the narrow type does."""
     x = _data(b.op, inputs)[0]
     b.only_if(x.dtype.kind in "biu" and x.dtype.itemsize < 4)
-    _require_filled(b, x)
+    _require_filled(b, inputs)
     return _computed_in(b, np.int32, inputs, attributes)
 
 
@@ -118,7 +122,7 @@ def unsigned_in_int64(b: Builder, *inputs: Tensor | None, **attributes: Any) -> 
     """Cast to int64; where order matters, uint64 has its top bit flipped."""
     x = _data(b.op, inputs)[0]
     b.only_if(x.dtype in (np.uint32, np.uint64))
-    _require_filled(b, x)
+    _require_filled(b, inputs)
     if x.dtype == np.uint32 or b.op in (*_MOVING, *_WRAPPING):
         return _computed_in(b, np.int64, inputs, attributes)
     top = np.uint64(2**63)

@@ -61,6 +61,7 @@ def cast_in_floats(b: Builder, x: Tensor, *, to: int) -> Tensor:
     result = dtypes.from_code(to)
     b.only_if(b.conditions.may_hold_in_floats and result.kind in "biu")
     if result.kind == "b":
+        b.require(x.dtype != np.float64, "a small float64 would be 0 in float32")
         return b.whole(abs(b.Sign(_held(x))), bool)
     if x.dtype == np.float32:
         return b.whole(truncated(b, x), result)
@@ -93,6 +94,8 @@ def _view_case(d: Draw) -> Case:
 
 @pattern("Reshape", draw=_view_case)
 def reshape_in_floats(b: Builder, x: Tensor, shape: Tensor, *, allowzero: int) -> Tensor:
-    """The same on float32, which holds every value of a tensor that comes from floats."""
+    """The same on float32, where every value is proven to be an integer that it holds exactly."""
     b.only_if(b.conditions.may_hold_in_floats and x.dtype.kind in "biu")
+    fits = is_within(b, [x], largest_count(b))
+    b.require(fits, f"its values must be proven to stay within {largest_count(b):,}")
     return b.whole(b.Reshape(_held(x), shape, allowzero=allowzero), x.dtype)

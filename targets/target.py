@@ -16,6 +16,8 @@ from decompose.targets.limits import Limits, highest_rank
 from decompose.targets.names import canonical
 
 _UNLIMITED = (Limits(),)
+_COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
+_ON_BOOLEANS = {*_COMPARISONS, "IsInf", "IsNaN", "Where"}
 
 
 class Target:
@@ -115,10 +117,17 @@ class Rules:
 
     def last_objection(self, node: Node) -> Refusal | None:
         """To a node that `objection` let pass because it might cancel, and that has not."""
-        if self._is_bridge(node):
+        casts = self.limits.get("Cast", ())
+        if self._is_bridge(node) and all(limits.objection(node, None) for limits in casts):
             other = node.data_type if node.op == "Cast" else node.results[0].element
             return Refusal(f"{self.name} has only floats, and no input or output of {other}")
         return self.rank_objection(node) if node.op == "Reshape" else None
+
+    def objection_to_replacing(self, node: Node) -> Refusal | None:
+        """Plans hold for any two tensors, and x == x is written only to find NaN."""
+        if self.floats_only and node.op in _COMPARISONS and len(set(node.operands)) == 1:
+            return Refusal(f"{self.name} has only floats, and cannot tell NaN from a number")
+        return None
 
     def _is_bridge(self, node: Node) -> bool:
         """A Cast between an integer or a boolean and the float32 that holds it."""
@@ -161,6 +170,8 @@ def _nearest(node: Node, limited: Iterable[Limits], refusals: Iterable[Refusal |
 
 
 def _has_floats_only(limits: Mapping[str, tuple[Limits, ...]]) -> bool:
-    """A Cast to an integer is of no use where nothing takes one."""
-    types = [entry.types for op, entries in limits.items() if op != "Cast" for entry in entries]
+    """A Cast from a float to an integer is of no use where nothing takes one."""
+    if not limits or limits.keys() & _ON_BOOLEANS:
+        return False
+    types = [entry.types for entries in limits.values() for entry in entries]
     return all(names and all("float" in name for name in names) for names in types)

@@ -68,6 +68,15 @@ def test_a_stored_probe_means_what_it_meant():
     assert ops_of(result) & {"LeakyRelu", "Elu"} == {"LeakyRelu"}
 
 
+def test_an_avoided_pattern_stays_avoided_after_it_is_split(tmp_path):
+    model = parse(
+        '(uint8[2] x, uint8[2] n) => (uint8[2] y) { y = BitShift <direction = "LEFT"> (x, n) }'
+    )
+    (tmp_path / "t.toml").write_text('extends = "core"\navoid = ["bit_shift_by_powers"]')
+    assert decompose.analyze(model, "core").fits
+    assert not decompose.analyze(model, tmp_path / "t.toml").fits
+
+
 def test_a_report_still_has_every_key_of_format_1(tmp_path):
     stored = json.loads((RELEASED / "report-1.json").read_text())
     decompose.rewrite(parse(MODEL), RELEASED / "list.txt", report=tmp_path / "report.json")

@@ -67,12 +67,50 @@ def test_an_integer_input_is_refused(floats):
         decompose.rewrite(model, floats)
 
 
-def test_a_test_for_nan_is_refused_and_not_made_always_false(floats):
+@pytest.mark.parametrize("guard", ["IsNaN (x)", "IsInf (x)", "Equal (x, x)"])
+def test_a_guard_against_nan_or_infinity_is_refused(guard, floats):
     with pytest.raises(decompose.UnsupportedError, match="cannot tell NaN"):
-        decompose.rewrite(model_of("c = IsNaN (x) y = Where (c, half, x)"), floats)
+        decompose.rewrite(model_of(f"c = {guard} y = Where (c, half, x)"), floats)
 
 
 def test_integer_arithmetic_that_might_pass_24_bits_is_refused(floats):
     body = "i = Cast <to = 6> (x) p = Mul (i, i) y = Cast <to = 1> (p)"
     with pytest.raises(decompose.UnsupportedError, match="proven to stay within 16,777,216"):
         decompose.rewrite(model_of(body), floats)
+
+
+def test_large_integers_stay_whole_in_a_partial_rewrite(floats):
+    model = parse("(int64[1,2] i) => (int64[2] y) <int64[1] s = {2}> { y = Reshape (i, s) }")
+    with pytest.warns(decompose.errors.DecomposeWarning):
+        partly = decompose.rewrite(model, floats, partial=True)
+    assert run(partly, i=np.array([[2**24 + 1, 123456789]]))[0].tolist() == [2**24 + 1, 123456789]
+
+
+def test_a_small_float64_is_not_taken_for_false(floats):
+    floats.write_text(
+        f'operators = {OPERATORS}\ntypes = ["float32", "float64"]\n'
+        '[ops.Cast]\ntypes = ["float32", "float64"]\nto = [1, 11]'
+    )
+    model = parse("(double[1] x) => (float[1] y) { c = Cast <to = 9> (x) y = Cast <to = 1> (c) }")
+    with pytest.raises(decompose.UnsupportedError):
+        decompose.rewrite(model, floats)
+
+
+@pytest.mark.parametrize(
+    ("more", "graph"),
+    [
+        (["Cast"], "(uint8[2] x) => (float[2] y) { y = Cast <to = 1> (x) }"),
+        (["Cast", "ArgMax"], "(float[2] x) => (float[1] y) { i = ArgMax (x) y = Cast <to=1> (i) }"),
+        (["Where"], "(bool[2] x) => (float[2] y) { y = Cast <to = 1> (x) }"),
+    ],
+)
+def test_a_target_that_reads_other_types_keeps_them(more, graph, floats):
+    floats.write_text(f'operators = {OPERATORS + more}\ntypes = ["float32"]')
+    assert ops_of(decompose.rewrite(parse(graph), floats)) == set(more)
+
+
+def test_an_extreme_of_integers_is_not_taken_in_floats_where_there_may_be_none(floats):
+    floats.write_text('operators = ["Cast", "Add"]\n[ops.ReduceMin]\ntypes = ["float32"]')
+    graph = "(bool[%s] x) => (int32[1] y) { c = Cast <to = 6> (x) y = ReduceMin (c) }"
+    assert decompose.analyze(parse(graph % "3"), floats).fits
+    assert not decompose.analyze(parse(graph % "n"), floats).fits

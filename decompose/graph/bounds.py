@@ -45,6 +45,15 @@ def propagate(node: Node) -> None:
             result.bounds = _coarsen(bounds)
 
 
+def may_reduce_nothing(x: Value, axes: Value | None = None) -> bool:
+    """The maximum of no elements is the lowest value of their type, whatever their bounds."""
+    if x.dims is None:
+        return True
+    listed = axes.value.ravel().tolist() if axes is not None and axes.is_constant else []
+    sizes = [size for i, size in enumerate(x.dims) if {i, i - x.rank} & {*listed} or not listed]
+    return not all(isinstance(size, int) and size for size in sizes)
+
+
 def _is_narrower(bounds: Bounds, limits: Bounds) -> bool:
     return bounds != limits and limits[0] <= bounds[0] and bounds[1] <= limits[1]
 
@@ -58,6 +67,8 @@ def _derive(node: Node, index: int) -> Bounds | None:
     if node.op == "Cast":
         return bounds_of(node.operands[0])
     if node.op not in _SELECTED and node.op not in _CORNERS:
+        return None
+    if node.op.startswith("Reduce") and may_reduce_nothing(*node.operands):
         return None
     sources = node.operands[_SELECTED.get(node.op, slice(None))]
     ranges = [bounds for value in sources if (bounds := bounds_of(value))]

@@ -73,7 +73,10 @@ class Registry:
         self._avoided = {
             f"{use} on {name.strip()}" for use, _, on in scoped if use for name in on.split(",")
         }
-        self._builtin = _by_op(p for p in builtin_patterns() if p.name not in avoid)
+        # NAME__part was split off from NAME, which stored targets may avoid.
+        self._builtin = _by_op(
+            p for p in builtin_patterns() if {p.name, p.name.partition("__")[0]}.isdisjoint(avoid)
+        )
         known = schema.standard_ops().union(self._builtin)
         for pattern in own:
             if not isinstance(pattern, Pattern):

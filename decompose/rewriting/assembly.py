@@ -77,8 +77,10 @@ class Assembly:
         for output, source in list(self._copies.items()):
             del self._aliases[output]
             copy = Node("Identity", [source], [output.learn(source)])
-            if source.is_constant and not self._dialect.rules.facts.stored_outputs:
-                yield Node("Max", [source, source], [output])
+            computed = Node("Max", [source, source], [output])
+            unstored = source.is_constant and not self._dialect.rules.facts.stored_outputs
+            if unstored and not self._dialect.objection(computed):
+                yield computed
             elif source.is_constant and self._dialect.objection(copy):
                 self._graph.initializers.append(output)
             else:

@@ -50,7 +50,7 @@ class Lowerer:
         for node in graph.walk():
             if node in blocked:
                 self.blocked[node] = blocked[node]
-            elif refusal := self._dialect.rules.last_objection(node):
+            elif node not in self._kept and (refusal := self._dialect.rules.last_objection(node)):
                 self.blocked[node] = refusal
         rules = self._dialect.rules
         for value, node in last.items():
@@ -111,7 +111,8 @@ class Lowerer:
         if objection and any(not self._kept.isdisjoint(body.walk()) for body in node.bodies):
             plan = Refusal(f"{objection.reason}, and it holds a kept node")
         else:
-            plan = objection and self._planner.plan(node, objection)
+            futile = self._dialect.rules.objection_to_replacing(node)
+            plan = objection and (futile or self._planner.plan(node, objection))
         if isinstance(plan, Lowering):
             try:
                 return self._replace(node, plan, self._quantiser.adapt(node, plan.graph), assembly)
