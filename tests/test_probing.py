@@ -14,6 +14,7 @@ from decompose.probing.campaign import Plan, probe_toolchain
 from decompose.probing.judging import Judge, Outcome, Tolerance, Trial
 from decompose.probing.rehearsal import rewritten
 from decompose.probing.standard import standard_tests
+from decompose.probing.survey import survey
 from decompose.targets.toolchains.toolchain import Refused, Toolchain, Traits
 
 
@@ -102,6 +103,17 @@ def test_an_operator_that_loses_infinities_needs_approximate():
         decompose.rewrite(model, target)
     assert decompose.rewrite(model, target, approximate=True) == model
     assert is_kept("(float[2] x) => (double[2] y) { y = Cast <to = 11> (x) }", target)
+
+
+def test_integers_divided_as_floats_are_a_caveat():
+    def in_floats(model, feeds):
+        if model.graph.node[0].op_type != "Div":
+            return run(model, **feeds)
+        x, y = feeds.values()
+        return [(x.astype(np.float32) / y.astype(np.float32)).astype(x.dtype)]
+
+    caveats = survey(Judge(in_floats, Traits()), 17).caveats
+    assert caveats == ("Division of integers is not exact beyond 2**24.",)
 
 
 def test_the_usual_form_of_an_operator_is_found_among_refusals():

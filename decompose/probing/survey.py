@@ -106,7 +106,8 @@ def _caveats(judge: Judge, opset: int) -> Iterator[str]:
     for name, bits in (("int32", 24), ("int64", 24), ("int64", 31)):
         if is_wrong("Add", np.array([2**bits + 1, 5], name), np.array([2, 5], name)):
             yield f"Arithmetic on {name} is not exact beyond 2**{bits}."
-    if is_wrong("Div", np.array([2**26 + 3, 5], "int32"), np.array([3, 5], "int32")):
+    large = np.arange(2**26, 2**26 + 16, dtype="int32")  # one alone may round the right way
+    if is_wrong("Div", large, np.full_like(large, 3)):
         yield "Division of integers is not exact beyond 2**24."
     near = np.array([1 + 1e-12, 2]), np.array([1.0, 2])
     if (trial := _trial("Sub", Case(near, {}), opset)) is not None:
