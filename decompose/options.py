@@ -38,6 +38,7 @@ class Options:
     max_bytes: int = MAX_BYTES
     measure: bool | str = False
     progress: Progress = silently
+    advise: bool = True  # search again for what would help, if the model does not fit
 
     def __post_init__(self) -> None:
         for name in ("patterns", "keep"):  # one item may stand alone, and they are read many times

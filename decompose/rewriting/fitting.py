@@ -74,6 +74,8 @@ def fit(document: Document, rules: Rules, options: Options) -> Fitting:
         if _would_help(dialect, best, tracer):
             attempt, _ = _attempt(document, rules, options, tracer, dialect)
             best = attempt if len(attempt.blocked) < len(best.blocked) else best
+    if not options.advise:
+        return best
     if best.blocked and not options.approximate:
         loose = Tracer(tracer.registry, dataclasses.replace(tracer.conditions, approximate=True))
         _try_approximating(best, Planner(loose, best.dialect.objection))
