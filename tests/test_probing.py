@@ -12,6 +12,7 @@ import decompose
 from decompose.cli.main import main
 from decompose.probing.campaign import Plan, probe_toolchain
 from decompose.probing.judging import Judge, Outcome, Tolerance, Trial
+from decompose.probing.probes import Probe
 from decompose.probing.rehearsal import rewritten
 from decompose.probing.standard import standard_tests
 from decompose.probing.survey import survey
@@ -64,6 +65,30 @@ def test_a_pattern_that_is_wrong_only_as_a_whole_is_avoided():
     assert tomllib.loads(Path("faulty.toml").read_text())["avoid"]
     fitted, x = decompose.rewrite(model, target), normal(3)
     np.testing.assert_allclose(bad_fusion(fitted.graph.node, run(fitted, x=x)), run(model, x=x))
+
+
+def test_a_few_refusals_do_not_cost_a_pattern_that_is_mostly_right():
+    def avoided_after_refusing(ranks):
+        def fault(nodes, results):
+            ops = [node.op_type for node in nodes]
+            if "Abs" in ops or (ops == ["Neg", "Max"] and results[0].ndim in ranks):
+                refused.append(ops)
+                raise Refused("no such layer")
+            return results
+
+        refused = []
+        learnt(fault, "Abs", "Max", "Neg", "Relu", "Add", draws=24)
+        assert ["Neg", "Max"] in refused
+        return " ".join(tomllib.loads(Path("faulty.toml").read_text()).get("avoid", ()))
+
+    assert "float32" not in avoided_after_refusing({3})
+    assert "float32" in avoided_after_refusing(range(9))
+
+
+def test_a_node_that_passes_nan_through_changes_nothing():
+    model, x = parse("(float[2] x) => (float[2] y) { y = Identity (x) }"), np.float32([1, np.nan])
+    assert Probe.of(Trial(model, {"x": x}, [x])).changes_nothing
+    assert not Probe.of(Trial(model, {"x": x}, [x[::-1]])).changes_nothing
 
 
 def test_a_pattern_is_avoided_only_for_the_types_that_fail():

@@ -38,7 +38,7 @@ class Probe:
     def changes_nothing(self) -> bool:
         data = next(iter(self.trial.feeds.values()), None)
         return data is not None and all(
-            result.dtype == data.dtype and np.array_equal(result, data)
+            result.dtype == data.dtype and np.array_equal(result, data, dtypes.is_float(data.dtype))
             for result in self.trial.expected
         )
 

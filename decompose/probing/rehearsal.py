@@ -5,8 +5,9 @@ Patterns emit nodes unlike the drawn ones, and a toolchain may be wrong only whe
 
 from __future__ import annotations
 
+import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import onnx
@@ -38,7 +39,8 @@ def rewritten(trial: Trial, target: Target, verify: bool = False) -> tuple[Trial
     for array in trial.feeds.values():  # a search that must fail is a slow one
         if all(entry.types and array.dtype.name not in entry.types for entry in limits):
             return None
-    options = Options(verify=verify, inputs=trial.feeds if verify and trial.feeds else None)
+    samples = trial.feeds if verify and trial.feeds else None
+    options = Options(verify=verify, inputs=samples, advise=False)
     try:
         result, fitting, _ = pipeline.rewritten(
             OnnxDocument(trial.model), Rules(target), options, None
@@ -51,7 +53,7 @@ def rewritten(trial: Trial, target: Target, verify: bool = False) -> tuple[Trial
 
 @dataclasses.dataclass(frozen=True)
 class _Attempt:
-    outcome: Outcome
+    verdict: Verdict
     uses: list[Use]
     limits: dict[str, list[Limits]]  # of the operators involved, at the time
 
@@ -67,21 +69,35 @@ class Rehearsal:
         for number in range(1, _MAX_PASSES + 1):
             due = [trial for trial in trials if not self._is_settled(trial)]
             learnt = [self._practise(trial) for trial in progress(due, f"rewritten, pass {number}")]
-            if not any(learnt):
+            if not any([*learnt, *self._blame_refusals()]):
                 break
-        return sum(
-            last is not None and last.outcome is Outcome.WRONG for last in self._last.values()
-        )
+        return sum(last.verdict.outcome is Outcome.WRONG for _, last in self._attempts())
+
+    def _attempts(self) -> list[tuple[Trial, _Attempt]]:
+        return [(trial, last) for trial, last in self._last.items() if last is not None]
+
+    def _blame_refusals(self) -> Iterator[bool]:
+        """A refusal misleads no one, so it does not cost a pattern that is right more often."""
+        balance: collections.Counter[Use] = collections.Counter()
+        for _, last in self._attempts():
+            balance.update(dict.fromkeys(last.uses, 1 if last.verdict.right else -1))
+        for trial, last in self._attempts():
+            refused = last.verdict.outcome in (Outcome.REFUSED, Outcome.CRASHED)
+            if refused and self._is_current(last):
+                suspects = [use for use in last.uses if balance[use] <= 0]
+                yield self._blame_pattern(trial, suspects, last.verdict)
 
     def _is_settled(self, trial: Trial) -> bool:
         """Lessons only tighten the target, so a model that did not fit is not tried again."""
         if trial not in self._last:
             return False
-        if (last := self._last[trial]) is None:
-            return True
-        if last.outcome is not Outcome.RIGHT or self._evidence.avoided.keys() & last.uses:
-            return False
-        return all(self._evidence.limits(op) == limits for op, limits in last.limits.items())
+        last = self._last[trial]
+        return last is None or (last.verdict.right and self._is_current(last))
+
+    def _is_current(self, last: _Attempt) -> bool:
+        return self._evidence.avoided.keys().isdisjoint(last.uses) and all(
+            self._evidence.limits(op) == limits for op, limits in last.limits.items()
+        )
 
     def _practise(self, trial: Trial) -> bool:
         """Whether the target changed."""
@@ -91,15 +107,16 @@ class Rehearsal:
                 return lessons > 0
             new, uses = fitted
             verdict = self._judge(new)
-            if verdict.outcome is Outcome.WRONG and uses and _is_wrong_anywhere(new):
+            wrong = verdict.outcome is Outcome.WRONG
+            if wrong and uses and _is_wrong_anywhere(new):
                 self._last[trial] = None
                 return lessons > 0
             ops = {node.op_type for model in (trial.model, new.model) for node in model.graph.node}
             limits = {op: self._evidence.limits(op) for op in ops}
-            self._last[trial] = _Attempt(verdict.outcome, uses, limits)
+            self._last[trial] = _Attempt(verdict, uses, limits)
             if verdict.right or not (
                 self._blame_node(new, verdict, own=not uses)
-                or self._blame_pattern(trial, uses, verdict)
+                or (wrong and self._blame_pattern(trial, uses, verdict))
             ):
                 return lessons > 0
         return True
@@ -115,9 +132,9 @@ class Rehearsal:
         alone = examine(probe.trial, self._judge)
         data = [value.value for value in probe.node.operands[:2] if value.is_constant]
         arrays = (*probe.trial.feeds.values(), *probe.trial.expected, *data)
-        if alone.right or (
-            alone.outcome is Outcome.WRONG and not own and any(map(is_extreme, arrays))
-        ):
+        if alone.right or not self._evidence.is_telling(probe, alone):
+            return False
+        if alone.outcome is Outcome.WRONG and not own and any(map(is_extreme, arrays)):
             return False
         if (key := probe.trial.model.SerializeToString()) in self._blamed:
             return False
