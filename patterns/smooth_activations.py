@@ -103,6 +103,12 @@ def softsign_by_abs(b: Builder, x: Tensor) -> Tensor:
     return x / (abs(x) + 1)
 
 
+@pattern("Softsign")
+def softsign_by_max(b: Builder, x: Tensor) -> Tensor:
+    """x / max(1 + x, 1 - x), for converters that fuse the other form back into Softsign"""
+    return x / b.Max(x + 1, 1 - x)
+
+
 @pattern("Mish", wide=True)
 def mish_by_softplus(b: Builder, x: Tensor) -> Tensor:
     """x * tanh(softplus(x))"""
