@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from models import normal, parse, run
+from onnx.numpy_helper import to_array
 
 import decompose
 from decompose.cli.main import main
@@ -128,6 +129,22 @@ def test_an_operator_that_loses_infinities_needs_approximate():
         decompose.rewrite(model, target)
     assert decompose.rewrite(model, target, approximate=True) == model
     assert is_kept("(float[2] x) => (double[2] y) { y = Cast <to = 11> (x) }", target)
+
+
+def test_a_comparison_that_holds_for_nan_is_mirrored():
+    def greater_is_not_at_most(model, feeds):
+        node, known = model.graph.node[0], {t.name: to_array(t) for t in model.graph.initializer}
+        if node.op_type != "Greater":
+            return run(model, **feeds)
+        x, y = ((known | feeds)[name] for name in node.input)
+        return [np.asarray(~(x <= y))]
+
+    plan = Plan(["Greater", "Less"], 12, 17)
+    target = probe_toolchain("t", "1", Judge(greater_is_not_at_most, Traits()), plan).target()
+    graph = "(%s[2] x, %s[2] y) => (bool[2] z) { z = Greater (x, y) }"
+    fitted = decompose.rewrite(parse(graph % ("float", "float"), opset=17), target)
+    assert [node.op_type for node in fitted.graph.node] == ["Less"]
+    assert is_kept(graph % ("int32", "int32"), target)
 
 
 def test_integers_divided_as_floats_are_a_caveat():

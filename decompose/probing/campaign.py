@@ -47,7 +47,7 @@ def probe_toolchain(name: str, version: str, judge: Judge, plan: Plan) -> Eviden
     rehearsed: list[Trial] = []
     for op in plan.progress(ops, "operators"):
         study = _Study(drawn.Source(op, opsets, plan.seed), evidence, judge, plan.draws)
-        listed = drawn.conversions(opsets[-1]) if op == "Cast" else ()
+        listed = drawn.listed(op, opsets[-1])
         study.explore(itertools.chain(listed, _at_opset(tests.get(op, ()), opsets)))
         study.confirm()
         rehearsed += [*tests.get(op, ()), *study.rejected()]

@@ -29,6 +29,7 @@ TYPES = (
     *("int16", "uint16", "uint32", "uint64"),
 )
 _ABOUT_EXTREMES = ("IsInf", "IsNaN")
+_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _CHANGED_SHARE = 0.2
 _ATTEMPTS = 4  # for one probe: a drawn node may be one that the opset or onnxruntime lacks
 
@@ -163,8 +164,27 @@ class Source:
         return dataclasses.replace(case, inputs=inputs)
 
 
-def conversions(opset: int) -> Iterator[Probe]:
-    """A Cast between every two types: every lowering needs them, and draws would miss some."""
+def listed(op: str, opset: int) -> Iterator[Probe]:
+    """What patterns rely on, and draws would miss."""
+    cases = _conversions() if op == "Cast" else _unordered() if op in _COMPARISONS else ()
+    for case in cases:
+        document, feeds = model_of(op, case)
+        model = respelled(document.model, opset)
+        trial = None if model is None else with_reference(model, feeds)
+        if trial is not None and (probe := Probe.of(trial)):
+            yield probe
+
+
+def _unordered() -> Iterator[Case]:
+    """No comparison with NaN holds, which vector instructions may get wrong."""
+    for dtype in (np.float32, np.float16, np.float64):
+        ends = np.array([np.nan, np.inf, -np.inf, 0, 1], dtype)
+        yield Case(np.meshgrid(ends, ends), {})
+        yield Case([ends, Fixed(np.array(0, dtype))], {})
+
+
+def _conversions() -> Iterator[Case]:
+    """A Cast between every two types."""
     for source, result in itertools.permutations(map(np.dtype, TYPES), 2):
         signed = source.kind == "i" or (source.kind == "f" and result.kind != "u")
         rows = [[0, 1, 2.75], [100, 7.5, -2.75 if signed else 3]]
@@ -172,11 +192,7 @@ def conversions(opset: int) -> Iterator[Probe]:
             rows.append([200, 40000, 70000])
         values = np.array(rows).astype(np.int64 if source.kind in "iu" else float).astype(source)
         for data in (values, values[1], values[1, 0]):
-            document, feeds = model_of("Cast", Case([data], {"to": dtypes.to_code(result)}))
-            model = respelled(document.model, opset)
-            trial = None if model is None else with_reference(model, feeds)
-            if trial is not None and (probe := Probe.of(trial)):
-                yield probe
+            yield Case([data], {"to": dtypes.to_code(result)})
 
 
 def examine(trial: Trial, judge: Judge) -> Verdict:
