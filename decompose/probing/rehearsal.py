@@ -25,7 +25,7 @@ from decompose.probing.probes import Probe, is_extreme
 from decompose.running.runtime import ONNXRUNTIME, Feeds, RunFailure, Session
 from decompose.targets.limits import Limits
 from decompose.targets.target import Rules, Target
-from decompose.targets.toolchains.toolchain import Traits
+from decompose.targets.toolchains.toolchain import LATE, Traits
 
 _MAX_PASSES = 6
 _MAX_LESSONS = 4  # from one model in one pass
@@ -123,6 +123,8 @@ class Rehearsal:
 
     def _blame_node(self, trial: Trial, verdict: Verdict, own: bool) -> bool:
         """Only a node that also fails by itself, and on ordinary values unless it is the user's."""
+        if not own and verdict.detail.startswith(LATE):  # bisecting would wait as long many times
+            return False
         try:
             culprit = first_failure(trial, verdict, self._judge)
         except RunFailure:

@@ -23,6 +23,7 @@ from decompose.errors import DecomposeError, gist, unknown
 from decompose.targets.toolchains import worker
 
 TIMEOUT_SECONDS = 600.0
+LATE = "no answer"  # how the message of a timeout begins
 _START_SECONDS = 300.0
 _FOLDER = Path(__file__).parent
 _NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
@@ -137,7 +138,7 @@ class Toolchain:
         except (EOFError, OSError, pickle.UnpicklingError):
             self._stop()
             died = f"it died with exit status {process.returncode}"
-            raise Crashed(f"no answer in {timeout:g} seconds" if late.is_set() else died) from None
+            raise Crashed(f"{LATE} in {timeout:g} seconds" if late.is_set() else died) from None
         except BaseException:
             self._stop()  # its reply would otherwise answer the next request
             raise
