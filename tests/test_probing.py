@@ -17,7 +17,7 @@ from decompose.probing.probes import Probe
 from decompose.probing.rehearsal import rewritten
 from decompose.probing.standard import standard_tests
 from decompose.probing.survey import survey
-from decompose.targets.toolchains.toolchain import Refused, Toolchain, Traits
+from decompose.targets.toolchains.toolchain import LATE, Crashed, Refused, Toolchain, Traits
 
 
 @pytest.fixture(autouse=True)
@@ -84,6 +84,23 @@ def test_a_few_refusals_do_not_cost_a_pattern_that_is_mostly_right():
 
     assert "float32" not in avoided_after_refusing({3})
     assert "float32" in avoided_after_refusing(range(9))
+
+
+def test_a_rewritten_model_is_bisected_after_a_crash_but_not_after_a_timeout():
+    def sizes_tried(message):
+        def fault(nodes, results):
+            if nodes[0].op_type == "HardSigmoid":
+                raise Refused("no such layer")
+            sizes.add(len(nodes))
+            if len(nodes) > 1:
+                raise Crashed(message)
+            return results
+
+        sizes = set()
+        learnt(fault, "HardSigmoid", "Mul", "Add", "Min", "Max", draws=4)
+        return sizes
+
+    assert {1} < sizes_tried(f"{LATE} in 60 seconds") < sizes_tried("it died")
 
 
 def test_a_node_that_passes_nan_through_changes_nothing():
