@@ -86,7 +86,7 @@ def test_a_few_refusals_do_not_cost_a_pattern_that_is_mostly_right():
     assert "float32" in avoided_after_refusing(range(9))
 
 
-def test_a_rewritten_model_is_bisected_after_a_crash_but_not_after_a_timeout():
+def test_the_cause_is_sought_after_a_crash_but_not_after_a_timeout():
     def sizes_tried(message):
         def fault(nodes, results):
             if nodes[0].op_type == "HardSigmoid":

@@ -108,7 +108,8 @@ class Rehearsal:
             new, uses = fitted
             verdict = self._judge(new)
             wrong = verdict.outcome is Outcome.WRONG
-            if wrong and uses and _is_wrong_anywhere(new):
+            late = verdict.detail.startswith(LATE)  # finding the cause would wait many times over
+            if uses and (late or (wrong and _is_wrong_anywhere(new))):
                 self._last[trial] = None
                 return lessons > 0
             ops = {node.op_type for model in (trial.model, new.model) for node in model.graph.node}
@@ -123,8 +124,6 @@ class Rehearsal:
 
     def _blame_node(self, trial: Trial, verdict: Verdict, own: bool) -> bool:
         """Only a node that also fails by itself, and on ordinary values unless it is the user's."""
-        if not own and verdict.detail.startswith(LATE):  # bisecting would wait as long many times
-            return False
         try:
             culprit = first_failure(trial, verdict, self._judge)
         except RunFailure:
