@@ -164,6 +164,20 @@ def test_a_comparison_that_holds_for_nan_is_mirrored():
     assert is_kept(graph % ("int32", "int32"), target)
 
 
+def test_integers_that_saturate_are_excluded():
+    def saturates(model, feeds):
+        known = {t.name: to_array(t) for t in model.graph.initializer} | feeds
+        operands = [known.get(name) for name in model.graph.node[0].input]
+        if model.graph.node[0].op_type != "Add" or operands[0].dtype != np.int16:
+            return run(model, **feeds)
+        return [np.asarray(np.clip(np.add(*operands, dtype=int), -32768, 32767), np.int16)]
+
+    target = probe_toolchain("t", "1", Judge(saturates, Traits()), Plan(["Add"], 8, 17)).target()
+    graph = "(%s[2] x) => (%s[2] y) { y = Add (x, x) }"
+    assert not is_kept(graph % ("int16", "int16"), target)
+    assert is_kept(graph % ("int32", "int32"), target)
+
+
 def test_integers_divided_as_floats_are_a_caveat():
     def in_floats(model, feeds):
         if model.graph.node[0].op_type != "Div":

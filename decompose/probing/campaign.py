@@ -20,8 +20,9 @@ from decompose.probing.standard import standard_tests
 from decompose.probing.survey import survey
 
 _HOPELESS = 16  # failures, with nothing right, after which an operator is given up
-_CONFIRMATIONS = 6
+_CONFIRMATIONS = 8
 _TRIES = 3  # probes drawn for each one that is to be within the limits
+_AUDIT = 2  # probes in each style, for each of the plan's draws
 _BETTER_REWRITTEN = {"CastLike"}  # only Cast is tried between every two types
 _ENOUGH_TO_LOWER = 20  # with fewer operators, few others can be rewritten into them
 
@@ -103,6 +104,7 @@ class _Study:
         right = [p for p, verdict in self._seen() if verdict.right and p.node.data_type == main]
         if 10 * len(left_out := [p for p in right if not self.evidence.admits(p)]) > len(right):
             self._ask(self.source.near(left_out, 2 * self.draws, "near left out"))
+        unaudited = bool(self._failures(Outcome.WRONG))
         for number in range(_CONFIRMATIONS):
             taken = {
                 t for limits in self.evidence.limits(self.source.op) for t in limits.types or ()
@@ -117,10 +119,26 @@ class _Study:
                 *self._ask_admitted(self.source.near(right if wrong else (), many, series)),
                 *self._ask_admitted(self.source.probes((types * many)[:many], series)),
             ]
+            if unaudited and Outcome.WRONG not in outcomes:
+                outcomes += self._audit([t for t in self.source.types if t in taken], series)
+            unaudited = Outcome.WRONG in outcomes
             if set(outcomes) <= {Outcome.RIGHT}:
                 return
         if Outcome.WRONG in outcomes:
             self.evidence.distrust(self.source.op)
+
+    def _audit(self, types: list[str], series: str) -> list[Outcome]:
+        """An operator with one fault often has another, too rare for the first draws to meet.
+
+        Returns the wrong answers among many new probes within its limits.
+        """
+        count, outcomes = _AUDIT * self.draws, []
+        for style in (Style.ANY, Style.STORED, Style.EVERYDAY):
+            mixed = list(itertools.islice(itertools.cycle(types), _TRIES * count))
+            probes = self.source.probes(mixed, f"{series} {style.name}", style)
+            admitted = filter(self.evidence.admits, probes)
+            outcomes += self._ask(list(itertools.islice(admitted, count)))
+        return [outcome for outcome in outcomes if outcome is Outcome.WRONG]
 
     def _failures(self, kind: Outcome | None = None) -> list[Probe]:
         telling = (item for item in self._seen() if self.evidence.is_telling(*item))

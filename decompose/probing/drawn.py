@@ -166,8 +166,12 @@ class Source:
 
 def listed(op: str, opset: int) -> Iterator[Probe]:
     """What patterns rely on, and draws would miss."""
-    cases = _conversions() if op == "Cast" else _unordered() if op in _COMPARISONS else ()
-    for case in cases:
+    makers = {
+        "Cast": _conversions,
+        **dict.fromkeys(_COMPARISONS, _unordered),
+        **dict.fromkeys(("Add", "Sub", "Mul"), _overflows),
+    }
+    for case in makers[op]() if op in makers else ():
         document, feeds = model_of(op, case)
         model = respelled(document.model, opset)
         trial = None if model is None else with_reference(model, feeds)
@@ -181,6 +185,13 @@ def _unordered() -> Iterator[Case]:
         ends = np.array([np.nan, np.inf, -np.inf, 0, 1], dtype)
         yield Case(np.meshgrid(ends, ends), {})
         yield Case([ends, Fixed(np.array(0, dtype))], {})
+
+
+def _overflows() -> Iterator[Case]:
+    """Narrow integers wrap round, where vector instructions may saturate."""
+    for dtype in (np.int8, np.uint8, np.int16, np.uint16):
+        ends = np.array([np.iinfo(dtype).min, 2, np.iinfo(dtype).max], dtype)
+        yield Case(np.meshgrid(ends, ends), {})
 
 
 def _conversions() -> Iterator[Case]:
