@@ -173,9 +173,10 @@ def test_integers_that_saturate_are_excluded():
         return [np.asarray(np.clip(np.add(*operands, dtype=int), -32768, 32767), np.int16)]
 
     target = probe_toolchain("t", "1", Judge(saturates, Traits()), Plan(["Add"], 8, 17)).target()
-    graph = "(%s[2] x) => (%s[2] y) { y = Add (x, x) }"
-    assert not is_kept(graph % ("int16", "int16"), target)
-    assert is_kept(graph % ("int32", "int32"), target)
+    for shape in ("[2]", "[2,2]", "[2,2,2,2]"):
+        graph = f"(T{shape} x) => (T{shape} y) {{ y = Add (x, x) }}"
+        assert not is_kept(graph.replace("T", "int16"), target)
+        assert is_kept(graph.replace("T", "int32"), target)
 
 
 def test_integers_divided_as_floats_are_a_caveat():

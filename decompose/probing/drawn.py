@@ -29,6 +29,7 @@ TYPES = (
     *("int16", "uint16", "uint32", "uint64"),
 )
 _ABOUT_EXTREMES = ("IsInf", "IsNaN")
+_WRAPPING = ("Add", "Sub", "Mul")
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _CHANGED_SHARE = 0.2
 _ATTEMPTS = 4  # for one probe: a drawn node may be one that the opset or onnxruntime lacks
@@ -169,7 +170,7 @@ def listed(op: str, opset: int) -> Iterator[Probe]:
     makers = {
         "Cast": _conversions,
         **dict.fromkeys(_COMPARISONS, _unordered),
-        **dict.fromkeys(("Add", "Sub", "Mul"), _overflows),
+        **dict.fromkeys(_WRAPPING, _overflows),
     }
     for case in makers[op]() if op in makers else ():
         document, feeds = model_of(op, case)
@@ -214,7 +215,11 @@ def examine(trial: Trial, judge: Judge) -> Verdict:
 
 
 def _on_mild_values(trial: Trial) -> Trial | None:
-    """With normal random floats, or with positive ones where the operator needs them."""
+    """With normal random floats, positive ones if need be, or integers that cannot overflow."""
+    integers = all(array.dtype.kind in "iu" for array in trial.feeds.values())
+    if integers and trial.model.graph.node[-1].op_type in _WRAPPING:
+        ones = {name: np.ones_like(array) for name, array in trial.feeds.items()}
+        return with_reference(copy.deepcopy(trial.model), ones)
     chance = np.random.default_rng(0)
     floats = {k: a for k, a in trial.feeds.items() if dtypes.is_float(a.dtype) and a.size}
     for draw in (chance.standard_normal, chance.random) if floats else ():
