@@ -133,11 +133,10 @@ class _Study:
         Returns the wrong answers among many new probes within its limits.
         """
         count, outcomes = _AUDIT * self.draws, []
+        mixed = list(itertools.islice(itertools.cycle(types), _TRIES * count))
         for style in (Style.ANY, Style.STORED, Style.EVERYDAY):
-            mixed = list(itertools.islice(itertools.cycle(types), _TRIES * count))
             probes = self.source.probes(mixed, f"{series} {style.name}", style)
-            admitted = filter(self.evidence.admits, probes)
-            outcomes += self._ask(list(itertools.islice(admitted, count)))
+            outcomes += self._ask_admitted(probes, count)
         return [outcome for outcome in outcomes if outcome is Outcome.WRONG]
 
     def _failures(self, kind: Outcome | None = None) -> list[Probe]:
@@ -146,9 +145,9 @@ class _Study:
             p for p, verdict in telling if not verdict.right and kind in (None, verdict.outcome)
         ]
 
-    def _ask_admitted(self, probes: Iterable[Probe]) -> list[Outcome]:
+    def _ask_admitted(self, probes: Iterable[Probe], count: int | None = None) -> list[Outcome]:
         admitted = filter(self.evidence.admits, probes)
-        return self._ask(list(itertools.islice(admitted, max(self.draws // 2, 1))))
+        return self._ask(list(itertools.islice(admitted, count or max(self.draws // 2, 1))))
 
     def rejected(self) -> list[Trial]:
         """A few drawn models that patterns will have to replace."""
