@@ -1,4 +1,8 @@
-"""LSTM, GRU and RNN, step by step. T steps, B sequences, H hidden units, D directions."""
+"""LSTM, GRU and RNN, step by step. T steps, B sequences, H hidden units, D directions.
+
+Gates are split before their activation: Qualcomm's HTP gives zeros for Add, Sigmoid and Split in
+a row, and likewise with Tanh.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,7 @@ from decompose.patterns.recurrent_gates import USUAL_ACTIVATIONS, Activation, re
 
 State = Sequence[Tensor | None]  # each [1, B, H]; None is all zeros, and saves a product
 Step = Callable[[Tensor, State], list[Tensor]]
-_NODES_PER_STEP = {"LSTM": 12, "GRU": 12, "RNN": 3}
+_NODES_PER_STEP = {"LSTM": 13, "GRU": 14, "RNN": 3}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,18 +55,11 @@ def _lstm(cell: _Cell) -> Step:
 
     def step(projected: Tensor, state: State) -> list[Tensor]:
         h, c = state
-        totals = cell.recur(projected, h)
-        if cell.peepholes is None:
-            gates, candidate = totals.split([3 * size, size], 2)
-            write, show, keep = cell.gate(0, gates).split([size] * 3, 2)
-        else:
-            write, show, keep, candidate = totals.split([size] * 4, 2)
-            write, keep = cell.gate(0, cell.peep(0, write, c)), cell.gate(0, cell.peep(2, keep, c))
+        write, show, keep, candidate = cell.recur(projected, h).split([size] * 4, 2)
+        write, keep = cell.gate(0, cell.peep(0, write, c)), cell.gate(0, cell.peep(2, keep, c))
         written = write * cell.gate(1, candidate)
         c = written if c is None else (1 - write if cell.input_forget else keep) * c + written
-        if cell.peepholes is not None:
-            show = cell.gate(0, cell.peep(1, show, c))
-        return [show * cell.activations[2](c), c]
+        return [cell.gate(0, cell.peep(1, show, c)) * cell.activations[2](c), c]
 
     return step
 
@@ -75,7 +72,7 @@ def _gru(cell: _Cell, linear_before_reset: bool) -> Step:
         (h,) = state
         gates, candidate = projected.split(sizes, 2)
         gates = gates if h is None else gates + h @ gate_weights
-        keep, reset = cell.gate(0, gates).split([cell.hidden] * 2, 2)
+        keep, reset = (cell.gate(0, total) for total in gates.split([cell.hidden] * 2, 2))
         if linear_before_reset:
             recalled = cell.recurrence_bias
             if h is not None:

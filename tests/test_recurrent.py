@@ -35,10 +35,22 @@ def test_padding_after_a_short_sequence_never_reaches_the_result():
 
 
 def test_a_long_sequence_is_refused_with_its_size():
-    with pytest.raises(decompose.UnsupportedError, match=r"120,000 nodes(.|\n)*max_nodes"):
+    with pytest.raises(decompose.UnsupportedError, match=r"130,000 nodes(.|\n)*max_nodes"):
         decompose.rewrite(lstm(10_000), "core")
 
 
 def test_an_open_length_asks_for_shapes():
     with pytest.raises(decompose.UnsupportedError, match="shapes"):
         decompose.rewrite(lstm("T"), "core")
+
+
+@pytest.mark.parametrize(("op", "gates"), [("GRU", 3), ("LSTM", 4)])
+def test_no_activation_is_split_since_the_htp_then_gives_zeros(op, gates):
+    model = parse(
+        f"""(float[3,1,4] x, float[1,{gates * 4},4] w, float[1,{gates * 4},4] r)
+        => (float[3,1,1,4] y) {{ y = {op} <hidden_size = 4> (x, w, r) }}"""
+    )
+    nodes = decompose.rewrite(model, decompose.Target.load("snpe").without(op)).graph.node
+    activated = {node.output[0] for node in nodes if node.op_type in ("Sigmoid", "Tanh")}
+    split = {node.input[0] for node in nodes if node.op_type == "Split"}
+    assert activated and split and not activated & split
