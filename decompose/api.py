@@ -12,8 +12,8 @@ from decompose.authoring import Pattern
 from decompose.checking.comparing import compare_models
 from decompose.errors import DecomposeWarning
 from decompose.formats.opening import open_model
-from decompose.graph.builder import MAX_BYTES, MAX_NODES
-from decompose.options import Arrays, Options, Samples, Shapes
+from decompose.graph.conditions import MAX_BYTES, MAX_NODES
+from decompose.options import Arrays, Options, Samples, Shapes, progress_bar
 from decompose.reporting import text
 from decompose.reporting.report import Comparison, Report
 from decompose.splitting import splitter
@@ -71,6 +71,7 @@ def rewrite(
         keep=keep,
         max_nodes=max_nodes,
         max_bytes=max_bytes,
+        progress=progress_bar,
     )
     result, found = pipeline.run(open_model(model), target, options, output, report)
     _warn([*([] if found.fits else [text.refusal(found)]), *found.warnings])
@@ -101,6 +102,7 @@ def analyze(
         keep=keep,
         max_nodes=max_nodes,
         max_bytes=max_bytes,
+        progress=progress_bar,
     )
     return pipeline.dry_run(open_model(model), target, options, report)
 
@@ -134,6 +136,7 @@ def split(
         keep=keep,
         max_nodes=max_nodes,
         max_bytes=max_bytes,
+        progress=progress_bar,
     )
     chain, checked = splitter.run(open_model(model), target, options, output)
     _warn(checked.warnings)
@@ -153,7 +156,7 @@ def compare(
 
     Give `constants` and `max_detections` as they were given to `rewrite`.
     """
-    options = Options(shapes, constants, inputs, max_detections)
+    options = Options(shapes, constants, inputs, max_detections, progress=progress_bar)
     found = compare_models(open_model(original).runnable(), open_model(other).runnable(), options)
     _warn(found.warnings)
     return found

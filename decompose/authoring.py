@@ -54,6 +54,8 @@ class Pattern:
     error: float
     wide: bool
     draw: Callable[[Draw], Case] | None
+    rounds: bool = False
+    takes_infinity: bool = False
 
     @property
     def name(self) -> str:
@@ -74,6 +76,8 @@ def pattern(
     error: float = 0.0,
     wide: bool = False,
     draw: Callable[[Draw], Case] | None = None,
+    rounds: bool = False,
+    takes_infinity: bool = False,
 ) -> Callable[[Callable[..., Any]], Pattern]:
     """Make `function(b, *inputs, **attributes)` a pattern for `ops`: 'Relu' or 'domain::Op'.
 
@@ -86,10 +90,16 @@ def pattern(
     error: the measured bound of an approximation, as a share of max(1, |result|).
     wide: compute float16 and bfloat16 in float32.
     draw: test cases for this pattern, where the operator's own rarely meet its conditions.
+    rounds: it may miss a whole number that the operator hits, as mean(x) * n does.
+        An `error` implies that.
+    takes_infinity: with `finite`, it fails only on NaN.
     """
     if not ops or not all(isinstance(op, str) for op in ops):
         raise TypeError('name the operator to replace, as in @pattern("LeakyRelu")')
-    return lambda function: Pattern(ops, function, finite, error, wide, draw)
+    rounds = rounds or bool(error)
+    return lambda function: Pattern(
+        ops, function, finite, error, wide, draw, rounds, takes_infinity
+    )
 
 
 def equation(name: str, whole: str, parts: str) -> tuple[Pattern, Pattern]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,16 +12,25 @@ from numpy.typing import ArrayLike
 
 from decompose.authoring import Pattern
 from decompose.errors import DecomposeError
-from decompose.graph.builder import MAX_BYTES, MAX_NODES
+from decompose.graph.conditions import MAX_BYTES, MAX_NODES
 
-Progress = Callable[[Collection[Any], str], Iterable[Any]]
+Progress = Callable[[Iterable[Any], str], Iterable[Any]]
 Shapes = Mapping[str, Sequence[int]]
 Arrays = Mapping[str, ArrayLike]
 Samples = Arrays | Sequence[Arrays]
 
 
-def silently(items: Collection[Any], _activity: str) -> Iterable[Any]:
+def silently(items: Iterable[Any], _activity: str) -> Iterable[Any]:
     return items
+
+
+def progress_bar(items: Iterable[Any], activity: str) -> Iterable[Any]:
+    """Shown on a terminal only, and erased at the end."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        return items
+    from tqdm import tqdm
+
+    return tqdm(items, activity, leave=False)
 
 
 @dataclasses.dataclass(frozen=True)

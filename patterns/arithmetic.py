@@ -109,6 +109,25 @@ def _inverse(b: Builder, constant: Tensor) -> np.ndarray:
     return 1 / constant.value.astype(np.float64)
 
 
+def _exact_inverse(b: Builder, constant: Tensor) -> np.ndarray:
+    inverse = _inverse(b, constant)
+    b.only_if(np.all(abs(np.frexp(inverse)[0]) == 0.5))
+    return inverse
+
+
+@pattern("Mul", draw=with_scalar(2, -0.5, 256))
+def mul_by_div__power_of_two(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    """x / (1 / c), for a constant power of two"""
+    x, y = constant_last(x, y)
+    return x / _exact_inverse(b, y)
+
+
+@pattern("Div", draw=with_scalar(2, -0.5, 256))
+def div_by_mul__power_of_two(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    """x * (1 / c), for a constant power of two"""
+    return x * _exact_inverse(b, y)
+
+
 @pattern("Mul", error=2e-7, draw=with_scalar(3, -0.1, 255))
 def mul_by_div(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     """x / (1 / c), for a constant c"""

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from decompose.authoring import Builder, Graph, Remedy, Tensor, bounds_of, pattern
+from decompose.graph.control_flow import NO_LIMIT, unrolled_size
 from decompose.patterns.control_flow_cases import early_exit_cases
 from decompose.patterns.speculation import require_harmless, same_shape
-
-_NO_LIMIT = 2**31 - 1  # exporters write a trip count this large for a while loop
 
 
 @pattern("If")
@@ -73,14 +72,15 @@ def _unroll(
     body: Graph,
     replay: bool,
 ) -> list[Tensor]:
-    most = _NO_LIMIT if limit is None else (bounds_of(limit) or (0, _NO_LIMIT))[1]
-    cost = max(len(body.nodes), 1)
+    most = NO_LIMIT if limit is None else (bounds_of(limit) or (0, NO_LIMIT))[1]
+    cost = _size(b, body)
     going = b.constant(True) if condition is None else condition.reshape()
     always = b.constant(np.ones(body.inputs[1].shape, bool))
     steady = "what it carries must keep its shape, since its trip count depends on the data"
     flags: list[Tensor] = []  # whether each iteration is real
     rows: list[list[Tensor]] = []
     previous: list[Tensor] = []
+    reserved = 0
     for index in itertools.count():
         if limit is not None and not limit.is_constant:
             going = _both(going, limit.reshape() > index)
@@ -89,9 +89,13 @@ def _unroll(
         # Only a condition that is worked out here can end the loop before its limit.
         if not going.is_constant or (index and _never_ends(body)):
             reason = "its trip count must be a constant, or have a known bound"
-            b.require(most < _NO_LIMIT, reason, None if limit is None else Remedy.CONSTANTS)
-            b.reserve(nodes=most * cost)
-        b.reserve(nodes=index * cost)
+            b.require(most < NO_LIMIT, reason, None if limit is None else Remedy.CONSTANTS)
+            b.reserve(nodes=(reserved := most * cost))
+        b.require(
+            index * cost <= b.conditions.max_nodes or index * cost <= reserved,
+            f"it has not ended within the limit of {b.conditions.max_nodes:,} nodes",
+            Remedy.MAX_NODES,
+        )
         inputs = [b.constant(np.full(body.inputs[0].shape, index, np.int64)), *carried]
         if replay:
             b.require(index or going.is_constant, "its first iteration must be certain to run")
@@ -106,6 +110,12 @@ def _unroll(
     if not certain and not replay:
         require_harmless(b, [*carried, *flags, *itertools.chain(*rows)], "its body")
     return [*carried, *_scanned(b, body, len(carried), rows, flags)]
+
+
+def _size(b: Builder, body: Graph) -> int:
+    """About how many nodes one iteration takes."""
+    sizes = (1 if b.conditions.lists_any(node.op) else unrolled_size(node) for node in body.nodes)
+    return max(sum(sizes), len(body.outputs))
 
 
 def _never_ends(body: Graph) -> bool:
@@ -150,7 +160,7 @@ def scan_unrolled(
     axes = scan_input_axes or [0] * num_scan_inputs
     steps = sequences[0].size(axes[0])
     b.require(steps > 0, "the sequence must not be empty")
-    b.reserve(nodes=steps * max(len(body.nodes), 1))
+    b.reserve(nodes=steps * _size(b, body))
     slices = [
         _ordered([x.take(np.array(time), axis) for time in range(steps)], scan_input_directions, at)
         for at, (x, axis) in enumerate(zip(sequences, axes))
@@ -184,7 +194,7 @@ def batched_scan_unrolled(
     states = len(inputs) - num_scan_inputs
     batch, steps = inputs[-1].size(0), inputs[-1].size(1)
     b.require(batch > 0, "the batch must not be empty")
-    b.reserve(nodes=batch * steps * max(len(body.nodes), 1))
+    b.reserve(nodes=batch * steps * _size(b, body))
     items = []
     for item, length in enumerate([steps] * batch if lengths is None else lengths.value.tolist()):
         own = [x[item] if at < states else x[item, :length] for at, x in enumerate(inputs)]

@@ -165,7 +165,7 @@ def exact_rows(
     b.require(
         steps * _NODES_PER_PICK <= b.conditions.max_nodes,
         f"it may keep {f'{steps:,}' if steps < 2**31 - 1 else 'any number of'} boxes of a class,"
-        f" and each takes {_NODES_PER_PICK} nodes",
+        f" and at {_NODES_PER_PICK} nodes each that passes the limit of {b.conditions.max_nodes:,}",
         Remedy.MAX_DETECTIONS,
     )
     contest = _contest(b, boxes, scores, iou, floor, center_point_box)

@@ -8,6 +8,7 @@ import numpy as np
 
 from decompose.authoring import Case, Draw, cases
 from decompose.patterns.nms import PADDED
+from decompose.running.onnx_models import run_node
 
 
 @cases("NonMaxSuppression", gentle=[3, 4], undefined=["nan"])
@@ -31,12 +32,10 @@ def nms_cases(d: Draw) -> Case:
 def _padded_reference(
     *inputs: np.ndarray | None, rows: int, center_point_box: int = 0
 ) -> list[np.ndarray]:
-    from onnx.reference.ops import load_op
-
+    """The first rows of onnxruntime's own operator."""
     if len(inputs) > 2 and inputs[2] is not None:  # no class can fill more than all the rows
         inputs = (*inputs[:2], np.minimum(inputs[2], rows), *inputs[3:])
-    nms = load_op("", "NonMaxSuppression", 11)
-    kept = nms.eval(*inputs, center_point_box=center_point_box).reshape(-1, 3)[:rows]
+    kept = run_node("NonMaxSuppression", inputs, center_point_box=center_point_box)[:rows]
     return [np.pad(kept, [(0, rows - len(kept)), (0, 0)]), np.array([len(kept)], np.int64)]
 
 

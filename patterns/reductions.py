@@ -159,7 +159,7 @@ def reduce_sum_by_matmul(b: Builder, x: Tensor, axes: Tensor | None, **options: 
     return _by_axis_runs(x, axes, total, **options)
 
 
-@pattern("ReduceSum", wide=True, draw=_float_case)
+@pattern("ReduceSum", wide=True, rounds=True, draw=_float_case)
 def reduce_sum_by_mean(b: Builder, x: Tensor, axes: Tensor | None, **options: int) -> Tensor:
     """mean(x) * count"""
     b.require(dtypes.is_float(x.dtype), "the data must be floating-point")

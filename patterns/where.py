@@ -84,7 +84,7 @@ def where_by_mask(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor
     return mask * x + (1 - mask) * y
 
 
-@pattern("Where", finite=True)
+@pattern("Where", finite=True, takes_infinity=True)
 def where_by_min_max(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """max(min(x, gate), min(y, -gate)), where the gate is inf or -inf
 

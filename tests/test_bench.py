@@ -14,7 +14,7 @@ from models import CORE, assert_same, normal, ops_of, parse
 import decompose
 from decompose.cli.main import main
 from decompose.formats.opening import open_model
-from decompose.graph.builder import Conditions
+from decompose.graph.conditions import Conditions
 from decompose.planning.planner import Planner
 from decompose.planning.registry import Registry
 from decompose.planning.tracing import Tracer

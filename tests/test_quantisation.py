@@ -59,7 +59,9 @@ def test_ties_survive_a_toolchain_that_divides_by_the_reciprocal(tmp_path):
     def codes(avoid):
         (tmp_path / "t.toml").write_text(f'extends = "core"\navoid = {avoid}')
         fitted = decompose.rewrite(model, tmp_path / "t.toml")
-        return run(decompose.rewrite(fitted, CORE.without("Div"), verify=False), x=x)[0].tolist()
+        with pytest.warns(decompose.DecomposeWarning, match="needs its exact result"):
+            lax = decompose.rewrite(fitted, CORE.without("Div"), approximate=True, verify=False)
+        return run(lax, x=x)[0].tolist()
 
     assert codes([]) == [153, 255, 0, 25, 221, 179]
     assert codes(["dynamic_quantize_by_range"]) == [153, 255, 0, 26, 221, 179]

@@ -10,7 +10,7 @@ from models import normal
 
 import decompose
 from decompose.formats.tensorflow.document import TensorFlowDocument
-from decompose.graph.builder import Conditions
+from decompose.graph.conditions import Conditions
 from decompose.planning.registry import Registry
 from decompose.planning.tracing import Tracer
 from decompose.rewriting.preparation import prepare

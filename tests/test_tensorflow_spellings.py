@@ -14,7 +14,7 @@ from decompose.errors import Refusal
 from decompose.formats.tensorflow import signatures, tensors
 from decompose.formats.tensorflow.dialect import SPELLINGS
 from decompose.formats.tensorflow.spelling import spell
-from decompose.graph.builder import Conditions
+from decompose.graph.conditions import Conditions
 from decompose.graph.node import Node
 from decompose.graph.value import Value
 from decompose.planning.registry import Registry, builtin_cases

@@ -13,7 +13,7 @@ import onnx
 from decompose.benchmarking.kernels import nodes_in, notes_on
 from decompose.benchmarking.results import Benchmark, Pair, Side
 from decompose.checking.pieces import completed
-from decompose.checking.verification import arrays_of, operands_of
+from decompose.checking.verification import operands_of
 from decompose.errors import DecomposeError, Refusal
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.formats.onnx.files import tensors_in
@@ -42,9 +42,9 @@ def measure(
     except RunFailure as failure:
         raise DecomposeError(f"{source.label} cannot be timed: {failure}") from failure
     watch = Stopwatch(dataclasses.replace(setup, seconds=setup.seconds * _PIECE_SHARE))
-    tensors = operands_of(source.runnable(), fitting, feeds)
+    operands = operands_of(source.runnable(), fitting.replacements, feeds)
     pieces = {
-        item: _piece(watch, item, source, fitting, arrays_of(item, tensors))
+        item: _piece(watch, item, source, fitting, next(operands))
         for item in options.progress(fitting.replacements, "timing")
     }
     operators = [_group([pieces[i] for i in group for _ in i.nodes]) for group in grouped(fitting)]

@@ -25,8 +25,10 @@ class Leeway:
     stated: float = 0.0  # the error bound of an approximation
     input_peak: float = 0.0
     noise: float = 0.0  # how far the original moves when its inputs move by one rounding step
+    slack: Any = 0.0  # for each element: how far the original's own slope explains a difference
     nan_is_undefined: bool = False  # any answer will do where the original gives NaN
     coarsest: float = 0.0  # the tolerance of the narrowest float type on the way
+    own_scale: bool = False  # a small result is not judged against its inputs
     masks_apart: bool = False  # values such as -1e9 do not set the scale for the others
 
 
@@ -42,7 +44,7 @@ def tolerance(types: Iterable[np.dtype | None]) -> float:
 
 def peak(arrays: Iterable[Any]) -> float:
     """The largest finite magnitude among the floating-point arrays."""
-    floats = (np.abs(a.astype(np.float64)) for a in arrays if is_float_array(a))
+    floats = (np.abs(a) for a in arrays if is_float_array(a))
     return max((float(a.max(initial=0, where=np.isfinite(a))) for a in floats), default=0.0)
 
 
@@ -71,6 +73,8 @@ def gap(want: Any, got: Any, leeway: Leeway) -> Gap:
         return Gap(fault=f"is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}")
     if not dtypes.is_float(want.dtype):
         return Gap(fault=describe(want, got, (want != got) & ((want == want) | (got == got))))
+    if np.array_equal(want, got):
+        return Gap()
     if leeway.masks_apart and (masked := _masked(want)) is not None:
         sides = ((np.where(side, want, 0), np.where(side, got, 0)) for side in (masked, ~masked))
         return worst(_float_gap(a.astype(want.dtype), b, leeway) for a, b in sides)
@@ -92,11 +96,12 @@ def worst(gaps: Iterable[Gap]) -> Gap:
 def _float_gap(want: np.ndarray, got: np.ndarray, leeway: Leeway) -> Gap:
     share = max(TOLERANCES[str(want.dtype)], leeway.coarsest) * leeway.factor
     # A result near zero is judged against the inputs that cancelled, up to 1.
-    scale = max(peak([want]), min(leeway.input_peak, 1.0), dtypes.smallest_normal(want.dtype))
+    cancelled = 0 if leeway.own_scale else min(leeway.input_peak, 1.0)
+    scale = max(peak([want]), cancelled, dtypes.smallest_normal(want.dtype))
     noise = min(
         NOISE_FACTOR * leeway.noise, max(_MAX_NOISE_SHARE * scale, share * leeway.input_peak)
     )
-    allowed = share * scale + leeway.stated * max(scale, 1.0) + noise
+    allowed = share * scale + leeway.stated * max(scale, 1.0) + noise + leeway.slack
     limit = dtypes.largest(want.dtype)  # rounding may tip the largest values into infinity
     a, b = (np.clip(array.astype(np.float64), -limit, limit) for array in (want, got))
     with np.errstate(all="ignore"):

@@ -34,6 +34,7 @@ def compare_models(original: Runnable, other: Runnable, options: Options) -> Com
         inputs,
         constants,
         rows=int(options.max_detections or 0) if len(other.outputs) > len(original.outputs) else 0,
+        progress=options.progress,
     )
     try:
         return check.compare(check.references(options.inputs))

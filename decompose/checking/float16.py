@@ -11,7 +11,10 @@ import onnx
 
 from decompose.checking import agreement
 from decompose.checking.float16_model import Float16Model
-from decompose.formats.onnx.ordering import names_read
+from decompose.checking.reordering import is_reordering
+from decompose.graph.op_info import Trait, has
+from decompose.graph.ordering import names_read
+from decompose.running.batches import batches
 from decompose.running.onnx_models import OnnxRunnable
 from decompose.running.runnable import Runnable
 from decompose.running.runtime import Feeds, RunFailure
@@ -20,7 +23,6 @@ LIMIT = 5e-2  # root-mean-square error as a share of the tensor's own; for integ
 _LARGEST = float(np.finfo(np.float16).max)
 _OVERFLOW = 65520.0  # from here a value rounds to infinity
 _PREFIX = "in float16, which the target computes in,"
-_RANKING = ("ArgMax", "ArgMin", "NonMaxSuppression", "TopK")
 _TIES = " Its inputs are within rounding, but nearly equal values change places."
 
 
@@ -47,7 +49,15 @@ class _Pair:
         """Whether the same values are there, as when two detections of equal score swap rows."""
         if not isinstance(self.exact, np.ndarray):
             return True
-        return not _Pair(np.sort(self.exact, None), np.sort(self.rounded, None)).damage
+        return is_reordering(self.exact, self.rounded, lambda a, b: not _Pair(a, b).damage, LIMIT)
+
+    @property
+    def trace_of_damage(self) -> str | None:
+        """One wrong index among many is enough to spoil what follows."""
+        arrays = isinstance(self.exact, np.ndarray) and not agreement.is_float_array(self.exact)
+        if self.damage or not arrays or not (wrong := np.count_nonzero(self.exact != self.rounded)):
+            return self.damage or _overflow_as_declared(self.exact)
+        return f"differs in {wrong:,} of its {self.exact.size:,} values"
 
     @property
     def damage(self) -> str | None:
@@ -114,23 +124,24 @@ class _Simulation:
         return text + _TIES * self._ranks(cause)
 
     def _ranks(self, name: str) -> bool:
-        return name in self._half.producers and self._half.producers[name].op_type in _RANKING
+        return name in self._half.producers and has(self._half.producers[name].op_type, Trait.RANKS)
 
     def _cause(self, output: str, damages: dict[str, str | None], feeds: Feeds) -> str:
-        """The earliest tensor from which damage runs unbroken to the output. Fills in `damages`.
+        """Follow damage back from the output, each time to its earliest source. Fills in `damages`.
 
         Damage that heals on the way, such as in a tiny correction term, is not to blame.
         """
-        producers, chain, pending, depth = self._half.producers, {output}, [output], 4
-        while pending:
-            read = self._read_by(pending.pop())
-            if not damages.keys() >= set(read):
-                damages |= self._damages(self._ancestors(read, depth) - damages.keys(), feeds)
+        order = {name: index for index, name in enumerate(self._half.producers)}
+        types, name, depth = self._exact.types(feeds), output, 4
+        while True:
+            read = self._read_by(name)
+            while not damages.keys() >= set(read):
+                ahead = [n for n in self._ancestors(read, depth) if n not in damages]
+                damages |= self._damages(next(batches(ahead, lambda n: [n], types))[0], feeds)
                 depth *= 2  # each capture loads the model anew
-            fresh = [name for name in read if name in producers and damages[name]]
-            pending += [name for name in fresh if name not in chain]
-            chain.update(fresh)
-        return next((name for name in producers if name in chain), output)
+            if not (spoilt := [source for source in read if source in order and damages[source]]):
+                return name
+            name = min(spoilt, key=order.__getitem__)
 
     def _read_by(self, name: str) -> list[str]:
         """The results and the constants from which this tensor is computed."""
@@ -138,21 +149,21 @@ class _Simulation:
         read = names_read(producers[name]) if name in producers else []
         return [name for name in read if name in producers or name in constants]
 
-    def _ancestors(self, names: list[str], depth: int) -> set[str]:
-        found, layer = set(names), set(names)
+    def _ancestors(self, names: list[str], depth: int) -> list[str]:
+        """The nearest first."""
+        found, layer = dict.fromkeys(names), names
         for _ in range(depth):
-            layer = {read for name in layer for read in self._read_by(name)} - found
-            found |= layer
-        return found
+            reads = (read for name in layer for read in self._read_by(name))
+            if not (layer := [read for read in dict.fromkeys(reads) if read not in found]):
+                break
+            found |= dict.fromkeys(layer)
+        return list(found)
 
-    def _damages(self, names: set[str], feeds: Feeds) -> dict[str, str | None]:
+    def _damages(self, names: list[str], feeds: Feeds) -> dict[str, str | None]:
         twins = {name: self._half.constants.get(name, name) for name in names}
         exact = self._exact.capture(twins, feeds)
         rounded = self._rounded.capture(list(twins.values()), feeds)
-        return {
-            name: _Pair(exact[name], rounded[twin]).damage or _overflow_as_declared(exact[name])
-            for name, twin in twins.items()
-        }
+        return {n: _Pair(exact[n], rounded[twin]).trace_of_damage for n, twin in twins.items()}
 
     def _label(self, name: str) -> str:
         if node := self._half.producers.get(name):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import onnx
 from onnx import TensorProto, helper
 
-from decompose.formats.onnx.ordering import in_running_order, names_read
 from decompose.graph.naming import Namespace
+from decompose.graph.ordering import in_running_order, names_read
 from decompose.running.onnx_models import with_float16_rounding
 
 _WIDE = (TensorProto.FLOAT, TensorProto.DOUBLE)

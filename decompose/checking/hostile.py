@@ -12,6 +12,7 @@ from decompose.graph import dtypes
 
 Random = np.random.Generator
 NOT_FINITE = ("inf", "nan")
+LARGE_SPIKES = ("mask", "huge")
 DESCRIPTIONS = {
     "given": "its sample inputs",
     "ties": "zeros and ties",
@@ -68,25 +69,32 @@ def _spiked(x: np.ndarray, spikes: list[float], random: Random) -> np.ndarray:
     return spiked
 
 
-def nudged(array: np.ndarray, random: Random) -> np.ndarray:
-    """Each float moved by about one rounding step."""
+def nudged(array: np.ndarray, random: Random, count: int = 1) -> np.ndarray:
+    """Each float moved by about this many rounding steps."""
     if not is_float_array(array):
         return array
-    steps = 1 + dtypes.epsilon(array.dtype) * random.choice([-1, 1], array.shape)
+    steps = 1 + count * dtypes.epsilon(array.dtype) * random.choice([-1, 1], array.shape)
     with np.errstate(all="ignore"):
         return np.asarray(array.astype(np.float64) * steps).astype(array.dtype)
 
 
-def shifts(arrays: Sequence[np.ndarray]) -> Iterator[list[np.ndarray]]:
-    """Floats moved by two rounding steps of their array's largest: up, down, and by turns."""
-    for signs in itertools.product((-2, 2), repeat=2):
-        with np.errstate(all="ignore"):
-            moved = [
-                np.asarray(
-                    x + np.resize(signs, x.shape) * dtypes.epsilon(x.dtype) * peak([x]), x.dtype
-                )
-                if is_float_array(x)
-                else x
-                for x in arrays
-            ]
-        yield moved
+def shifts(
+    arrays: Sequence[np.ndarray], steps: int = 2, still: Collection[int] = ()
+) -> Iterator[list[np.ndarray]]:
+    """Floats moved by rounding steps of their array's largest, but for those at `still`.
+
+    Up, down, and by turns, so that points in a plane or in space move in every direction.
+    """
+    in_space = any(np.shape(x)[-1:] == (3,) for i, x in enumerate(arrays) if i not in still)
+    for length in (2, 3)[: 1 + in_space]:
+        for signs in itertools.product((-steps, steps), repeat=length):
+            yield [x if i in still else _shifted(x, signs) for i, x in enumerate(arrays)]
+
+
+def _shifted(x: np.ndarray, steps: Sequence[int]) -> np.ndarray:
+    if not is_float_array(x):
+        return x
+    with np.errstate(all="ignore"):
+        return np.asarray(
+            x + np.resize(steps, x.shape) * dtypes.epsilon(x.dtype) * peak([x]), x.dtype
+        )

@@ -1,7 +1,8 @@
-"""Comparing two whole models, and finding the first node at which they part."""
+"""Comparing two whole models."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,16 +11,17 @@ import numpy as np
 
 from decompose.checking import agreement
 from decompose.checking.agreement import Gap, Leeway
+from decompose.checking.divergence import Divergence
+from decompose.checking.row_counts import with_rows_cut
 from decompose.errors import DecomposeError, VerificationError
 from decompose.graph.value import Value
-from decompose.options import Samples
+from decompose.options import Progress, Samples, silently
 from decompose.reporting.report import Comparison
-from decompose.rewriting.grids import MAX_STEPS, Grid
+from decompose.rewriting.grids import Grid
 from decompose.running import samples
 from decompose.running.runnable import Runnable
 from decompose.running.runtime import ONNXRUNTIME, REFERENCE, Feeds, RunFailure
 
-_RANDOM = ("Bernoulli", "Multinomial", "Random")
 _LARGE_SHARE = 0.3
 
 
@@ -35,6 +37,7 @@ class ModelCheck:
     stated: float = 0.0
     coarsest: float = 0.0
     grids: Mapping[str, Grid] = dataclasses.field(default_factory=dict)  # of quantised results
+    progress: Progress = silently
     warnings: list[str] = dataclasses.field(default_factory=list)
 
     def references(self, given: Samples | None) -> list[tuple[Feeds, list[Any]]]:
@@ -52,7 +55,8 @@ class ModelCheck:
 
     def compare(self, references: list[tuple[Feeds, list[Any]]]) -> Comparison:
         """Raises VerificationError."""
-        error = max(self._compare(feeds, want) for feeds, want in references)
+        shown = self.progress(references, "checking the model")
+        error = max(self._compare(feeds, want) for feeds, want in shown)
         for index, name in enumerate(self.original.outputs):
             if all(_is_vacuous(want[index]) for _, want in references):
                 self.warnings.append(
@@ -79,21 +83,33 @@ class ModelCheck:
             self.warnings.append("onnxruntime runs the original but not the new model.")
         outputs = dict(zip(self.original.outputs, self._aligned(want, got)))
         wanted, leeway = dict(zip(self.original.outputs, want)), self._leeway(list(feeds.values()))
+        if self.rows and int(got[-1].item()) == self.rows:
+            wanted |= self._counts_within_rows(feeds, wanted, outputs, leeway)
         gaps = {name: self._gap(wanted[name], outputs[name], leeway) for name in outputs}
-        for name, gap in gaps.items():
-            if gap.fault:
-                self._explain(feeds, outputs, f"the output {name!r} {gap.fault}")
-                break
-            size, off = (
-                agreement.peak([wanted[name]]),
-                agreement.distance(wanted[name], outputs[name]),
-            )
-            if off > _LARGE_SHARE * size:
-                self.warnings.append(
-                    f"the output {name!r} passes only for being small: it reaches {size:.1e}, and"
-                    f" differs by {off:.1e}."
-                )
+        faults = {name: gap.fault for name, gap in gaps.items() if gap.fault}
+        tiny = {
+            name: text
+            for name in gaps.keys() - faults
+            if (text := _tiny(wanted[name], outputs[name]))
+        }
+        if faults or tiny:
+            self._explain(feeds, wanted, outputs, faults, tiny)
         return max(gap.error for gap in gaps.values())
+
+    def _counts_within_rows(
+        self, feeds: Feeds, wanted: dict[str, Any], outputs: dict[str, Any], leeway: Leeway
+    ) -> dict[str, Any]:
+        """The outputs that are right once they count only the rows that are kept."""
+        found = max(self._excess(wanted[name], outputs[name])[1] for name in outputs) or None
+        counts = {}
+        for name in (n for n in outputs if self._gap(wanted[n], outputs[n], leeway).fault):
+            cuts = with_rows_cut(self.original, feeds | self.constants, name, self.rows, found)
+            for count, cut in cuts:
+                if not self._gap(cut, outputs[name], leeway).fault:
+                    self._warn_of_excess(count)
+                    counts[name] = cut
+                    break
+        return counts
 
     def _leeway(self, inputs: list[Any]) -> Leeway:
         peak = agreement.peak(inputs)
@@ -120,63 +136,62 @@ class ModelCheck:
         axes = _differing_axes(want, got)
         return got.take(range(min(count, got.shape[axes[0]])), axes[0]) if axes else got
 
-    def _gap(self, want: Any, got: Any, leeway: Leeway) -> Gap:
+    def _excess(self, want: Any, got: Any) -> tuple[int, int]:
+        """The axis on which the original has more rows than are kept, and their number."""
         axes = _differing_axes(want, got) if self.rows else []
         if axes and want.shape[axes[0]] > got.shape[axes[0]] == self.rows:
-            self.warnings.append(
-                f"a sample gave {want.shape[axes[0]]} detections, more than max_detections:"
-                f" only the first {self.rows} are kept."
-            )
-            want = want.take(range(self.rows), axes[0])
+            return axes[0], want.shape[axes[0]]
+        return 0, 0
+
+    def _warn_of_excess(self, count: int) -> None:
+        self.warnings.append(
+            f"a sample gave {count} detections, more than max_detections:"
+            f" only the first {self.rows} are kept."
+        )
+
+    def _gap(self, want: Any, got: Any, leeway: Leeway) -> Gap:
+        axis, count = self._excess(want, got)
+        if count:
+            self._warn_of_excess(count)
+            want = want.take(range(self.rows), axis)
         return agreement.gap(want, got, leeway)
 
-    def _explain(self, feeds: Feeds, outputs: dict[str, Any], symptom: str) -> None:
-        """Give each node of the original the other model's values, and see which disagrees.
+    def _explain(
+        self,
+        feeds: Feeds,
+        wanted: dict[str, Any],
+        outputs: dict[str, Any],
+        faults: dict[str, str],
+        tiny: dict[str, str],
+    ) -> None:
+        """Raises VerificationError, unless each fault has a cause that can be shown."""
+        leeway, causes = self._leeway(list(feeds.values())), {}
+        with contextlib.suppress(RunFailure):  # nothing is shown then
+            models, given = (self.original, self.other), (feeds, self.constants, outputs)
+            divergence = Divergence(*models, *given, leeway, self._gap, self.grids, self.progress)
+            divergence.check_steps([*faults, *tiny])
+            causes = {name: divergence.cause(name, wanted[name]) for name in faults}
+        for name in (name for name in faults if not causes.get(name)):
+            raise VerificationError(f"the models differ: the output {name!r} {faults[name]}")
+        for name in list(faults)[:1]:
+            self.warnings.append(
+                f"every node agrees on equal inputs, but the model {causes[name]}:"
+                f" the output {name!r} {faults[name]}."
+            )
+        self.warnings += [f"the output {name!r} {text}" for name, text in sorted(tiny.items())]
 
-        Where none does, every step is right, and the model itself magnifies rounding.
-        """
-        steps, theirs = self.original.steps(), {step.tensor for step in self.other.steps()}
-        shared = [step.tensor for step in steps if step.tensor in theirs]
-        try:
-            own = self.original.capture(shared, feeds | self.constants)
-            other = self.other.capture(shared, feeds) | outputs
-            known = {name: other[name] for name in shared if _alike(own[name], other[name])}
-            replayed = self.original.replay(known, feeds | self.constants)
-        except RunFailure as failure:
-            raise VerificationError(f"the models differ: {symptom}") from failure
-        by_tensor = {step.tensor: step for step in steps if step.tensor in replayed}
-        leeway = self._leeway(list(feeds.values()))
-        for name in dict.fromkeys((*by_tensor, *outputs)):
-            step, gap = by_tensor.get(name), self._gap(replayed[name], other[name], leeway)
-            if grid := self.grids.get(name):
-                off = grid.steps_between(replayed[name], other[name])
-                gap = Gap(
-                    fault=None if off <= MAX_STEPS else f"is off by {off:.0f} quantisation steps"
-                )
-            if gap.fault and step is None:
-                raise VerificationError(f"the models differ: {symptom}")
-            if gap.fault and step and not step.op.startswith(_RANDOM):
-                raise VerificationError(
-                    f"the models differ, first at {step.op} {step.node!r}: its result {gap.fault}",
-                    step.node,
-                )
-        random = any(step.op.startswith(_RANDOM) for step in steps)
-        cause = "draws random numbers" if random else "magnifies differences in rounding"
-        within = f" (quantised ones within {MAX_STEPS} steps)" if self.grids else ""
-        self.warnings.append(
-            f"every node agrees on equal inputs{within}, but the model {cause}: {symptom}."
-        )
+
+def _tiny(want: Any, got: Any) -> str | None:
+    size, off = agreement.peak([want]), agreement.distance(want, got)
+    if off <= _LARGE_SHARE * size:
+        return None
+    return f"passes only for being small: it reaches {size:.1e}, and differs by {off:.1e}."
 
 
 def _differing_axes(one: Any, other: Any) -> list[int]:
     if not isinstance(one, np.ndarray) or one.ndim != np.ndim(other):
         return []
     return [axis for axis in range(one.ndim) if one.shape[axis] != other.shape[axis]]
-
-
-def _alike(one: Any, other: Any) -> bool:
-    arrays = isinstance(one, np.ndarray) and isinstance(other, np.ndarray)
-    return arrays and (one.dtype, one.shape) == (other.dtype, other.shape)
 
 
 def _is_vacuous(result: Any) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,19 @@ from decompose.checking.agreement import Gap, Leeway
 from decompose.errors import Refusal, VerificationError, gist
 from decompose.formats.base import Dialect, Document
 from decompose.graph import dtypes, schema
-from decompose.graph.node import Graph
+from decompose.graph.node import Graph, copy_graph
+from decompose.graph.op_info import Trait, has, is_random
 from decompose.graph.value import Value
+from decompose.options import Progress, silently
 from decompose.rewriting.replacement import Replacement
 from decompose.running import samples
 from decompose.running.onnx_models import OnnxRunnable, with_float16_rounding
 from decompose.running.runtime import ONNXRUNTIME, Feeds, RunFailure
 
 Arrays = list[np.ndarray]
+Oracle = Callable[[Arrays], list[Any]]
 _NOISE_RUNS = 3
+_SLOPE_STEPS = 1024  # over this many rounding steps a slope shows, and a jump counts for little
 _EXTREME = ("huge", *hostile.NOT_FINITE)  # onnx.reference is no authority on these
 
 
@@ -52,6 +56,7 @@ class PieceCheck:
     cases: Cases | None
     seed: int = 0
     forgive_nan: bool = False  # what a kernel makes of NaN differs between versions and CPUs
+    progress: Progress = silently
     differs_on_nan: bool = dataclasses.field(default=False, init=False)
 
     def run(self, arrays: Sequence[np.ndarray | None]) -> float:
@@ -61,11 +66,14 @@ class PieceCheck:
         """
         inputs, random = self.replacement.original.inputs, np.random.default_rng(self.seed)
         live = [index for index, value in enumerate(inputs) if not value.is_constant]
+        if is_random(self.replacement.node):
+            raise RunFailure("it draws random numbers")
         oracle, trusted = self._oracle()
         base = completed([inputs[i] for i in live], [arrays[i] for i in live], oracle)
         candidate = _Piece(self.replacement.lowering.graph, self.dialect)
         errors = []
-        for kind, varied in hostile.variations(base, self._gentle(live), self._skipped(), random):
+        variations = hostile.variations(base, self._gentle(live), self._skipped(), random)
+        for kind, varied in self.progress(variations, schema.plain(self.replacement.node.op)):
             if kind in _EXTREME and not trusted():
                 continue
             try:
@@ -77,7 +85,9 @@ class PieceCheck:
             got = self._run(candidate, varied, kind, trusted())
             gap = self._gap(want, got, varied, oracle)
             if gap.fault and kind in hostile.NOT_FINITE:
-                gap = self._gap(_where_stable(want, varied, oracle), got, varied, oracle)
+                gap = self._gap(self._where_stable(want, varied), got, varied, oracle)
+            if gap.fault and kind in hostile.LARGE_SPIKES:
+                gap = self._gap(want, got, varied, oracle, self._slacks(want, varied, base))
             if gap.fault and kind == "nan" and self.forgive_nan:
                 self.differs_on_nan = True
             elif gap.fault:
@@ -85,7 +95,7 @@ class PieceCheck:
             errors.append(gap.error)
         return errors[0]
 
-    def _oracle(self) -> tuple[Callable[[Arrays], list[Any]], Callable[[], bool]]:
+    def _oracle(self) -> tuple[Oracle, Callable[[], bool]]:
         """What gives the right answer, and whether it can be trusted on extreme values."""
         if self.cases and self.cases.reference:
             return self._reference, lambda: False
@@ -112,7 +122,8 @@ class PieceCheck:
         return [n for n, i in enumerate(live) if i < len(present) and present[i] in gentle]
 
     def _skipped(self) -> list[str]:
-        finite = hostile.NOT_FINITE if self.replacement.lowering.finite_only else ()
+        lowering = self.replacement.lowering
+        finite = ["nan"] * lowering.finite_only + ["inf"] * (not lowering.takes_infinity)
         return [*finite, *(self.cases.undefined if self.cases else ())]
 
     def _run(self, candidate: _Piece, arrays: Arrays, kind: str, strict: bool) -> list[Any]:
@@ -127,7 +138,12 @@ class PieceCheck:
         return results
 
     def _gap(
-        self, want: list[Any], got: list[Any], arrays: Arrays, oracle: Callable[[Arrays], list[Any]]
+        self,
+        want: list[Any],
+        got: list[Any],
+        arrays: Arrays,
+        oracle: Oracle,
+        slacks: Sequence[Any] = (),
     ) -> Gap:
         inputs = self.replacement.original.inputs
         leeway = Leeway(
@@ -139,9 +155,58 @@ class PieceCheck:
         gaps = [agreement.gap(a, b, leeway) for a, b in zip(want, got, strict=True)]
         if any(gap.fault for gap in gaps):
             noises = _noise(want, arrays, oracle)
-            leeways = (dataclasses.replace(leeway, noise=noise) for noise in noises)
+            pairs = zip(noises, slacks or [0.0] * len(want))
+            leeways = (dataclasses.replace(leeway, noise=n, slack=slack) for n, slack in pairs)
             gaps = list(map(agreement.gap, want, got, leeways))
         return agreement.worst(gaps)
+
+    def _slacks(self, want: list[Any], arrays: Arrays, unspiked: Arrays) -> list[Any]:
+        """How far each element moves when the inputs beside a spike are rounded otherwise.
+
+        Beside a pixel of -1e9, a weight of 5e-7 in place of 0 is a difference of 500.
+        """
+        slacks: list[Any] = [0.0] * len(want)
+        spiked = [x for x, own in zip(arrays, unspiked) if x is not own]
+        if any(x.dtype in dtypes.HALVES for x in arrays):  # that many steps span their whole range
+            return slacks
+        for index, moved in self._shifted(want, arrays, _SLOPE_STEPS, spiked):
+            with np.errstate(all="ignore"):
+                slope = np.nan_to_num(abs(moved - want[index]), posinf=0) / _SLOPE_STEPS
+            slacks[index] = np.maximum(slacks[index], agreement.NOISE_FACTOR * slope)
+        return slacks
+
+    def _where_stable(self, want: list[Any], arrays: Arrays) -> list[Any]:
+        """`want`, undefined where rounding decides whether an infinity or a NaN reaches it.
+
+        A sample point that lies on a pixel may read the one before it or the one after.
+        """
+        stable = [np.array(item) if agreement.is_float_array(item) else item for item in want]
+        for index, moved in self._shifted(want, arrays, 2, []):
+            stable[index][np.isfinite(want[index]) != np.isfinite(moved)] = np.nan
+        return stable
+
+    def _shifted(
+        self, want: list[Any], arrays: Arrays, steps: int, still: Arrays
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """The original's float results by position, with its inputs shifted in each direction.
+
+        Constants that hold positions, such as a fixed grid, are shifted too.
+        """
+        graph, given, inputs = copy_graph(self.replacement.original, {}), iter(arrays), []
+        for value in graph.inputs:
+            if not value.is_constant:
+                inputs.append(next(given))
+            elif has(self.replacement.node.op, Trait.SAMPLES) and dtypes.is_float(value.element):
+                inputs.append(value.value)
+                value.constant = None
+        freed = dataclasses.replace(self.replacement, node=graph.nodes[-1], original=graph)
+        oracle, _ = dataclasses.replace(self, replacement=freed)._oracle()
+        fixed = [index for index, x in enumerate(inputs) if any(x is other for other in still)]
+        for moved in hostile.shifts(inputs, steps, fixed):
+            with contextlib.suppress(RunFailure):
+                for index, (result, other) in enumerate(zip(want, oracle(moved))):
+                    if agreement.is_float_array(result) and result.shape == other.shape:
+                        yield index, other
 
     def _mismatch(self, kind: str, what: str) -> VerificationError:
         node, patterns = self.replacement.node, self.replacement.lowering.patterns
@@ -153,9 +218,7 @@ class PieceCheck:
         )
 
 
-def completed(
-    inputs: list[Value], arrays: list[np.ndarray | None], oracle: Callable[[Arrays], list[Any]]
-) -> Arrays:
+def completed(inputs: list[Value], arrays: list[np.ndarray | None], oracle: Oracle) -> Arrays:
     if all(array is not None for array in arrays):
         return arrays  # type: ignore[return-value]
     named = [Value(name=str(index)).learn(value) for index, value in enumerate(inputs)]
@@ -166,7 +229,7 @@ def completed(
     return list(samples.generated(named, run, count=1)[0][0].values())
 
 
-def _noise(want: list[Any], arrays: Arrays, oracle: Callable[[Arrays], list[Any]]) -> list[float]:
+def _noise(want: list[Any], arrays: Arrays, oracle: Oracle) -> list[float]:
     random, noise = np.random.default_rng(0), [0.0] * len(want)
     for _ in range(_NOISE_RUNS):
         try:
@@ -175,22 +238,6 @@ def _noise(want: list[Any], arrays: Arrays, oracle: Callable[[Arrays], list[Any]
             continue
         noise = list(map(max, noise, map(agreement.distance, want, moved)))
     return noise
-
-
-def _where_stable(
-    want: list[Any], arrays: Arrays, oracle: Callable[[Arrays], list[Any]]
-) -> list[Any]:
-    """`want`, undefined where rounding decides whether an infinity or a NaN reaches it.
-
-    A sample point that lies on a pixel may read the one before it or the one after.
-    """
-    stable = [np.array(result) if agreement.is_float_array(result) else result for result in want]
-    for moved in hostile.shifts(arrays):
-        with contextlib.suppress(RunFailure):
-            for result, other in zip(stable, oracle(moved)):
-                if agreement.is_float_array(result) and result.shape == other.shape:
-                    result[np.isfinite(result) != np.isfinite(other)] = np.nan
-    return stable
 
 
 def _rounded(array: np.ndarray, output: Value) -> np.ndarray:

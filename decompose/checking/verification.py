@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from decompose.checking import agreement
@@ -12,12 +13,13 @@ from decompose.checking.models import ModelCheck
 from decompose.checking.pieces import PieceCheck
 from decompose.formats.base import Document
 from decompose.graph import schema
-from decompose.graph.value import constant_arrays
+from decompose.graph.value import Value, constant_arrays
 from decompose.options import Options
 from decompose.planning.registry import builtin_cases, builtin_patterns
 from decompose.reporting.report import Comparison
 from decompose.rewriting.fitting import Fitting
 from decompose.rewriting.replacement import Replacement
+from decompose.running.batches import batches
 from decompose.running.runnable import Runnable
 from decompose.running.runtime import Feeds, RunFailure
 
@@ -39,14 +41,15 @@ def verify(source: Document, result: Document, fitting: Fitting, options: Option
         references = []
         found.warnings.append(f"the whole model was not checked: {failure}.")
     feeds = references[0][0] | check.constants if references else None
-    tensors = operands_of(original, fitting, feeds)
     unchecked: dict[str, RunFailure] = {}
-    for replacement in options.progress(fitting.replacements, "checking"):
+    operands = operands_of(original, fitting.replacements, feeds)
+    for replacement in options.progress(fitting.replacements, "checking replacements"):
         op = replacement.node.op
         piece = PieceCheck(replacement, source, fitting.dialect, builtin_cases().get(op))
         piece.forgive_nan = set(replacement.lowering.patterns).issubset(builtin_patterns())
+        piece.progress = options.progress
         try:
-            found.errors[replacement] = piece.run(arrays_of(replacement, tensors))
+            found.errors[replacement] = piece.run(next(operands))
             if piece.differs_on_nan:
                 found.warnings.append(f"{schema.plain(op)} and its replacement differ on NaN.")
         except RunFailure as failure:
@@ -60,7 +63,7 @@ def verify(source: Document, result: Document, fitting: Fitting, options: Option
         except RunFailure as failure:
             found.warnings.append(f"the whole model was not checked: {failure}.")
     if references and fitting.dialect.rules.facts.computes_in_float16:
-        found.warnings += float16_warnings(check.other, (sample for sample, _ in references))
+        found.warnings += float16_warnings(check.other, _samples(references, options))
     return found
 
 
@@ -71,7 +74,11 @@ def verify_unchanged(source: Document, fitting: Fitting, options: Options) -> Ve
         references = _model_check(model, model, fitting, options).references(options.inputs)
     except RunFailure as failure:
         return Verification(warnings=[f"float16 was not simulated: {failure}."])
-    return Verification(warnings=float16_warnings(model, (sample for sample, _ in references)))
+    return Verification(warnings=float16_warnings(model, _samples(references, options)))
+
+
+def _samples(references: list[tuple[Feeds, Any]], options: Options) -> Iterable[Feeds]:
+    return options.progress([sample for sample, _ in references], "simulating float16")
 
 
 def _model_check(
@@ -87,27 +94,33 @@ def _model_check(
         stated=sum(item.lowering.error * len(item.nodes) for item in fitting.replacements),
         coarsest=agreement.tolerance(types),
         grids=fitting.quantiser.grids,
+        progress=options.progress,
     )
 
 
-def operands_of(original: Runnable, fitting: Fitting, feeds: Feeds | None) -> dict[str, Any]:
-    """What the replaced nodes read when the original runs on the first sample."""
-    if feeds is None:
-        return {}
-    wanted = {
-        name
-        for replacement in fitting.replacements
-        for name, value in zip(replacement.tensors, replacement.original.inputs)
-        if not value.is_constant
-    }
-    inner = [step.tensor for step in original.steps() if step.tensor in wanted]
-    defaults = constant_arrays(original.inputs)
-    with contextlib.suppress(RunFailure):  # generated operands then stand in
-        return defaults | feeds | (original.capture(inner, feeds) if inner else {})
-    return defaults | feeds
+def operands_of(
+    original: Runnable, replacements: Sequence[Replacement], feeds: Feeds | None
+) -> Iterator[list[Any]]:
+    """What each replaced node reads when the original runs. None where that is not known."""
+    inner = {step.tensor for step in original.steps()} if feeds is not None else set()
+
+    def captured(item: Replacement) -> dict[str, Value]:
+        pairs = zip(item.tensors, item.original.inputs)
+        return {name: v for name, v in pairs if name and name in inner and not v.is_constant}
+
+    types = {name: value for item in replacements for name, value in captured(item).items()}
+    if len(types) > 1 and not all(value.is_static for value in types.values()):
+        with contextlib.suppress(RunFailure):
+            types = original.types(feeds or {})
+    given = constant_arrays(original.inputs) | feeds if feeds is not None else {}
+    for items, names in batches(replacements, captured, types):
+        tensors = given
+        with contextlib.suppress(RunFailure):  # generated operands then stand in
+            tensors = given | (original.capture(names, feeds or {}) if names else {})
+        yield from (_arrays_of(item, tensors) for item in items)
 
 
-def arrays_of(replacement: Replacement, tensors: dict[str, Any]) -> list[Any]:
+def _arrays_of(replacement: Replacement, tensors: dict[str, Any]) -> list[Any]:
     arrays = []
     for name, value in zip(replacement.tensors, replacement.original.inputs):
         array = tensors.get(name or "")

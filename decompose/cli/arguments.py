@@ -6,7 +6,6 @@ import argparse
 import dataclasses
 import re
 import runpy
-from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,9 @@ from decompose.authoring import Pattern
 from decompose.cli import arrays
 from decompose.errors import DecomposeError, gist
 from decompose.formats.base import Document
-from decompose.graph.builder import MAX_BYTES, MAX_NODES
-from decompose.options import Options
-from decompose.planning.registry import flatten
+from decompose.graph.conditions import MAX_BYTES, MAX_NODES
+from decompose.graph.op_info import flatten
+from decompose.options import Options, progress_bar
 from decompose.targets.target import Target
 
 
@@ -76,13 +75,6 @@ def options_of(arguments: argparse.Namespace, model: Document) -> Options:
     }
     plain = {field.name for field in dataclasses.fields(Options)} & given.keys()
     return Options(**{name: given[name] for name in plain} | read)
-
-
-def progress_bar(items: Collection[Any], activity: str) -> Iterable[Any]:
-    """Shown on a terminal, once the work has taken a second."""
-    from tqdm import tqdm
-
-    return tqdm(items, activity, delay=1, leave=False, disable=None)
 
 
 def patterns_in(path: str) -> list[Pattern]:

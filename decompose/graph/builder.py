@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import collections
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,39 +12,13 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from decompose.errors import Refusal, Remedy
 from decompose.graph import control_flow, dtypes, schema
+from decompose.graph.budget import Budget
+from decompose.graph.conditions import Conditions
 from decompose.graph.inference import Inference
 from decompose.graph.node import Graph, Mapping, Node, copy_node
+from decompose.graph.seeds import reseed
 from decompose.graph.tensor import Extent, Operand, Tensor
-from decompose.graph.value import Value
-
-MAX_NODES = 50_000
-MAX_BYTES = 1 << 30
-
-
-@dataclasses.dataclass(frozen=True)
-class Conditions:
-    """What a pattern may know about the target and the caller's choices."""
-
-    static_shapes: bool = False
-    approximate: bool = False
-    max_nodes: int = MAX_NODES
-    max_bytes: int = MAX_BYTES
-    operators: frozenset[str] | None = None  # those that the target lists; None for all
-    float16: bool = False  # the device rounds every float tensor to float16, whatever its type
-    floats_only: bool = False  # it computes with no booleans and no integers
-
-    @property
-    def may_hold_in_floats(self) -> bool:
-        return self.floats_only or self.operators is None
-
-    @property
-    def like_a_cpu(self) -> bool:
-        """Accelerators want fixed shapes or float16, and what was timed on a CPU is not theirs."""
-        return not (self.static_shapes or self.float16)
-
-    def lists_any(self, *ops: str) -> bool:
-        """For breaking a cycle of patterns whose tensors grow, which no search can exhaust."""
-        return self.operators is None or not self.operators.isdisjoint(ops)
+from decompose.graph.value import Exactness, Value
 
 
 class Builder:
@@ -54,13 +28,16 @@ class Builder:
     Nodes whose inputs are all constant are computed on the spot.
     """
 
-    def __init__(self, inference: Inference, conditions: Conditions, node: Node) -> None:
+    def __init__(
+        self, inference: Inference, conditions: Conditions, node: Node, budget: Budget | None = None
+    ) -> None:
         self.op = node.op
         self.wanted = tuple(output is not None for output in node.outputs)
         self.conditions = conditions
         self._inference = inference
         self._nodes: list[Node] = []
-        self._max_bytes = max([conditions.max_bytes, *(v.known_bytes for v in node.operands)])
+        self._copies: collections.Counter[Graph] = collections.Counter()
+        self._budget = budget or Budget(conditions, node)
 
     def __getattr__(self, op: str) -> Callable[..., Tensor]:
         if op not in schema.standard_ops():
@@ -78,16 +55,12 @@ class Builder:
 
     def reserve(self, *, nodes: int = 0, nbytes: int = 0) -> None:
         """Refuse now if about this many nodes, or one tensor this large, would pass the limits."""
-        if nodes > self.conditions.max_nodes:
-            reason = (
-                f"it would take {nodes:,} nodes, over the limit of {self.conditions.max_nodes:,}"
-            )
-            raise Refusal(reason, Remedy.MAX_NODES, nodes)
-        if nbytes > self._max_bytes:
-            reason = (
-                f"it would need a tensor of {nbytes:,} bytes, over the limit of {self._max_bytes:,}"
-            )
-            raise Refusal(reason, Remedy.MAX_BYTES, nbytes)
+        self._budget.reserve(nodes, nbytes)
+
+    def exact(self, x: Tensor) -> Tensor:
+        """State that no step towards `x` may be replaced by one that rounds where it does not."""
+        x.exactness = Exactness.REQUIRED
+        return x
 
     def emit(self, op: str, /, *inputs: Operand | None, **attributes: Any) -> Tensor:
         """The first output of `op`. Attributes that are None are left out."""
@@ -140,12 +113,13 @@ class Builder:
         """Emit the nodes of a body, such as a branch of If, and return its outputs."""
         mapping: Mapping = dict(zip(body.inputs, arguments, strict=True))
         self._inline(body, mapping)
+        self._copies[body] += 1
         return [self._own(mapping.get(value, value)) for value in body.outputs]
 
     def adopt(self, value: Value) -> Tensor:
         """A tensor of this builder with all that is known about `value`."""
         tensor = Tensor(self).learn(value)
-        tensor.hint = value.hint
+        tensor.hint, tensor.not_finite = value.hint, value.not_finite
         return tensor
 
     def finish(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
@@ -160,6 +134,7 @@ class Builder:
         mapping.update((value, self.adopt(value)) for value in body.initializers)
         for original in body.nodes:
             node = copy_node(original, mapping)
+            reseed([node], self._copies[body])
             if branch := control_flow.taken_branch(node):
                 results: Sequence[Value | None] = self.inline(branch)
             elif node.op == "Identity":
@@ -177,7 +152,7 @@ class Builder:
             raise Refusal(f"{node.op} of {node.inputs} is invalid: {fault}")
         if not all(value.is_constant for value in node.results):
             self._nodes.append(node)
-            self.reserve(nodes=len(self._nodes), nbytes=max(v.known_bytes for v in node.results))
+            self._budget.spend(self._nodes)
 
     def _tensors(self, op: str, inputs: Sequence[Operand | None]) -> list[Value | None]:
         """Turn numbers and arrays into constants of the type that the schema ties them to."""

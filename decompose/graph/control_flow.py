@@ -10,6 +10,7 @@ from decompose.graph.node import Graph, Node
 from decompose.graph.value import Value
 
 Infer = Callable[[Node], object]
+NO_LIMIT = 2**31 - 1  # exporters write a trip count this large for a while loop
 
 
 def taken_branch(node: Node) -> Graph | None:
@@ -116,3 +117,18 @@ def _infer_scan(node: Node, infer: Infer) -> None:
     axes = node.attributes.get("scan_output_axes") or (0,) * len(emitted)
     stacked = [_stacked(value, axis, length) for value, axis in zip(emitted, axes)]
     _assign(node, body.inputs[:states] + stacked)
+
+
+def unrolled_size(node: Node) -> int:
+    """About how many nodes there are once the node's bodies are unrolled."""
+    if not node.bodies:
+        return 1
+    once = sum(len(body.outputs) + sum(map(unrolled_size, body.nodes)) for body in node.bodies)
+    if node.op == "Loop" and (limit := node.inputs[0]) is not None and limit.is_constant:
+        count = int(limit.value.item())
+    elif node.op == "Scan" and (sequence := node.inputs[-1]) is not None and sequence.dims:
+        length = sequence.dims[(node.attributes.get("scan_input_axes") or [0])[-1]]
+        count = length if isinstance(length, int) else 1
+    else:
+        count = 1
+    return once * (count if 0 < count < NO_LIMIT else 1)

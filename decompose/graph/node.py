@@ -65,7 +65,7 @@ class Node:
             self.op,
             attributes_key(self.attributes),
             tuple([None if value is None else value.key for value in self.inputs]),
-            tuple([None if v is None else v.type_key for v in self.outputs]),
+            tuple([None if v is None else (v.type_key, v.exactness) for v in self.outputs]),
         )
 
 

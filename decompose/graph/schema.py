@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -15,6 +16,19 @@ from decompose.graph.value import Value
 
 NEWEST_OPSET = defs.onnx_opset_version()
 WHOLE = "Cast@whole"  # a Cast of floats that are known to be values of the new type already
+# Exporters give these, like "?" and "-1", to every open size. Such sizes need not be equal.
+_ANY_SIZE = (
+    "any",
+    "dyn",
+    "dynamic",
+    "dynamicdimension",
+    "nan",
+    "nil",
+    "none",
+    "null",
+    "unk",
+    "unknown",
+)
 
 
 def qualified(domain: str, op_type: str) -> str:
@@ -152,4 +166,5 @@ def typed_value(proto: onnx.TypeProto, name: str | None = None) -> Value:
 def _dim(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else None  # exporters write -1 for "any"
-    return None if dim.dim_param in ("", "?") else dim.dim_param
+    named = re.search(r"[^\W\d_]", dim.dim_param) and dim.dim_param.lower() not in _ANY_SIZE
+    return dim.dim_param if named else None

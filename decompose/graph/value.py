@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from collections.abc import Hashable, Iterable
 from typing import Any, Self
@@ -15,6 +16,22 @@ Dim = int | str | None  # fixed, named or unknown
 Dims = tuple[Dim, ...]
 
 
+class Exactness(enum.IntEnum):
+    """Whether a float may be computed with rounding steps that the original does not have."""
+
+    FREE = 0
+    WANTED = 1  # only with approximate=True
+    REQUIRED = 2  # never
+
+
+class NotFinite(enum.IntEnum):
+    """The worst that a float can hold when the model's inputs are finite."""
+
+    NEVER = 0
+    INFINITY = 1
+    NAN = 2
+
+
 class Value:
     """A tensor's type, and its contents as far as they are known. Equal only to itself.
 
@@ -22,7 +39,10 @@ class Value:
     pattern states what it needs by using it.
     """
 
-    __slots__ = ("bounds", "constant", "container", "dims", "element", "entries", "hint", "name")
+    __slots__ = (
+        *("bounds", "constant", "container", "dims", "element", "entries", "hint", "name"),
+        *("exactness", "not_finite"),
+    )
 
     def __init__(
         self, element: np.dtype | None = None, dims: Dims | None = None, name: str | None = None
@@ -35,6 +55,9 @@ class Value:
         self.entries: np.ndarray | None = None  # Dims held by a partly known shape vector
         self.bounds: tuple[int, int] | None = None  # proven range of an integer tensor
         self.container: Any = None  # the TypeProto of a sequence, map or optional
+        # These two follow from the graph around the tensor, so `learn` leaves them alone.
+        self.exactness = Exactness.FREE
+        self.not_finite = NotFinite.NEVER
 
     @classmethod
     def of(cls, array: np.ndarray) -> Self:
@@ -50,7 +73,7 @@ class Value:
 
     def twin(self) -> Value:
         twin = Value().learn(self)
-        twin.hint = self.hint
+        twin.hint, twin.exactness, twin.not_finite = self.hint, self.exactness, self.not_finite
         return twin
 
     @property
@@ -60,7 +83,7 @@ class Value:
             return self.constant.key
         entries = None if self.entries is None else tuple(self.entries.flat)
         container = None if self.container is None else self.container.SerializeToString()
-        return self.type_key, entries, self.bounds, container
+        return self.type_key, entries, self.bounds, container, self.not_finite
 
     @property
     def type_key(self) -> Hashable:

@@ -24,6 +24,8 @@ def explain(root: Goal) -> Refusal:
     reasons = list(dict.fromkeys(r.reason for r in root.refusals if r.reason))[:_MAX_LISTED]
     if lacking := _lacking(root):
         reasons.insert(0, lacking)
+    if root.cut_short:
+        reasons.insert(0, root.cut_short)
     if not reasons:
         reasons = ["no pattern gets round that" if root.options else "it has no pattern"]
     return Refusal(f"{root.objection.reason}, and {'; or '.join(reasons)}")

@@ -7,16 +7,17 @@ import functools
 from collections.abc import Callable, Sequence
 
 from decompose.authoring import Pattern
-from decompose.errors import Refusal
+from decompose.errors import Refusal, Remedy
 from decompose.graph.node import Graph, Mapping, Node, copy_node
 from decompose.graph.value import Value
 from decompose.planning.cost import Cost
 from decompose.planning.explanation import explain
 from decompose.planning.registry import Use
 from decompose.planning.search import Goal, Objection, Search
-from decompose.planning.tracing import Tracer
+from decompose.planning.tracing import Tracer, risk_of
 
 _HOPELESS = 20  # a plan estimated at this many times the best one's work is not worth timing
+ESTIMATE_MARGIN = 4  # a pattern's own estimate of its size may be this many times too low
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,6 +27,7 @@ class Lowering:
     graph: Graph
     uses: tuple[Use, ...]  # the outermost first
     cost: Cost
+    risks: tuple[str, ...] = ()  # what approximate=True let pass, besides stated errors
 
     @property
     def patterns(self) -> tuple[Pattern, ...]:
@@ -34,6 +36,10 @@ class Lowering:
     @property
     def finite_only(self) -> bool:
         return any(pattern.finite for pattern in self.patterns)
+
+    @property
+    def takes_infinity(self) -> bool:
+        return all(pattern.takes_infinity or not pattern.finite for pattern in self.patterns)
 
     @property
     def error(self) -> float:
@@ -90,21 +96,37 @@ class Planner:
         graph = Graph([value.twin() for value in goal.node.operands], [], [])
         graph.outputs = _flatten(goal, graph.inputs, graph.nodes)
         graph.nodes = graph.live_nodes()
-        uses = (Use(g.best.pattern, g.node.op, g.node.data_type) for g in goal.chosen() if g.best)
-        return Lowering(graph, tuple(dict.fromkeys(uses)), goal.cost)
+        steps = [(g.best.pattern, g.node) for g in goal.chosen() if g.best]
+        uses = dict.fromkeys(Use(pattern, node.op, node.data_type) for pattern, node in steps)
+        risks = dict.fromkeys(risk.reason for step in steps if (risk := risk_of(*step)))
+        return Lowering(graph, tuple(uses), goal.cost, tuple(risks))
+
+    def needs(self, node: Node) -> dict[Remedy, int] | Refusal:
+        """The limits under which the node's best plan can be built, for a sizing tracer."""
+        goal = self._search.goal(dataclasses.replace(node, origin=None))
+        self._search.solve(goal)
+        if goal.best is None:
+            return explain(goal) if goal.objection else {}
+        traces = [chosen.best.trace for chosen in goal.chosen() if chosen.best]
+        needs = {limit: max(trace.needs[limit] for trace in traces) for limit in traces[0].needs}
+        needs[Remedy.MAX_NODES] = max(needs[Remedy.MAX_NODES], _node_count(goal))
+        margin = ESTIMATE_MARGIN if any(trace.scale > 1 for trace in traces) else 1
+        return {limit: amount * margin for limit, amount in needs.items()}
 
 
 def _node_count(root: Goal) -> int:
     @functools.cache
-    def count(goal: Goal) -> int:
-        return sum(count(child) * n for child, n in goal.best.counts.items()) if goal.best else 1
+    def count(goal: Goal) -> float:
+        if goal.best is None:
+            return 1
+        return goal.best.trace.scale * sum(count(g) * n for g, n in goal.best.counts.items())
 
-    return count(root)
+    return round(count(root))
 
 
 def _flatten(goal: Goal, operands: list[Value], nodes: list[Node]) -> list[Value]:
     assert goal.best is not None
-    trace = goal.best.trace
+    trace = goal.best.trace.graph
     mapping: Mapping = dict(zip(trace.inputs, operands, strict=True))
     for node, child in zip(trace.nodes, goal.best.goals):
         if child.objection is None:

@@ -3,41 +3,25 @@
 from __future__ import annotations
 
 import functools
-import importlib
-import pkgutil
+import re
 from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from decompose.authoring import Cases, Pattern
 from decompose.errors import DecomposeError, unknown
 from decompose.graph import schema, terms
-
-T = TypeVar("T")
-
-
-def _declared(kind: type[T]) -> list[T]:
-    """Every object of this kind in the patterns package, in a stable order."""
-    package = importlib.import_module("decompose.patterns")
-    names = sorted(module.name for module in pkgutil.iter_modules(package.__path__))
-    modules = [importlib.import_module(f"{package.__name__}.{name}") for name in names]
-    found = flatten(item for module in modules for item in vars(module).values())
-    return list(dict.fromkeys(item for item in found if isinstance(item, kind)))
-
-
-def flatten(items: Iterable[Any]) -> list[Any]:
-    """An equation is a tuple of patterns."""
-    return [part for item in items for part in (item if type(item) is tuple else [item])]
+from decompose.graph.op_info import declared, flatten
 
 
 @functools.cache
 def builtin_patterns() -> tuple[Pattern, ...]:
-    return tuple(_declared(Pattern))
+    return tuple(declared(Pattern))
 
 
 @functools.cache
 def builtin_cases() -> dict[str, Cases]:
     by_op: dict[str, Cases] = {}
-    for cases in _declared(Cases):
+    for cases in declared(Cases):
         for op in cases.ops:
             if by_op.setdefault(op, cases) is not cases:
                 raise DecomposeError(f"{op} has two sources of test cases")
@@ -97,4 +81,5 @@ class Registry:
         return [tier for tier in (self.own.get(op), self._builtin.get(op)) if tier]
 
     def avoids(self, use: Use) -> bool:
-        return bool(self._avoided) and use.entry([use.data_type]) in self._avoided
+        entry = use.entry([use.data_type]) if self._avoided else ""
+        return not self._avoided.isdisjoint((entry, re.sub(r"__\w+", "", entry, count=1)))

@@ -9,18 +9,18 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from decompose.authoring import Pattern
 from decompose.errors import Refusal
-from decompose.graph.node import Graph, Node
+from decompose.graph.node import Node
 from decompose.planning.cost import FREE, IMPOSSIBLE, Cost, Looseness, stalls_of, work_of
-from decompose.planning.tracing import Tracer, exceeds_rounding
+from decompose.planning.tracing import Trace, Tracer, exceeds_rounding, risk_of
 
-MAX_DEPTH = 10  # patterns within patterns
+MAX_DEPTH = 10  # patterns within patterns; opening a body does not count
 PATIENCE = 300  # goals opened in search of the best plan; after them, a good one will do
 _HASTY_GUESS = 30  # how many times its own work an unopened goal is then taken to cost
-MAX_OPENED = 5000  # goals opened for one node of the model
+MAX_OPENED = 5000  # goals opened for one node of the model, beyond those that unrolling makes
 
 Objection = Callable[[Node], Refusal | None]
 
@@ -34,6 +34,7 @@ class Goal:
     settled: bool = False
     opened: bool = False
     best: Option | None = None
+    cut_short: str | None = None  # the limit of the search that may have hidden a plan
     options: list[Option] = dataclasses.field(default_factory=list)
     refusals: list[Refusal] = dataclasses.field(default_factory=list)
 
@@ -55,14 +56,15 @@ class Goal:
 class Option:
     pattern: Pattern
     looseness: Looseness
-    trace: Graph
+    trace: Trace
     goals: list[Goal]  # one for each node of the trace
     counts: collections.Counter[Goal]
 
     def cost(self) -> Cost:
         looseness = max([self.looseness, *(goal.cost.looseness for goal in self.counts)])
         # The 1 makes a goal dearer than its parts, so no best plan holds a cycle.
-        return Cost(looseness, 1 + sum(goal.cost.work * n for goal, n in self.counts.items()))
+        work = sum(goal.cost.work * n for goal, n in self.counts.items())
+        return Cost(looseness, 1 + work * self.trace.scale)
 
 
 class Search:
@@ -86,7 +88,7 @@ class Search:
         while not root.settled:
             depths = _unsettled(root)
             openable = {g for g, depth in depths.items() if g.untried and depth < MAX_DEPTH}
-            if opened >= MAX_OPENED:
+            if exhausted := opened >= MAX_OPENED + _unrolled_goals(depths):
                 openable.clear()
             _relax(list(depths), {g: _guess(g, opened) for g in openable if not g.opened})
             if root.possible:
@@ -98,6 +100,7 @@ class Search:
                 self._open(goal)
             opened += len(frontier)
             if not frontier:
+                root.cut_short = None if root.possible else _limit_met(root, depths, exhausted)
                 for goal in root.chosen():
                     goal.settled = True
 
@@ -109,7 +112,7 @@ class Search:
             except Refusal as refusal:
                 goal.refusals.append(refusal.with_traceback(None))
                 continue
-            goals = [self.goal(node) for node in trace.nodes]
+            goals = [self.goal(node) for node in trace.graph.nodes]
             looseness = _looseness(pattern, goal.node)
             goal.options.append(
                 Option(pattern, looseness, trace, goals, collections.Counter(goals))
@@ -117,7 +120,7 @@ class Search:
 
 
 def _looseness(pattern: Pattern, node: Node) -> Looseness:
-    if exceeds_rounding(pattern, node):
+    if exceeds_rounding(pattern, node) or risk_of(pattern, node):
         return Looseness.APPROXIMATE
     if pattern.finite:
         return Looseness.FINITE_ONLY
@@ -132,9 +135,28 @@ def _unsettled(root: Goal) -> dict[Goal, int]:
         for option in goal.options:
             for child in option.counts:
                 if not child.settled and child not in depths:
-                    depths[child] = depths[goal] + 1
+                    depths[child] = depths[goal] + (not goal.node.bodies)
                     pending.append(child)
     return depths
+
+
+def _unrolled_goals(goals: Iterable[Goal]) -> int:
+    """Each iteration of a loop may have goals of its own, and each of those its parts."""
+    options = (option for goal in goals if goal.node.bodies for option in goal.options)
+    return MAX_DEPTH * sum(len(option.counts) for option in options)
+
+
+def _limit_met(root: Goal, depths: dict[Goal, int], exhausted: bool) -> str | None:
+    """A cycle of patterns also runs into the depth limit, and hides nothing beyond it."""
+    tried = {goal.node.op for goal in depths if goal.opened}
+    hidden = [g for g in depths if g.untried and not g.opened]
+    hidden = [goal for goal in hidden if exhausted or goal.node.op not in tried]
+    _relax(list(depths), dict.fromkeys(hidden, FREE))
+    hopeful = root.possible
+    _relax(list(depths), {})
+    if hopeful and exhausted:
+        return f"the search ended at its limit of {MAX_OPENED:,} distinct nodes"
+    return f"its patterns nest over {MAX_DEPTH} deep, the limit" if hopeful else None
 
 
 def _guess(goal: Goal, opened: int) -> Cost:

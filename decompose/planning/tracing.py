@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
@@ -11,21 +12,52 @@ import numpy as np
 
 from decompose.authoring import Pattern
 from decompose.errors import DecomposeError, Refusal, Remedy, gist
-from decompose.graph import dtypes, schema
-from decompose.graph.builder import Builder, Conditions
+from decompose.graph import dtypes, folding, schema
+from decompose.graph.budget import Budget, Sampled
+from decompose.graph.builder import Builder
+from decompose.graph.conditions import Conditions
 from decompose.graph.inference import Inference
 from decompose.graph.node import Graph, Mapping, Node, copy_node
+from decompose.graph.op_info import Trait, has
 from decompose.graph.tensor import Tensor
-from decompose.graph.value import Value
+from decompose.graph.value import Exactness, NotFinite, Value
+from decompose.planning.exactness import demand, mark_exact
+from decompose.planning.finiteness import mark_not_finite
 from decompose.planning.registry import Registry, Use
 
 ROUNDING_ULPS = 8  # an approximation this close counts as the type's own rounding
 _Parameter = inspect.Parameter
 
 
+@dataclasses.dataclass(frozen=True)
+class Trace:
+    """What a pattern emitted, and the limits that it needed."""
+
+    graph: Graph
+    needs: dict[Remedy, int]
+    scale: float = 1  # the whole is this many times `graph`, which is then only its beginning
+
+
 def exceeds_rounding(pattern: Pattern, node: Node) -> bool:
     floats = [value.dtype for value in node.results if dtypes.is_float(value.element)]
     return pattern.error > ROUNDING_ULPS * min(map(dtypes.epsilon, floats), default=0)
+
+
+def risk_of(pattern: Pattern, node: Node) -> Refusal | None:
+    """Why a pattern that is right alone may be wrong at this place in the graph."""
+    if pattern.rounds and (need := max(value.exactness for value in node.results)):
+        reason = (
+            f"a Floor, Cast or comparison needs its exact result, and {pattern.name} may miss that"
+            " by a rounding step"
+        )
+        return Refusal(reason, Remedy.APPROXIMATE if need is Exactness.WANTED else None)
+    if pattern.finite and has(node.op, Trait.SELECTS):
+        worst = max(value.not_finite for value in node.operands)
+        if worst is NotFinite.NAN or (worst and not pattern.takes_infinity):
+            what = "NaN" if worst is NotFinite.NAN else "infinity"
+            reason = f"finite inputs can bring {what} to it, which {pattern.name} cannot discard"
+            return Refusal(reason, Remedy.APPROXIMATE)
+    return None
 
 
 class Tracer:
@@ -62,14 +94,15 @@ class Tracer:
         for tier in self.registry.tiers(node.op):
             for pattern in tier:
                 try:
-                    trace = self.trace(pattern, node)
+                    trace = self.trace(pattern, node).graph
                 except Refusal:
                     continue
-                if all(v.element is not None or v.container is not None for v in trace.outputs):
+                typed = (v.element is not None or v.container is not None for v in trace.outputs)
+                if trace.outputs and all(typed):
                     return trace
         return None
 
-    def trace(self, pattern: Pattern, node: Node) -> Graph:
+    def trace(self, pattern: Pattern, node: Node) -> Trace:
         """Raises Refusal where the pattern does not hold."""
         if self.registry.avoids(Use(pattern, node.op, node.data_type)):
             raise Refusal(f"the toolchain fails on {pattern.name} for {node.data_type}")
@@ -80,9 +113,10 @@ class Tracer:
                 raise
             raise Refusal(str(fault)) from fault
 
-    def _trace(self, pattern: Pattern, node: Node) -> Graph:
-        b = self.builder(node)
-        b.reserve(nbytes=max(value.known_bytes for value in node.results))
+    def _trace(self, pattern: Pattern, node: Node) -> Trace:
+        budget = Budget(self.conditions, node)
+        budget.hold_results(node)
+        b = Builder(self.inference, self.conditions, node, budget)
         operands = [b.adopt(value) for value in node.operands]
         given = iter(operands)
         inputs = [None if value is None else next(given) for value in node.inputs]
@@ -95,6 +129,9 @@ class Tracer:
         arguments, keywords = _bind(pattern, node.op, inputs, attributes)
         try:
             returned = pattern.function(b, *arguments, **keywords)
+        except Sampled as sample:
+            beginning = Graph([*operands], sample.nodes, [])
+            return Trace(self._marked(beginning, node), budget.needs, sample.scale)
         except (Refusal, DecomposeError):
             raise
         except Exception as error:
@@ -105,7 +142,17 @@ class Tracer:
                 f"the closest form errs by up to {pattern.error:.0e}, more than the type rounds"
             )
             raise Refusal(reason, Remedy.APPROXIMATE)
-        return b.finish(operands, outputs)
+        if (risk := risk_of(pattern, node)) and not (risk.remedy and self.conditions.approximate):
+            raise risk
+        return Trace(self._marked(b.finish(operands, outputs), node), budget.needs)
+
+    def _marked(self, graph: Graph, node: Node) -> Graph:
+        for output, result in zip(graph.outputs, node.results):
+            demand([output], result.exactness)
+        mark_exact(graph, self.define)
+        if self.conditions.tracks_nan:
+            mark_not_finite(graph, self.define, folding.EAGER_ELEMENTS)
+        return graph
 
 
 def _name_inputs(node: Node, inputs: Sequence[Tensor | None]) -> None:

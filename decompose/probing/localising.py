@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from decompose.formats.onnx.ordering import in_running_order, names_read
 from decompose.graph import dtypes
+from decompose.graph.ordering import in_running_order, names_read
 from decompose.probing.judging import Judge, Trial, Verdict
 from decompose.running.onnx_models import OnnxRunnable
 

@@ -13,7 +13,7 @@ from decompose.errors import DecomposeError, Refusal
 from decompose.formats.onnx.dialect import OnnxDialect
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.graph import dtypes, schema
-from decompose.graph.builder import Conditions
+from decompose.graph.conditions import Conditions
 from decompose.graph.node import Graph, Node
 from decompose.planning.registry import Registry
 from decompose.planning.tracing import Tracer

@@ -38,7 +38,7 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
         ways_out=remedies.ways_out(rules.facts.framework) if stuck else (),
         kept=tuple(node.label for node in fitting.kept),
         interface=tuple(_interface(fitting)),
-        warnings=tuple(_quantisation(fitting.quantiser)),
+        warnings=(*_risks(fitting), *_quantisation(fitting.quantiser)),
     )
 
 
@@ -82,7 +82,7 @@ def _blockers(fitting: Fitting) -> Iterator[Blocker]:
         groups.setdefault((plain(node.op), refusal.reason), []).append((node, refusal))
     for (op, reason), group in groups.items():
         nodes, refusal = [node for node, _ in group], group[0][1]
-        remedy = remedies.remedy_for(nodes, refusal, fitting.graph)
+        remedy = remedies.remedy_for(nodes, refusal, fitting.graph, fitting.limits)
         if refusal.remedy is Remedy.SHAPES and unpinned:
             remedy = None  # said above
         elif refusal.remedy is Remedy.SHAPES and remedy is None:
@@ -96,6 +96,12 @@ def _interface(fitting: Fitting) -> Iterator[str]:
         yield f"the input {value.name!r} is now {now}."
     if count := fitting.count:
         yield f"detections have a fixed number of rows; the new output {count.name!r} counts them."
+
+
+def _risks(fitting: Fitting) -> Iterator[str]:
+    first = {risk: item.node for item in fitting.replacements[::-1] for risk in item.lowering.risks}
+    for risk, node in first.items():
+        yield f"{plain(node.op)} {node.label!r} was replaced although {risk}."
 
 
 def _quantisation(quantiser: Quantiser) -> Iterator[str]:

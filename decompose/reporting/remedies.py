@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from decompose.errors import Refusal, Remedy
 from decompose.graph.node import Graph, Node
@@ -25,7 +25,9 @@ def ways_out(framework: str) -> tuple[str, ...]:
     )
 
 
-def remedy_for(nodes: Sequence[Node], refusal: Refusal, graph: Graph) -> str | None:
+def remedy_for(
+    nodes: Sequence[Node], refusal: Refusal, graph: Graph, limits: Mapping[Remedy, int]
+) -> str | None:
     if refusal.remedy is Remedy.SHAPES:
         unpinned = [value for value in _inputs_behind(nodes, graph) if not value.is_static]
         return pin_shapes(unpinned) if unpinned else _pin_what_sets_sizes(nodes, graph)
@@ -35,9 +37,13 @@ def remedy_for(nodes: Sequence[Node], refusal: Refusal, graph: Graph) -> str | N
         return "Pass max_detections=100 (--max-detections 100) for 100 padded rows and a count."
     if refusal.remedy is Remedy.APPROXIMATE:
         return "Pass approximate=True (--approximate) to accept that."
+    if refusal.remedy is not None and refusal.remedy not in limits:
+        name = refusal.remedy.value
+        return f"A larger {name} (--{name.replace('_', '-')}) may allow that."
     if refusal.remedy is not None:
-        name, amount = refusal.remedy.value, refusal.amount
-        return f"Pass {name}={amount} (--{name.replace('_', '-')} {amount}) or more to allow that."
+        given = ", ".join(f"{limit.value}={amount}" for limit, amount in limits.items())
+        flags = (f"--{limit.value.replace('_', '-')} {n}" for limit, n in limits.items())
+        return f"Pass {given} ({' '.join(flags)}), which is enough."
     return None
 
 

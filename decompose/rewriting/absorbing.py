@@ -26,7 +26,7 @@ def absorb_scales(
     pairs = [
         (conv, node)
         for node in graph.nodes
-        if node.op == "Mul" and node.origin is None
+        if node.op == "Mul" and node.origin is None and not node.results[0].exactness
         if (conv := producers.get(node.operands[0])) and conv.op == "Conv" and conv not in kept
     ]
     if not pairs or dialect.rules.facts.computes_in_float16:  # scaled weights might underflow

@@ -8,14 +8,17 @@ import functools
 from decompose.errors import DecomposeError, Refusal, Remedy
 from decompose.formats.base import Dialect, Document
 from decompose.graph import terms
-from decompose.graph.builder import Conditions
+from decompose.graph.conditions import Conditions
 from decompose.graph.node import Graph, Node
+from decompose.graph.op_info import Trait, has
 from decompose.graph.value import Value
 from decompose.options import Arrays, Options
-from decompose.planning.cost import Looseness
+from decompose.planning.exactness import mark_exact
+from decompose.planning.finiteness import mark_not_finite
 from decompose.planning.planner import Chooser, Lowering, Planner
 from decompose.planning.registry import Registry
 from decompose.planning.tracing import Tracer
+from decompose.rewriting import advice
 from decompose.rewriting.empty_guards import open_empty_guards
 from decompose.rewriting.keeping import kept_nodes
 from decompose.rewriting.lowering import Lowerer
@@ -25,8 +28,10 @@ from decompose.rewriting.quantising import Quantiser
 from decompose.rewriting.ranges import observed_ranges
 from decompose.rewriting.replacement import Replacement
 from decompose.rewriting.score_masks import expose_masks
-from decompose.rewriting.sequences import Dissolver, needs_dissolving, why_left
+from decompose.rewriting.sequences import Dissolver, needs_dissolving
 from decompose.targets.target import Rules
+
+_LARGEST_READ = 1 << 22  # elements; a larger constant is a weight, and no mask
 
 
 @dataclasses.dataclass(eq=False)
@@ -41,6 +46,7 @@ class Fitting:
     pinned: list[Value]
     count: Value | None  # the output that max_detections added
     quantiser: Quantiser
+    limits: dict[Remedy, int] = dataclasses.field(default_factory=dict)  # to lift the refusals
 
     @property
     def unpinned(self) -> list[Value]:
@@ -63,24 +69,41 @@ def conditions_for(rules: Rules, options: Options) -> Conditions:
         frozenset(rules.limits),
         rules.facts.computes_in_float16,
         rules.floats_only,
+        tracks_nan=rules.floats_only,  # elsewhere it rarely matters, and is turned on if it does
     )
 
 
 def fit(document: Document, rules: Rules, options: Options) -> Fitting:
     rules = rules.on_finite_values() if options.approximate else rules
-    tracer = Tracer(Registry(options.patterns, rules.facts.avoid), conditions_for(rules, options))
+    registry, conditions = (
+        Registry(options.patterns, rules.facts.avoid),
+        conditions_for(rules, options),
+    )
+    best = _best_attempt(document, rules, options, tracer := Tracer(registry, conditions))
+    if not conditions.tracks_nan and any(map(_selects_finite_only, best.replacements)):
+        tracer = Tracer(registry, dataclasses.replace(conditions, tracks_nan=True))
+        best = _best_attempt(document, rules, options, tracer)
+    if not options.advise or not best.blocked:
+        return best
+    if not options.approximate:
+        advice.try_approximating(best.blocked, best.dialect, tracer)
+    if not best.unpinned and not options.max_detections:
+        _try_padding(best, document, options, tracer)
+    best.limits = advice.limits_that_suffice(best.blocked, best.dialect, tracer)
+    return best
+
+
+def _selects_finite_only(replacement: Replacement) -> bool:
+    uses = replacement.lowering.uses
+    return any(use.pattern.finite and has(use.op, Trait.SELECTS) for use in uses)
+
+
+def _best_attempt(document: Document, rules: Rules, options: Options, tracer: Tracer) -> Fitting:
     best, others = _attempt(document, rules, options, tracer, None)
     for dialect in others:
         if _would_help(dialect, best, tracer):
             attempt, _ = _attempt(document, rules, options, tracer, dialect)
             best = attempt if len(attempt.blocked) < len(best.blocked) else best
-    if not options.advise:
-        return best
-    if best.blocked and not options.approximate:
-        loose = Tracer(tracer.registry, dataclasses.replace(tracer.conditions, approximate=True))
-        _try_approximating(best, Planner(loose, best.dialect.objection))
-    if best.blocked and not best.unpinned and not options.max_detections:
-        _try_padding(best, document, options, tracer)
     return best
 
 
@@ -100,20 +123,6 @@ def _try_padding(fitting: Fitting, document: Document, options: Options, tracer:
     for node, refusal in fitting.blocked.items():
         if trial.count and node.label not in left:
             fitting.blocked[node] = Refusal(refusal.reason, Remedy.MAX_DETECTIONS)
-
-
-def _try_approximating(fitting: Fitting, planner: Planner) -> None:
-    """Suggest approximate=True exactly where it would work."""
-    for node, refusal in fitting.blocked.items():
-        if objection := fitting.dialect.objection(node):
-            plan = planner.plan(node, objection)
-            if not isinstance(plan, Lowering):
-                fitting.blocked[node] = plan if refusal.remedy is Remedy.APPROXIMATE else refusal
-            elif plan.cost.looseness is Looseness.APPROXIMATE:
-                reason = (
-                    f"its closest form errs by up to {plan.error:.0e}, more than the type rounds"
-                )
-                fitting.blocked[node] = Refusal(reason, Remedy.APPROXIMATE)
 
 
 def _would_help(dialect: Dialect, fitting: Fitting, tracer: Tracer) -> bool:
@@ -159,9 +168,12 @@ def _attempt(
     )
     lowerer = Lowerer(tracer, first, pinned, kept, quantiser, _chooser(options, first))
     steered = steered_by_shapes(graph)
+    mark_exact(graph, tracer.define)
+    if tracer.conditions.tracks_nan:
+        mark_not_finite(graph, tracer.define, _LARGEST_READ)
     lowerer.run(graph, options.progress)
     if dissolving:
-        lowerer.blocked |= why_left(graph, lowerer.blocked)
+        lowerer.blocked |= dissolver.why_left(graph, lowerer.blocked)
     for node, refusal in lowerer.blocked.items():
         if unpadded and refusal.remedy is Remedy.MAX_DETECTIONS:  # it was given, and did not help
             lowerer.blocked[node] = Refusal(refusal.reason)

@@ -53,6 +53,8 @@ def _capacity(ledger: Ledger, scores: Value, limit: Value | None) -> tuple[int, 
         return ledger.wanted, None
     most = batch * classes * max(per_class, 0)
     affordable = per_class * _NODES_PER_PICK <= ledger.tracer.conditions.max_nodes
+    if not affordable:
+        ledger.too_many = max(ledger.too_many, per_class * _NODES_PER_PICK)
     return max(1, most if ledger.keep_all and affordable else min(most, ledger.wanted)), most
 
 

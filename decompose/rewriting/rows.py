@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from decompose.errors import Refusal
+from decompose.errors import Refusal, Remedy
 from decompose.graph.builder import Builder
 from decompose.graph.node import Node, instantiate
 from decompose.graph.tensor import Tensor
@@ -25,6 +25,7 @@ class Rows:
     capacity: int  # the fixed length
     count: Value  # int64[1]: how many rows are real
     most: int | None  # how many the original can have, where that is known
+    nodes_for_all: int = 0  # what it would take to compute them all, if the limit prevented it
 
     @property
     def is_whole(self) -> bool:
@@ -32,11 +33,13 @@ class Rows:
         return self.most is not None and self.most <= self.capacity
 
     def require_all(self) -> None:
-        if not self.is_whole:
-            raise Refusal(
-                f"it needs every row that NonMaxSuppression keeps, not the first {self.capacity},"
-                " and max_output_boxes_per_class is not a constant low enough to unroll"
-            )
+        if self.is_whole:
+            return
+        reason = f"it needs every row that NonMaxSuppression keeps, not the first {self.capacity}"
+        if self.nodes_for_all:
+            reason += f", and they would take {self.nodes_for_all:,} nodes, over the limit"
+            raise Refusal(reason, Remedy.MAX_NODES, self.nodes_for_all)
+        raise Refusal(f"{reason}, and nothing in the graph bounds their number")
 
 
 class Ledger:
@@ -49,6 +52,7 @@ class Ledger:
         self.keep_all = keep_all
         self.tracer = tracer
         self.wanted = wanted
+        self.too_many = 0  # the nodes that an NMS would take for all its rows, past the limit
         self.nodes: list[Node] = []
         self.zero_filled: set[Value] = set()
         self.counters: list[tuple[Node, Rows]] = []  # nodes that read the number of real rows
@@ -57,7 +61,7 @@ class Ledger:
         self._derived: dict[Hashable, Rows] = {}
 
     def open(self, capacity: int, count: Value, most: int | None) -> Rows:
-        rows = Rows(f"decompose.rows.{len(self._by_name)}", capacity, count, most)
+        rows = Rows(f"decompose.rows.{len(self._by_name)}", capacity, count, most, self.too_many)
         self._by_name[rows.name] = rows
         return rows
 

@@ -12,8 +12,9 @@ import numpy as np
 
 from decompose.errors import Refusal, Remedy
 from decompose.graph import control_flow, dtypes, schema
-from decompose.graph.builder import Conditions
+from decompose.graph.conditions import Conditions
 from decompose.graph.node import Graph, Node, instantiate
+from decompose.graph.seeds import reseed
 from decompose.graph.value import Value
 
 OPERATORS = frozenset(op for op in schema.standard_ops() if "Sequence" in op) - {"ReverseSequence"}
@@ -25,20 +26,12 @@ def needs_dissolving(graph: Graph, conditions: Conditions, kept: Set[Node]) -> b
     return kept.isdisjoint(nodes) and not all(conditions.lists_any(node.op) for node in nodes)
 
 
-def why_left(graph: Graph, blocked: Iterable[Node]) -> dict[Node, Refusal]:
-    """For the blocked nodes that make or read a sequence."""
-    reason = "the number of items in its sequence, and their positions, must be known"
-    refusal = Refusal(reason, None if all(x.is_static for x in graph.inputs) else Remedy.SHAPES)
-    if any(value.container for value in (*graph.inputs, *graph.outputs)):
-        refusal = Refusal("the model takes or returns a sequence; export it with tensors instead")
-    return {node: refusal for node in blocked if _touches_sequences(node)}
-
-
 class Dissolver:
     """Sees the nodes in running order. One that makes a sequence stays until nothing reads it."""
 
     def __init__(self, max_nodes: int) -> None:
-        self._room = max_nodes
+        self._limit = self._room = max_nodes
+        self._lacking = 0  # nodes for which there was no room
         self._items: dict[Value, list[Value]] = {}
         self._splits: dict[Value, Node] = {}
         self._seen: dict[Node, None] = {}
@@ -72,6 +65,20 @@ class Dissolver:
         left = set(graph.walk())
         return [node for node in self._seen if node.origin and node not in left]
 
+    def why_left(self, graph: Graph, blocked: Iterable[Node]) -> dict[Node, Refusal]:
+        """For the blocked nodes that make or read a sequence."""
+        reason = "the number of items in its sequence, and their positions, must be known"
+        refusal = Refusal(reason, None if all(x.is_static for x in graph.inputs) else Remedy.SHAPES)
+        if any(value.container for value in (*graph.inputs, *graph.outputs)):
+            refusal = Refusal(
+                "the model takes or returns a sequence; export it with tensors instead"
+            )
+        elif self._lacking:
+            needed = self._limit - self._room + self._lacking
+            reason = f"its sequence would take {needed:,} nodes, over the limit of {self._limit:,}"
+            refusal = Refusal(reason, Remedy.MAX_NODES, needed)
+        return {node: refusal for node in blocked if _touches_sequences(node)}
+
     def _made(self, node: Node) -> list[Value] | None:
         if node.op in ("SequenceEmpty", "SequenceConstruct"):
             return node.operands
@@ -94,10 +101,19 @@ class Dissolver:
         split = given[0] if given else _integers(1)
         if split.dims == () and split.is_constant and x.dims and -x.rank <= axis < x.rank:
             length, step = x.dims[axis], split.value.item()
-            if not isinstance(length, int) or not 0 < length <= step * self._room:
+            if (
+                not isinstance(length, int)
+                or min(length, step) <= 0
+                or not self._fits(length // step)
+            ):
                 return None
             split = _integers([min(step, length - start) for start in range(0, length, step)])
-        if not split.is_static or split.rank != 1 or not 0 < split.size(0) <= self._room:
+        if (
+            not split.is_static
+            or split.rank != 1
+            or not split.size(0)
+            or not self._fits(split.size(0))
+        ):
             return None
         pieces = [Value() for _ in range(split.size(0))]
         self._emit("Split", x, self._int64(split), outputs=pieces, axis=axis)
@@ -153,7 +169,7 @@ class Dissolver:
         for index in range(trips):
             counter = _integers(np.full(body.inputs[0].shape, index))
             going = Value.of(np.ones(body.inputs[1].shape, bool))
-            _, *results = self._inline(body, [counter, going, *carried])
+            _, *results = self._inline(body, [counter, going, *carried], index)
             carried, row = results[: len(carried)], results[len(carried) :]
             rows.append(row)
         return carried + [self._joined(list(column), 0, stack=True) for column in zip(*rows)]
@@ -165,22 +181,26 @@ class Dissolver:
         columns = [self._items.get(x, []) if x.container else [x] * count for x in inputs]
         if not count or {len(c) for c in columns} != {count} or not self._has_room(count, body):
             return None
-        rows = [self._inline(body, list(arguments)) for arguments in zip(*columns)]
+        rows = [self._inline(body, list(row), index) for index, row in enumerate(zip(*columns))]
         sequences = [result.twin() if result else Value() for result in node.outputs]
         for sequence, column in zip(sequences, zip(*rows)):
             self._new.append(Node("SequenceConstruct", list(column), [sequence]))
         return sequences
 
-    def _has_room(self, copies: int, body: Graph) -> bool:
-        needed = copies * (len(body.outputs) + sum(1 for _ in body.walk()))
-        if needed > self._room:
-            return False
-        self._room -= needed
-        return True
+    def _fits(self, nodes: int) -> bool:
+        self._lacking += nodes * (nodes > self._room)
+        return nodes <= self._room
 
-    def _inline(self, body: Graph, arguments: list[Value]) -> list[Value]:
+    def _has_room(self, copies: int, body: Graph) -> bool:
+        unrolled = len(body.outputs) + sum(map(control_flow.unrolled_size, body.nodes))
+        if fits := self._fits(copies * unrolled):
+            self._room -= copies * (len(body.outputs) + len(body.nodes))
+        return fits
+
+    def _inline(self, body: Graph, arguments: list[Value], copy: int) -> list[Value]:
         results = [value.twin() for value in body.outputs]
-        for node in instantiate(body, arguments, results):
+        reseed(nodes := instantiate(body, arguments, results), copy)
+        for node in nodes:
             node.name, node.origin = f"{self._stem}/{schema.parts(node.op)[1]}", None
             self._new.append(node)
         return results

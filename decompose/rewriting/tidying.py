@@ -14,10 +14,10 @@ from decompose.formats.base import Dialect
 from decompose.graph import schema
 from decompose.graph.bounds import bounds_of
 from decompose.graph.node import Node, attributes_key
+from decompose.graph.op_info import is_random
 from decompose.graph.value import Value
 
 _VIEWS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
-_RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
 
 
 class Tidier:
@@ -36,7 +36,7 @@ class Tidier:
             if self._dialect.objection(simpler):
                 break
             node = simpler
-        if node.origin is None and not node.bodies and not node.op.startswith(_RANDOM):
+        if node.origin is None and not node.bodies and not is_random(node):
             earlier = self._seen.setdefault(_identity(node), node)
             if earlier is not node:
                 return earlier.results

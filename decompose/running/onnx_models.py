@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from onnx import helper, numpy_helper
 
 from decompose.graph import dtypes, schema
 from decompose.graph.naming import Namespace
+from decompose.graph.op_info import Trait, has, info_of
+from decompose.graph.ordering import in_running_order, names_read
 from decompose.graph.value import Value
 from decompose.running.runnable import Step
 from decompose.running.runtime import ONNXRUNTIME, REFERENCE, Feeds, RunFailure, Session
@@ -101,33 +103,59 @@ class OnnxRunnable:
         return self.run(feeds)
 
     def steps(self) -> list[Step]:
-        nodes = self._model.graph.node
-        return [Step(t, n.op_type, n.name or n.output[0]) for n in nodes for t in n.output if t]
+        return self._steps
 
-    def capture(self, tensors: Collection[str], feeds: Feeds) -> dict[str, Any]:
-        model = self._copy()
-        wanted = [name for name in tensors if name not in self.outputs]
-        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted)
-        return dict(zip(self.outputs + wanted, OnnxRunnable(model, self._folder).run(feeds)))
+    @functools.cached_property
+    def _steps(self) -> list[Step]:
+        graph, steps = self._model.graph, []
+        made = {name for node in graph.node for name in node.output}
+        for node, _ in in_running_order(graph.node, lambda name: name not in made):
+            made.difference_update(node.output)
+            about = node.op_type, node.name or node.output[0], tuple(names_read(node))
+            random = self._draws_random(node)
+            steps += [Step(name, *about, random) for name in node.output if name]
+        return steps
 
-    def replay(self, known: Feeds, feeds: Feeds) -> dict[str, Any]:
-        model, names = self._copy(), Namespace(step.tensor for step in self.steps())
-        graph, own = model.graph, {name: names.fresh(name) for name in known}
-        for node in graph.node:
-            node.output[:] = [own.get(name, name) for name in node.output]
-        wanted = list(dict.fromkeys((*known, *self.outputs)))
-        del graph.output[:], graph.value_info[:]
-        graph.output.extend(onnx.ValueInfoProto(name=own.get(name, name)) for name in wanted)
-        graph.input.extend(
-            helper.make_tensor_value_info(name, dtypes.to_code(array.dtype), array.shape)
-            for name, array in known.items()
+    def _draws_random(self, node: onnx.NodeProto) -> bool:
+        if has(node.op_type, Trait.RANDOM):
+            switch = info_of(node.op_type).random_if
+            return switch is None or any(node.input[switch : switch + 1])
+        called = (
+            f for f in self._model.functions if (f.domain, f.name) == (node.domain, node.op_type)
         )
-        return dict(zip(wanted, OnnxRunnable(model, self._folder).run(feeds | known)))
+        bodies: list[Any] = [*(attribute.g for attribute in node.attribute), *called]
+        return any(self._draws_random(inner) for body in bodies for inner in body.node)
 
-    def _copy(self) -> onnx.ModelProto:
-        model = onnx.ModelProto()
+    def types(self, feeds: Feeds) -> dict[str, Value]:
+        declared, model = self._declared_types(), onnx.ModelProto()
         model.CopyFrom(self._model)
-        return model
+        graph, names = model.graph, Namespace(_all_names(model.graph))
+        del graph.node[:], graph.output[:]
+        tensors = []
+        for node in self._model.graph.node:
+            graph.node.append(node)
+            for name in node.output:
+                if name and declared.setdefault(name, Value()).container is None:
+                    graph.node.append(helper.make_node("Shape", [name], [names.fresh("shape")]))
+                    graph.output.add(name=graph.node[-1].output[0])
+                    tensors.append(name)
+        shapes = self.sibling(model).run(feeds)
+        return {n: Value(declared[n].element, tuple(s.tolist())) for n, s in zip(tensors, shapes)}
+
+    def _declared_types(self) -> dict[str, Value]:
+        try:
+            graph = onnx.shape_inference.infer_shapes(self._model).graph
+        except onnx.shape_inference.InferenceError:
+            graph = self._model.graph
+        return {i.name: schema.typed_value(i.type) for i in (*graph.value_info, *graph.output)}
+
+    def capture(
+        self, tensors: Collection[str], feeds: Feeds, known: Feeds | None = None
+    ) -> dict[str, Any]:
+        model = _part_for(self._model, tensors, known or {})
+        given = feeds | (known or {})
+        read = {info.name: given[info.name] for info in model.graph.input if info.name in given}
+        return dict(zip(dict.fromkeys(tensors), self.sibling(model).run(read))) if tensors else {}
 
     def _serialised(self) -> bytes:
         try:
@@ -136,6 +164,45 @@ class OnnxRunnable:
             raise RunFailure(
                 "it is over 2 GB: pass the path of a model with external data"
             ) from error
+
+
+def _all_names(graph: onnx.GraphProto) -> set[str]:
+    names = {info.name for info in graph.input} | {tensor.name for tensor in graph.initializer}
+    for node in graph.node:
+        names.update(node.output, *(_all_names(a.g) for a in node.attribute if a.HasField("g")))
+    return names
+
+
+def _part_for(source: onnx.ModelProto, wanted: Collection[str], known: Feeds) -> onnx.ModelProto:
+    """Only the nodes and weights that give `wanted`, with the `known` tensors as inputs."""
+    whole, names = source.graph, Namespace(_all_names(source.graph))
+    producers = {name: index for index, node in enumerate(whole.node) for name in node.output}
+    needed, read, pending = set(), set(), [producers[n] for n in wanted if n in producers]
+    while pending:
+        if (index := pending.pop()) not in needed:
+            needed.add(index)
+            read.update(reads := names_read(whole.node[index]))
+            pending += [producers[n] for n in reads if n in producers and n not in known]
+    read.update(name for name in wanted if name not in producers)
+    model = onnx.ModelProto(
+        ir_version=source.ir_version, opset_import=source.opset_import, functions=source.functions
+    )
+    graph, own = model.graph, {name: names.fresh(name) for name in known}
+    graph.name = whole.name
+    for index in sorted(needed):
+        graph.node.append(node := whole.node[index])
+        graph.node[-1].output[:] = [own.get(name, name) for name in node.output]
+    graph.input.extend(info for info in whole.input if info.name in read)
+    graph.input.extend(
+        helper.make_tensor_value_info(name, dtypes.to_code(array.dtype), array.shape)
+        for name, array in known.items()
+        if name in read
+    )
+    for tensor in (tensor for tensor in whole.initializer if tensor.name in read):
+        graph.initializer.add().CopyFrom(tensor)
+    graph.sparse_initializer.extend(t for t in whole.sparse_initializer if t.values.name in read)
+    graph.output.extend(onnx.ValueInfoProto(name=own.get(n, n)) for n in dict.fromkeys(wanted))
+    return model
 
 
 def with_float16_rounding(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -155,3 +222,16 @@ def with_float16_rounding(model: onnx.ModelProto) -> onnx.ModelProto:
                 model.graph.node.append(helper.make_node("Identity", [outputs[index]], [rounded]))
                 model.graph.node.append(helper.make_node("Identity", [rounded], [name]))
     return model
+
+
+def run_node(op: str, inputs: Sequence[np.ndarray | None], **attributes: Any) -> np.ndarray:
+    """The result of one standard operator at opset 18."""
+    names = ["" if array is None else f"x{index}" for index, array in enumerate(inputs)]
+    feeds = {name: np.asarray(array) for name, array in zip(names, inputs) if name}
+    given = [
+        helper.make_tensor_value_info(n, dtypes.to_code(a.dtype), None) for n, a in feeds.items()
+    ]
+    node = helper.make_node(op, names, ["y"], **attributes)
+    graph = helper.make_graph([node], op, given, [onnx.ValueInfoProto(name="y")])
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 18)])
+    return OnnxRunnable(model).run(feeds)[0]

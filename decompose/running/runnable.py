@@ -17,6 +17,8 @@ class Step:
     tensor: str
     op: str
     node: str
+    reads: tuple[str, ...]
+    is_random: bool = False
 
 
 class Runnable(Protocol):
@@ -44,8 +46,10 @@ class Runnable(Protocol):
     def steps(self) -> Sequence[Step]:
         """In running order."""
 
-    def capture(self, tensors: Collection[str], feeds: Feeds) -> dict[str, Any]:
-        """The values of these inner tensors."""
+    def types(self, feeds: Feeds) -> dict[str, Value]:
+        """The type and the real shape of each step's tensor. It takes no more memory than a run."""
 
-    def replay(self, known: Feeds, feeds: Feeds) -> dict[str, Any]:
-        """Compute the outputs and each known tensor, with every node reading the known values."""
+    def capture(
+        self, tensors: Collection[str], feeds: Feeds, known: Feeds | None = None
+    ) -> dict[str, Any]:
+        """These tensors as their nodes compute them, when every node reads the `known` values."""

@@ -24,6 +24,9 @@ def _onnxruntime(model: bytes, folder: str | None) -> Run:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = 1  # sums then have one order on every machine
+    # In the file's order and with nothing pooled, a tensor is freed once its readers have run.
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
     if folder:
         key = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(key, folder)
@@ -51,7 +54,7 @@ def _reference(model: bytes, folder: str | None) -> Run:
 
 
 def _tensorflow(model: bytes, _folder: str | None) -> Run:
-    """A request holds the arguments of Session.run."""
+    """A request holds the arguments of Session.run, and whether only types are asked for."""
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # it would fuse nodes, as the optimiser would
     import tensorflow.compat.v1 as tf
 
@@ -62,7 +65,16 @@ def _tensorflow(model: bytes, _folder: str | None) -> Run:
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(tf.GraphDef.FromString(model), name="")
     session = tf.Session(graph=graph, config=config)
-    return lambda request: session.run(**request)
+
+    def run(request: dict[str, Any]) -> list[Any]:
+        if not request.pop("types", False):
+            return session.run(**request)
+        tensors = list(map(graph.get_tensor_by_name, request["fetches"]))
+        with graph.as_default():
+            shapes = session.run(list(map(tf.shape, tensors)), request["feed_dict"])
+        return [(tensor.dtype.name, shape.tolist()) for tensor, shape in zip(tensors, shapes)]
+
+    return run
 
 
 def _serve() -> None:

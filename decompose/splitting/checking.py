@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from decompose.checking import agreement
@@ -56,16 +56,28 @@ class _ChainRunnable:
     def steps(self) -> list[Step]:
         return [step for part in self._parts for step in part.steps()]
 
-    def capture(self, tensors: Collection[str], feeds: Feeds) -> dict[str, Any]:
-        known = dict(feeds)
-        for part in self._parts:
-            own = [step.tensor for step in part.steps() if step.tensor in tensors]
-            read = [value.name or "" for value in part.inputs]
-            known |= part.capture(own, {name: known[name] for name in read if name in known})
-        return known
+    def types(self, feeds: Feeds) -> dict[str, Value]:
+        found: dict[str, Value] = {}
+        for part, given in self._in_turn(feeds):
+            found |= part.types(given)
+        return found
 
-    def replay(self, known: Feeds, feeds: Feeds) -> dict[str, Any]:
-        raise RunFailure("only an original is replayed")
+    def capture(
+        self, tensors: Collection[str], feeds: Feeds, known: Feeds | None = None
+    ) -> dict[str, Any]:
+        assert known is None, "only an original is given another model's values"
+        found: dict[str, Any] = {}
+        for part, given in self._in_turn(feeds):
+            found |= part.capture([s.tensor for s in part.steps() if s.tensor in tensors], given)
+        return found
+
+    def _in_turn(self, feeds: Feeds) -> Iterator[tuple[Runnable, Feeds]]:
+        """Each part, with what it reads."""
+        made = dict(feeds)
+        for part in self._parts:
+            given = {v.name: made[v.name] for v in part.inputs if v.name and v.name in made}
+            yield part, given
+            made |= zip(part.outputs, part.run(given))
 
 
 def check(
@@ -82,6 +94,7 @@ def check(
         constant_arrays(found.pinned),
         stated=sum(item.lowering.error * len(item.nodes) for item in replacements),
         coarsest=agreement.tolerance(types),
+        progress=options.progress,
     )
     try:
         checked.whole = whole.compare(whole.references(options.inputs))

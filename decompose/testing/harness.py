@@ -16,7 +16,7 @@ from decompose.errors import DecomposeError, Refusal
 from decompose.formats.onnx import kernels
 from decompose.formats.onnx.dialect import OnnxDialect
 from decompose.graph import schema, terms
-from decompose.graph.builder import Conditions
+from decompose.graph.conditions import Conditions
 from decompose.graph.drawing import Case, Draw
 from decompose.graph.node import Graph, Node
 from decompose.planning.planner import Lowering, Planner

@@ -11,10 +11,10 @@ from onnx import AttributeProto
 
 from decompose.errors import DecomposeError
 from decompose.formats.onnx import tensors, validity, versions
-from decompose.formats.onnx.ordering import in_running_order
 from decompose.formats.onnx.versions import Opsets, Origin
 from decompose.graph import schema
 from decompose.graph.node import Graph, Node
+from decompose.graph.ordering import in_running_order
 from decompose.graph.value import Value
 from decompose.targets.files import OLDEST_OPSET
 

@@ -10,12 +10,12 @@ from google.protobuf.message import Message
 from onnx import defs, helper, numpy_helper
 
 from decompose.formats.onnx import versions
-from decompose.formats.onnx.ordering import names_read
 from decompose.formats.onnx.spelling import spell
 from decompose.formats.onnx.versions import Opsets, Origin
 from decompose.graph import schema
 from decompose.graph.naming import Names
 from decompose.graph.node import Graph, Node
+from decompose.graph.ordering import names_read
 from decompose.graph.value import Value
 
 MIN_IR_VERSION = 4  # the first in which an initializer need not be an input

@@ -13,7 +13,7 @@ from decompose.formats.tensorflow import signatures, spell_arithmetic, spell_mov
 from decompose.formats.tensorflow.reader import GUARDED, Origin
 from decompose.formats.tensorflow.spelling import SPELLINGS, spell
 from decompose.graph import schema
-from decompose.graph.builder import Conditions
+from decompose.graph.conditions import Conditions
 from decompose.graph.node import Graph, Node, copy_graph, instantiate
 from decompose.graph.value import Value
 from decompose.planning.registry import Registry

@@ -10,7 +10,7 @@ import numpy as np
 
 from decompose.formats.tensorflow import reader, tensors
 from decompose.formats.tensorflow.protos import GraphDef, Proto
-from decompose.formats.tensorflow.topology import Topology, edge
+from decompose.formats.tensorflow.topology import Topology, data_inputs, edge
 from decompose.graph.naming import Namespace
 from decompose.graph.value import Value
 from decompose.running.runnable import Step
@@ -43,17 +43,27 @@ class TensorFlowRunnable:
         """A tensor in a loop or a branch cannot be fetched."""
         topology = self._topology
         return [
-            Step(f"{node.name}:{index}", node.op, node.name)
+            Step(f"{node.name}:{index}", node.op, node.name, _reads(node), "Random" in node.op)
             for node in topology.order
             if node.op not in ("Const", "Placeholder") and node.name not in topology.guarded
             for index in (topology.results(node) if topology.is_output(node) else ())
             or sorted(topology.read.get(node.name, ()))
         ]
 
-    def capture(self, tensors: Collection[str], feeds: Feeds) -> dict[str, Any]:
-        return dict(zip(tensors, _run(self.load(), list(tensors), feeds)))
+    def types(self, feeds: Feeds) -> dict[str, Value]:
+        names = [step.tensor for step in self.steps()]
+        request: Any = {"fetches": names, "feed_dict": feeds, "types": True}
+        elements = {str(dtype): dtype for dtype in tensors.CODES}
+        found = zip(names, self.load().run(request))
+        return {name: Value(elements.get(kind), tuple(shape)) for name, (kind, shape) in found}
 
-    def replay(self, known: Feeds, feeds: Feeds) -> dict[str, Any]:
+    def capture(
+        self, tensors: Collection[str], feeds: Feeds, known: Feeds | None = None
+    ) -> dict[str, Any]:
+        session, fed = self._reading(known) if known else (self.load(), {})
+        return dict(zip(tensors, _run(session, list(tensors), feeds | fed)))
+
+    def _reading(self, known: Feeds) -> tuple[Session, Feeds]:
         graph, names = GraphDef(), Namespace(self._topology.nodes)
         graph.CopyFrom(self._graph)
         given = {edge(name): names.fresh("known") for name in known}
@@ -62,9 +72,11 @@ class TensorFlowRunnable:
         for name, array in known.items():
             node = graph.node.add(name=given[edge(name)], op="Placeholder")
             node.attr["dtype"].type = tensors.CODES[array.dtype]
-        wanted = list(dict.fromkeys((*known, *self.outputs)))
-        fed = {f"{given[edge(name)]}:0": array for name, array in known.items()}
-        return dict(zip(wanted, _run(_session(graph), wanted, feeds | fed)))
+        return _session(graph), {f"{given[edge(name)]}:0": array for name, array in known.items()}
+
+
+def _reads(node: Proto) -> tuple[str, ...]:
+    return tuple(f"{name}:{index}" for name, index in data_inputs(node))
 
 
 def _session(graph: Proto) -> Session:
