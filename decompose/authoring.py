@@ -42,6 +42,7 @@ class Cases:
     gentle: Collection[int]
     undefined: Collection[str]
     reference: Callable[..., Any] | None
+    least_scale: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -129,6 +130,7 @@ def cases(
     gentle: Collection[int] = (),
     undefined: Collection[str] = (),
     reference: Callable[..., Any] | None = None,
+    least_scale: float = 0.0,
 ) -> Callable[[Callable[[Draw], Case]], Cases]:
     """Make `function(d)` the source of test cases for every pattern of `ops`.
 
@@ -138,5 +140,6 @@ def cases(
     gentle: positions of inputs that keep their values, such as thresholds and scales.
     undefined: the kinds for which the operator itself has no dependable answer.
     reference: `f(*arrays, **attributes)` in numpy, for an operator that no runtime here has.
+    least_scale: the runtime's own kernel errs by a share of this, however small the result.
     """
-    return lambda function: Cases(ops, function, gentle, undefined, reference)
+    return lambda function: Cases(ops, function, gentle, undefined, reference, least_scale)

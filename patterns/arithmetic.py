@@ -173,7 +173,7 @@ def reciprocal_by_pow(b: Builder, x: Tensor) -> Tensor:
 @pattern("Abs")
 def abs_by_max(b: Builder, x: Tensor) -> Tensor:
     """max(x, -x)"""
-    return x if x.dtype.kind == "u" else b.Max(x, -x)
+    return x if x.dtype.kind == "u" else b.Max(x, 0 - x)  # -x would make |0| a negative zero
 
 
 @pattern("Abs")

@@ -10,6 +10,7 @@ import itertools
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Tensor, cases, dtypes, pattern
+from decompose.patterns.sliding_window import require_image
 
 
 @pattern("DepthToSpace")
@@ -97,6 +98,7 @@ def space_to_depth_by_conv(b: Builder, x: Tensor, *, blocksize: int, mode: str) 
 def _selectors(b: Builder, x: Tensor, depth: int, blocksize: int, mode: str) -> np.ndarray:
     """[depth, channels, block, block]: 1 where a deep channel meets its place in the image."""
     b.require(dtypes.is_float(x.dtype), "the input must be floating-point")
+    require_image(b, x)
     b.reserve(nbytes=x.dtype.itemsize * depth * depth)
     identity = np.eye(depth, dtype=x.dtype)
     if mode == "CRD":

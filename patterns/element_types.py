@@ -108,7 +108,15 @@ def half_in_float32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> li
     return _computed_in(b, np.float32, inputs, attributes)
 
 
-@pattern(*EXACT_OPS, *_WRAPPING, *_SIGNED, "Div", draw=_drawing("int8", "uint8", "int16", "uint16"))
+@pattern(
+    *EXACT_OPS,
+    "Add",
+    "Sub",
+    "Mul",
+    *_SIGNED,
+    "Div",
+    draw=_drawing("int8", "uint8", "int16", "uint16"),
+)
 def narrow_integer_in_int32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
     """Cast to int32, compute, and cast back, which wraps round as the narrow type does."""
     x = _data(b.op, inputs)[0]

@@ -4,10 +4,20 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
+from decompose.graph.node import Node
 from decompose.graph.op_info import Trait, op_info
 from decompose.patterns import interval_rules as rules
 
 _EXACT, _JUMPS, _SELECTS = Trait.EXACT, Trait.JUMPS, Trait.SELECTS
+
+
+def _has_short_weights(node: Node) -> bool:
+    """A sum with longer ones is rounded, in an order that no standard fixes."""
+    stored = (value.value.ravel()[:4096] for value in node.operands if value.is_constant)
+    return not any(np.fmod(weights, 2.0**-8).any() for weights in stored)
+
 
 FACTS = (
     op_info("Add Sum", _EXACT, rules.added),
@@ -44,11 +54,16 @@ FACTS = (
     op_info("ReduceMean AveragePool GlobalAveragePool", _EXACT, rules.averaged),
     op_info("ReduceL1 ReduceL2 ReduceSumSquare", _EXACT, rules.norm),
     op_info(
-        """LeakyRelu PRelu ReduceProd CumProd Trilu Scatter ScatterElements ScatterND Resize
-        Resize@10 Upsample Col2Im MaxUnpool CenterCropPad DequantizeLinear""",
+        """LeakyRelu PRelu ReduceProd CumProd Trilu Scatter ScatterElements ScatterND
+        Col2Im MaxUnpool CenterCropPad DequantizeLinear""",
         _EXACT,
     ),
-    op_info("MatMul Gemm Einsum Conv ConvTranspose", _EXACT | Trait.WEIGHTED),
+    op_info("MatMul Gemm Einsum Conv ConvTranspose", _EXACT, exact_if=_has_short_weights),
+    op_info(
+        "Resize Resize@10 Upsample",
+        _EXACT,
+        exact_if=lambda node: node.attributes["mode"] == "nearest",
+    ),
     op_info("Floor Ceil Round", _EXACT | _JUMPS, rules.rounded),
     op_info("Sign", _EXACT | _JUMPS | _SELECTS, rules.within(-1, 1)),
     op_info("Mod", _EXACT | _JUMPS, rules.remainder),

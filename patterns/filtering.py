@@ -6,7 +6,7 @@ import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Tensor, cases, pattern
 from decompose.patterns.index_draws import any_type
-from decompose.patterns.index_math import flattened, product, scalar, sorting_order
+from decompose.patterns.index_math import at_least_one, flattened, product, scalar, sorting_order
 
 
 def _require_free_shapes(b: Builder, *deciding: Tensor) -> None:
@@ -20,6 +20,8 @@ def _true_positions(b: Builder, flags: Tensor) -> Tensor:
     """The positions at which a vector of booleans is true."""
     if flags.is_constant:
         return b.constant(np.flatnonzero(flags.value), np.int64)
+    if flags.dims == (0,):
+        return b.constant([], np.int64)
     count = flags.cast(np.int32).sum(0, keepdims=True).cast(np.int64)
     return b.emit_many("TopK", 2, flags.cast(np.float32), count, axis=0)[1]
 
@@ -31,7 +33,7 @@ def non_zero_by_top_k(b: Builder, x: Tensor) -> Tensor:
     b.require(x.rank, "the data must have an axis")
     rest, rows = _true_positions(b, flattened(x).cast(bool)), []
     for extent in reversed(x.extents[1:]):
-        size = scalar(b, extent, np.int64)
+        size = scalar(b, at_least_one(b, extent), np.int64)
         quotient = rest / size
         rows.append(rest - quotient * size)
         rest = quotient

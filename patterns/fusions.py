@@ -76,6 +76,7 @@ def normalisation_from_parts(b: Builder, x: Tensor, axes: Tensor, epsilon: Tenso
     b.require(epsilon.value.size == 1, "epsilon must be one number")
     b.require(x.dtype == np.float32, "the fused operator computes in float32")
     scale = np.ones([x.size(axis) for axis in listed], x.dtype)
+    b.require(scale.size, "the rows must not be empty")
     op = "LayerNormalization" if b.op in _LAYER_NORMS else "RMSNormalization"
     return b.emit(op, x, scale, axis=listed[0], epsilon=epsilon.value.item())
 

@@ -28,6 +28,11 @@ def scalar(b: Builder, extent: Extent, dtype: DTypeLike = np.int32) -> Tensor:
     return b.constant(extent, dtype)
 
 
+def at_least_one(b: Builder, extent: Extent) -> Extent:
+    """A size that one can divide by."""
+    return b.Max(extent, 1) if isinstance(extent, Tensor) else max(extent, 1)
+
+
 def index_type(*counts: Extent) -> np.dtype:
     """int32 where it is sure to hold positions up to the sum of `counts`."""
     fixed = [count for count in counts if not isinstance(count, Tensor)]

@@ -7,7 +7,7 @@ import operator
 
 from decompose.authoring import Builder, Case, Draw, Tensor, cases, pattern
 from decompose.patterns.pad import padded
-from decompose.patterns.sliding_window import Slide
+from decompose.patterns.sliding_window import Slide, require_image
 
 
 @pattern("LRN", wide=True)
@@ -15,6 +15,7 @@ def lrn_by_average_pool(
     b: Builder, x: Tensor, *, size: int, alpha: float, beta: float, bias: float
 ) -> Tensor:
     """x / (bias + alpha * AveragePool(x * x across channels)) ** beta"""
+    require_image(b, x)
     batch, channels, *sizes = x.extents
     squares = (x * x).reshape(batch, 1, channels, functools.reduce(operator.mul, sizes or [1]))
     pads = [(size - 1) // 2, 0, size // 2, 0]

@@ -27,6 +27,9 @@ def pool_case(d: Draw, rank: int | None = None, indices: bool = False) -> Case:
         attributes["p"] = d.choice(2, 1, 3)
     elif indices:
         attributes["storage_order"] = d.flag()
+    if d.integer(0, 3) == 3 and not attributes.get("count_include_pad"):  # less than one window
+        window = sliding.stated_window(attributes["kernel_shape"], attributes)
+        sizes = [max(slide.least - d.integer(0, slide.stride - 1), 1) for slide in window]
     dtype = d.choice("float32", "float32", "int8") if d.op == "MaxPool" else "float32"
     x = d.array([d.integer(1, 2), d.integer(1, 3), *sizes], dtype)
     return d.case(x, outputs=1 + indices, **attributes)
@@ -50,19 +53,27 @@ def pool_1d_as_2d(b: Builder, x: Tensor, **attributes: Any) -> Tensor:
     return b.emit(b.op, x.unsqueeze(2), **sliding.with_leading_axis(attributes)).squeeze(2)
 
 
-@pattern(*_POOLS, draw=lambda d: pool_case(d, rank=3))
+@pattern("MaxPool", "LpPool", draw=lambda d: pool_case(d, rank=3))
 def pool_3d_as_2d(b: Builder, x: Tensor, **attributes: Any) -> Tensor:
     """Pool each layer in 2-D, then pool across the layers."""
     b.require(x.rank > 4, "it must be 3-D or more")
     window = _window(b, x, attributes)
     across, *planar = sliding.changed(window, overhang=0)
-    own = _own(attributes) | {"ceil_mode": any(slide.overhang for slide in window)}
+    own = _own(attributes) | {
+        "ceil_mode": attributes["ceil_mode"] and any(s.overhang for s in window)
+    }
     batch, channels, depth, *plane = x.extents
     y = b.emit(b.op, x.reshape(batch, channels * depth, *plane), **sliding.spelled(planar), **own)
     plane = y.extents[2:]
     y = y.reshape(batch, channels, depth, functools.reduce(operator.mul, plane))
     y = b.emit(b.op, y, **sliding.spelled([across, Slide(1)]), **own)
     return y.reshape(*y.extents[:3], *plane)
+
+
+@pattern("AveragePool", rounds=True, draw=lambda d: pool_case(d, rank=3))
+def pool_3d_as_2d__average(b: Builder, x: Tensor, **attributes: Any) -> Tensor:
+    """Average each layer in 2-D, then average across the layers."""
+    return pool_3d_as_2d(b, x, **attributes)
 
 
 @pattern(*_POOLS)
@@ -91,24 +102,24 @@ def max_pool_by_slices(b: Builder, x: Tensor, **attributes: Any) -> Tensor:
     return _combine_taps(b, _padded_for_max(b, x, window), window, b.Max)
 
 
-@pattern("AveragePool")
+@pattern("AveragePool", rounds=True)
 def average_pool_after_pad(b: Builder, x: Tensor, **attributes: Any) -> Tensor:
     """Pad with zeros, AveragePool without padding, and correct for what must not count."""
     window = _window(b, x, attributes)
     b.require(window != sliding.unpadded(window), "it must have padding")
     form = sliding.spelled(sliding.unpadded(window))
-    y = b.AveragePool(padded(b, x, sliding.margins(window)), **form)
+    y = b.AveragePool(_padded_with_zeros(b, x, window), **form)
     counted = _counted(b, x, window, attributes)
     return y if counted is None else y * (_area(window) / counted).cast(x.dtype)
 
 
-@pattern("AveragePool", wide=True)
+@pattern("AveragePool", wide=True, rounds=True)
 def average_pool_by_conv(b: Builder, x: Tensor, **attributes: Any) -> Tensor:
     """A depthwise Conv with equal weights, corrected for what must not count."""
     window = _window(b, x, attributes)
     b.reserve(nbytes=8 * x.size(1) * _area(window))
     weights = np.full((x.size(1), 1, *attributes["kernel_shape"]), 1 / _area(window))
-    y = b.Conv(x, weights, group=x.size(1), **sliding.spelled(window))
+    y = b.Conv(sliding.reaching(b, x, window), weights, group=x.size(1), **sliding.spelled(window))
     counted = _counted(b, x, window, attributes)
     return y if counted is None else y * (_area(window) / counted).cast(x.dtype)
 
@@ -117,7 +128,7 @@ def average_pool_by_conv(b: Builder, x: Tensor, **attributes: Any) -> Tensor:
 def average_pool_by_slices(b: Builder, x: Tensor, **attributes: Any) -> Tensor:
     """Along each axis, add shifted slices of the padded input; then divide by their number."""
     window = _window(b, x, attributes)
-    sums = _combine_taps(b, padded(b, x, sliding.margins(window)), window, b.Add)
+    sums = _combine_taps(b, _padded_with_zeros(b, x, window), window, b.Add)
     counted = _counted(b, x, window, attributes)
     return sums / (_area(window) if counted is None else counted.cast(x.dtype))
 
@@ -129,7 +140,7 @@ def lp_pool_by_average_pool(b: Builder, x: Tensor, *, p: int, **attributes: Any)
     form = sliding.spelled(sliding.unpadded(window))
 
     def total(powers: Tensor) -> Tensor:
-        return b.AveragePool(padded(b, powers, sliding.margins(window)), **form) * _area(window)
+        return b.AveragePool(_padded_with_zeros(b, powers, window), **form) * _area(window)
 
     return lp_norm(b, x, p, total)
 
@@ -161,26 +172,31 @@ def _combine_taps(b: Builder, x: Tensor, window: Window, combine: Callable[..., 
     return x
 
 
+def _padded_with_zeros(b: Builder, x: Tensor, window: Window) -> Tensor:
+    return padded(b, sliding.reaching(b, x, window), sliding.margins(window))
+
+
 def _padded_for_max(b: Builder, x: Tensor, window: Window) -> Tensor:
     # A dense window that reaches the padding holds the edge too, and edges keep the value range
     # that a quantiser measures.
     if all(s.dilation == 1 and max(s.before, s.after) < s.kernel for s in window):
-        return padded(b, x, sliding.margins(window), mode="edge")
+        reaching = sliding.reaching(b, x, window, mode="edge")
+        return padded(b, reaching, sliding.margins(window), mode="edge")
     lowest = -dtypes.largest(x.dtype) if dtypes.is_float(x.dtype) else np.iinfo(x.dtype).min
-    return padded(b, x, sliding.margins(window), b.constant(lowest, x.dtype))
+    fill = b.constant(lowest, x.dtype)
+    return padded(b, sliding.reaching(b, x, window, fill), sliding.margins(window), fill)
 
 
 def _counted(b: Builder, x: Tensor, window: Window, attributes: Attributes) -> Tensor | None:
     """float32: how many elements each average is over, or None where that is the whole window."""
     include, counted = attributes["count_include_pad"], None
     for axis, (slide, size) in enumerate(zip(window, x.extents[2:]), 2):
-        if not slide.overhang and (include or not slide.before + slide.after):
+        partial = slide.before + slide.after or (isinstance(size, Tensor) and slide.may_fall_short)
+        if not slide.overhang and (include or not partial):
             along = b.constant(slide.kernel, np.float32)
         elif isinstance(size, Tensor):
             ones = b.constant(1, np.float32).expand(1, 1, size)
-            along = _combine_taps(b, padded(b, ones, sliding.margins([slide])), [slide], b.Add)[
-                0, 0
-            ]
+            along = _combine_taps(b, _padded_with_zeros(b, ones, [slide]), [slide], b.Add)[0, 0]
         else:
             reads = slide.reads(size)
             inside = reads < size + slide.after if include else (reads >= 0) & (reads < size)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -141,7 +142,10 @@ def qlinear_conv_by_integers(
     **geometry: Any,
 ) -> Tensor:
     """quantise((ConvInteger(x, w) + bias) * x_scale * w_scale)"""
-    sums = b.ConvInteger(x, w, x_zero, w_zero, **geometry)
+    # onnxruntime's ConvInteger takes one zero point for all channels.
+    single = w_zero.is_static and w_zero.known_elements == 1
+    convolve = b.ConvInteger if single else functools.partial(conv_integer_by_floats, b)
+    sums = convolve(x, w, x_zero, w_zero, **geometry)
     if bias is not None:
         sums = sums + along_axis(bias, w.rank, 1)
     scale = x_scale.reshape() * along_axis(w_scale, w.rank, 1)

@@ -13,7 +13,15 @@ _GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
 
 
 # Feedback amplifies the rounding of large sums without limit, and runtimes clamp inf and NaN.
-@cases("LSTM", "GRU", "RNN", gentle=range(1, 8), undefined=("offset", "mask", "huge", "inf", "nan"))
+# onnxruntime's gates err by a rounding step of 1: its tanh(3.2136e-4) is 3.2139e-4.
+@cases(
+    "LSTM",
+    "GRU",
+    "RNN",
+    gentle=range(1, 8),
+    undefined=("offset", "mask", "huge", "inf", "nan"),
+    least_scale=1,
+)
 def recurrent_cases(d: Draw) -> Case:
     inputs, attributes = _layer(d)
     steps, batch, _ = inputs[0].shape

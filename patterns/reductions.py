@@ -10,7 +10,7 @@ import numpy as np
 from decompose.authoring import Builder, Case, Draw, Tensor, cases, dtypes, pattern
 from decompose.patterns.float16_range import in_units
 from decompose.patterns.index_draws import fixed_ints, number_type
-from decompose.patterns.index_math import around, extremes, mirrored, product, scalar
+from decompose.patterns.index_math import around, at_least_one, extremes, mirrored, product, scalar
 from decompose.patterns.scans import finite_part
 
 COMBINERS = {"ReduceSum": "Add", "ReduceProd": "Mul", "ReduceMax": "Max", "ReduceMin": "Min"}
@@ -142,7 +142,7 @@ def reduce_max_by_pool(b: Builder, x: Tensor, axes: Tensor | None, **options: in
     b.require(dtypes.is_float(x.dtype), "the data must be floating-point")
 
     def pool(lines: Tensor) -> Tensor:
-        b.require(lines.size(1), "the data must not be empty")
+        b.require(lines.size(1) and lines.size(2), "the data must not be empty")
         return b.MaxPool(lines.unsqueeze(1), kernel_shape=[lines.size(1), 1])
 
     return _by_axis_runs(x, axes, pool, **options)
@@ -174,6 +174,8 @@ def reduce_mean_by_sum(b: Builder, x: Tensor, axes: Tensor | None, **options: in
     sizes = x.extents
     count = product([sizes[a] for a in reduced_axes(x, axes, options["noop_with_empty_axes"])])
     wide = x if dtypes.is_float(x.dtype) or x.dtype.itemsize == 8 else x.cast(np.int64)
+    # onnxruntime's mean of nothing is 0.
+    count = at_least_one(b, count)
     return (b.ReduceSum(wide, axes, **options) / scalar(b, count, wide.dtype)).cast(x.dtype)
 
 

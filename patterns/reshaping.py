@@ -81,6 +81,16 @@ def reshape_without_allowzero(b: Builder, x: Tensor, shape: Tensor, *, allowzero
     return b.Slice(b.Reshape(padded, solid), [0] * rank, ends, list(range(rank)))
 
 
+@pattern("Reshape", draw=_zero_keeping_case)
+def reshape_without_allowzero__by_expand(
+    b: Builder, x: Tensor, shape: Tensor, *, allowzero: int
+) -> Tensor:
+    """A plain Reshape, of data that is empty on each axis whose 0 is to be copied."""
+    b.only_if(allowzero and not shape.is_constant and shape.size(0))
+    column = b.Reshape(x, [-1] + [1] * (shape.size(0) - 1))
+    return b.Reshape(b.Expand(column, shape.cast(bool).cast(np.int64)), shape)
+
+
 def _ones_moving_case(d: Draw) -> Case:
     sizes = d.shape(0, 2, low=2)
     before, after = list(sizes), list(sizes)

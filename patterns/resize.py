@@ -14,7 +14,7 @@ from decompose.authoring import Builder, Tensor, dtypes, pattern
 from decompose.patterns.pad import padded
 from decompose.patterns.resize_cases import interpolating_case, nearest_case, repeating_case
 from decompose.patterns.resize_geometry import CROP, Stretch, count_to, stretches
-from decompose.patterns.sliding_window import Slide, spelled
+from decompose.patterns.sliding_window import Slide, require_image, spelled
 
 Attributes = dict[str, Any]
 Blend = Callable[[Tensor, Stretch, Tensor, Tensor], Tensor]
@@ -63,6 +63,7 @@ def resize_nearest_by_conv_transpose(
     times = {move.axis: _repeats(b, move, attributes) for move in moves}
     b.require(times and min(times) >= 2, "only spatial axes may be resized")
     b.require(dtypes.is_float(x.dtype), "the input must be floating-point")
+    require_image(b, x)
     kernel, channels = [times.get(axis, 1) for axis in range(2, x.rank)], x.size(1)
     b.reserve(nbytes=4 * channels * math.prod(kernel))
     ones = np.ones((channels, 1, *kernel))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from decompose.authoring import Builder, Draw, Tensor
+from decompose.patterns.pad import padded
 
 Attributes = dict[str, Any]
 
@@ -29,6 +30,16 @@ class Slide:
     @property
     def span(self) -> int:
         return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def least(self) -> int:
+        """The shortest axis that holds a whole window."""
+        return self.span - self.before - self.after
+
+    @property
+    def may_fall_short(self) -> bool:
+        """onnxruntime gives one partial window for an axis that lacks less than a stride."""
+        return self.stride > 1 and self.least > 1
 
     def count(self, size: int) -> int:
         return (self.before + size + self.after + self.overhang - self.span) // self.stride + 1
@@ -66,8 +77,32 @@ def window_of(b: Builder, x: Tensor, kernel: Sequence[int], attributes: Attribut
                 agreed = slide.span == slide.kernel or not attributes.get("count_include_pad")
                 b.require(agreed, "runtimes disagree about ceil_mode in a dilated average")
                 slide = dataclasses.replace(slide, overhang=missing)
+        elif (
+            isinstance(known := (x.dims or ())[axis], int)
+            and 0 < slide.least - known < slide.stride
+        ):
+            agreed = not attributes.get("count_include_pad")
+            b.require(agreed, "runtimes disagree about an average over less than its kernel")
+            slide = dataclasses.replace(slide, overhang=slide.least - known)
         window.append(slide)
     return window
+
+
+def reaching(
+    b: Builder, x: Tensor, window: Window, fill: Tensor | None = None, mode: str = "constant"
+) -> Tensor:
+    """`x` with each open axis that falls short of its one window filled up to it."""
+    for axis, slide in enumerate(window, 2):
+        if slide.may_fall_short and not isinstance((x.dims or ())[axis], int):
+            head, rest = x.along(axis, slice(slide.least)), x.along(axis, slice(slide.least, None))
+            head = padded(b, head, {axis: (0, slide.stride - 1)}, fill, mode)
+            x = b.concat([head.along(axis, slice(slide.least)), rest], axis)
+    return x
+
+
+def require_image(b: Builder, x: Tensor) -> None:
+    """Convolutions and pools take an empty batch, but no other empty axis."""
+    b.require(0 not in (x.dims or ())[1:], "the image must not be empty")
 
 
 def stated_window(kernel: Sequence[int], attributes: Attributes) -> list[Slide]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Tensor, cases, pattern
 from decompose.patterns.index_math import iota
+from decompose.patterns.pad import padded
 from decompose.patterns.regrouping import merge_axes
 
 
@@ -80,7 +81,12 @@ def hardmax_by_argmax(b: Builder, x: Tensor, *, axis: int) -> Tensor:
     axis = x.axis(axis)
     if 0 in (x.dims or ()):
         return x
-    first_best = b.ArgMax(x, axis=axis, keepdims=1).cast(np.int32)
+    scores = x
+    if not isinstance(
+        (x.dims or ())[axis], int
+    ):  # ArgMax needs an element, and ties go to the first
+        scores = padded(b, x, {axis: (0, 1)}, b.constant(-np.inf, x.dtype))
+    first_best = b.ArgMax(scores, axis=axis, keepdims=1).cast(np.int32)
     places = iota(b, x.extents[axis], trailing=x.rank - 1 - axis)
     return b.Equal(first_best, places).cast(x.dtype)
 

@@ -86,7 +86,8 @@ def tensorflow_nms_v5(b: Builder, *inputs: Tensor, pad_to_max_output_size: int =
     kept.element = count.element = np.dtype(np.int32)
     if not pad_to_max_output_size:
         return [kept, hard[1].take(kept), count]
-    return [kept, b.Where(count > np.arange(kept.size(0)), hard[1].take(kept), 0), count]
+    scores = b.concat([hard[1], [0]], 0)  # filler rows read the first, and there may be no box
+    return [kept, b.Where(count > np.arange(kept.size(0)), scores.take(kept), 0), count]
 
 
 def _best_of_all_classes(

@@ -199,7 +199,9 @@ def test_compare_has_no_blind_spot(graph, one, other):
         decompose.compare(parse(graph % one), parse(graph % other))
 
 
-def test_an_output_that_passes_only_for_being_tiny_is_reported():
+def test_an_output_that_passes_only_for_being_tiny_is_looked_into():
     graph = "(float[8] x) => (float[8] y) <float k = {%s}> { y = Mul (x, k) }"
-    with pytest.warns(DecomposeWarning, match="passes only for being small"):
+    with pytest.raises(VerificationError, match="first at Mul"):
         decompose.compare(parse(graph % "0.00001"), parse(graph % "-0.00001"))
+    with pytest.warns(DecomposeWarning, match="passes only for being small"):
+        decompose.compare(parse(graph % "0.00000001"), parse(graph % "-0.00000001"))

@@ -1,6 +1,9 @@
 """The check's simulation of a device that computes in float16."""
 
+import subprocess
+import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -151,3 +154,21 @@ def test_a_huge_variance_is_folded_before_it_is_rounded():
             y = BatchNormalization(x, one, one, one, variance) }"""
     )
     assert warnings_of(model, x=normal(4, 1) * 1e4) == []
+
+
+def test_the_demo_ends_without_a_warning(tmp_path):
+    script = Path(__file__).parent.parent / "examples" / "detector.py"
+    done = subprocess.run([sys.executable, script, tmp_path], capture_output=True, text=True)
+    assert "Checked with onnxruntime" in done.stdout
+    assert "warning" not in (done.stdout + done.stderr).lower()
+
+
+SORTED_ROWS = """(float[8] x, float[8,4] table) => (float[8,4] y)
+    <int64[1] k = {8}, float m = {%s}> {
+    s = Mul (x, m) v, order = TopK (s, k) y = Gather (table, order) }"""
+
+
+def test_rows_are_excused_for_changing_places_only_after_a_near_tie():
+    feeds = {"x": np.float32([1, 1.0001, 2, 3, 4, 5, 6, 7]), "table": normal(8, 4)}
+    assert warnings_of(parse(SORTED_ROWS % "1"), **feeds) == []
+    assert "overflows" in warnings_of(parse(SORTED_ROWS % "40000"), **feeds)[0]

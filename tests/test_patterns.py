@@ -1,6 +1,7 @@
-"""Every built-in pattern against the operator that it replaces."""
+"""Every built-in pattern against each operator that it replaces."""
 
 import collections
+import dataclasses
 
 import pytest
 
@@ -8,11 +9,15 @@ from decompose.planning.registry import builtin_patterns
 from decompose.testing import check_pattern
 
 
-def family_and_name(pattern):
-    return f"{pattern.function.__module__.rpartition('.')[2]}-{pattern.name}"
+def each_pair(patterns):
+    for pattern in patterns:
+        family = pattern.function.__module__.rpartition(".")[2]
+        for op in pattern.ops:
+            one = dataclasses.replace(pattern, ops=(op,))
+            yield pytest.param(one, id=f"{family}-{pattern.name}-{op.replace(' ', '')[:40]}")
 
 
-@pytest.mark.parametrize("pattern", builtin_patterns(), ids=family_and_name)
+@pytest.mark.parametrize("pattern", list(each_pair(builtin_patterns())))
 def test_pattern_computes_its_operator(pattern, drawing):
     check_pattern(pattern, **drawing)
 

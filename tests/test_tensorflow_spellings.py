@@ -219,7 +219,7 @@ def test_spelling_computes_what_onnxruntime_does(op, spelling, drawing):
             CASES[op].draw if op in CASES and op != "NonMaxSuppression" else _drawn_without_pattern
         )
         case = (_matching_shapes if op in ("Div", "MatMul", "Where") and d.flag() else draw)(d)
-        document, feeds = model_of(op, case, dynamic=d.flag())
+        document, feeds = model_of(op, case, [0] * d.flag())
         graph = document.read(rules)
         if prepare(graph, tracer.inference, open_branches=False):
             return False

@@ -29,6 +29,7 @@ class Leeway:
     nan_is_undefined: bool = False  # any answer will do where the original gives NaN
     coarsest: float = 0.0  # the tolerance of the narrowest float type on the way
     own_scale: bool = False  # a small result is not judged against its inputs
+    loops: bool = False  # after no iteration, onnxruntime gives 0 for the open sizes of a stack
     masks_apart: bool = False  # values such as -1e9 do not set the scale for the others
 
 
@@ -68,6 +69,8 @@ def gap(want: Any, got: Any, leeway: Leeway) -> Gap:
             return Gap(fault=f"has {len(got)} items, not {len(want)}")
         return worst(gap(a, b, leeway) for a, b in zip(want, got))
     want, got = np.asarray(want), np.asarray(got)
+    if leeway.loops and want.ndim == got.ndim and want.shape[:1] == got.shape[:1] == (0,):
+        got = got[tuple(slice(None if size else 0) for size in want.shape)]
     texts = want.dtype.kind in "OU" and got.dtype.kind in "OU"
     if want.shape != got.shape or (want.dtype != got.dtype and not texts):
         return Gap(fault=f"is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}")

@@ -73,7 +73,9 @@ def nudged(array: np.ndarray, random: Random, count: int = 1) -> np.ndarray:
     """Each float moved by about this many rounding steps."""
     if not is_float_array(array):
         return array
-    steps = 1 + count * dtypes.epsilon(array.dtype) * random.choice([-1, 1], array.shape)
+    # Steps of one size would keep the last bit of every sum, and so the way that it rounds.
+    sizes = random.choice([-1.25, -1, -0.6, 0.6, 1, 1.25], array.shape)
+    steps = 1 + count * dtypes.epsilon(array.dtype) * sizes
     with np.errstate(all="ignore"):
         return np.asarray(array.astype(np.float64) * steps).astype(array.dtype)
 

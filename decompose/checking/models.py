@@ -119,6 +119,7 @@ class ModelCheck:
             peak,
             coarsest=self.coarsest,
             masks_apart=True,
+            loops=True,
         )
 
     def _aligned(self, want: list[Any], got: list[Any]) -> list[Any]:

@@ -26,7 +26,7 @@ from decompose.running.runtime import ONNXRUNTIME, Feeds, RunFailure
 
 Arrays = list[np.ndarray]
 Oracle = Callable[[Arrays], list[Any]]
-_NOISE_RUNS = 3
+_NOISE_RUNS = 12
 _SLOPE_STEPS = 1024  # over this many rounding steps a slope shows, and a jump counts for little
 _EXTREME = ("huge", *hostile.NOT_FINITE)  # onnx.reference is no authority on these
 
@@ -148,16 +148,17 @@ class PieceCheck:
         inputs = self.replacement.original.inputs
         leeway = Leeway(
             stated=self.replacement.lowering.error,
-            input_peak=agreement.peak(arrays),
+            input_peak=max(agreement.peak(arrays), self.cases.least_scale if self.cases else 0),
             nan_is_undefined=True,
+            loops=bool(self.replacement.node.bodies),
             coarsest=agreement.tolerance(value.element for value in inputs[:1]),
         )
         gaps = [agreement.gap(a, b, leeway) for a, b in zip(want, got, strict=True)]
-        if any(gap.fault for gap in gaps):
-            noises = _noise(want, arrays, oracle)
+        for noises in _noises(want, arrays, oracle) if agreement.worst(gaps).fault else ():
             pairs = zip(noises, slacks or [0.0] * len(want))
             leeways = (dataclasses.replace(leeway, noise=n, slack=slack) for n, slack in pairs)
-            gaps = list(map(agreement.gap, want, got, leeways))
+            if not agreement.worst(gaps := list(map(agreement.gap, want, got, leeways))).fault:
+                break
         return agreement.worst(gaps)
 
     def _slacks(self, want: list[Any], arrays: Arrays, unspiked: Arrays) -> list[Any]:
@@ -229,15 +230,14 @@ def completed(inputs: list[Value], arrays: list[np.ndarray | None], oracle: Orac
     return list(samples.generated(named, run, count=1)[0][0].values())
 
 
-def _noise(want: list[Any], arrays: Arrays, oracle: Oracle) -> list[float]:
-    random, noise = np.random.default_rng(0), [0.0] * len(want)
+def _noises(want: list[Any], arrays: Arrays, oracle: Oracle) -> Iterator[list[float]]:
+    """How far each result has moved so far, as the inputs are rounded in other ways."""
+    random, noises = np.random.default_rng(0), [0.0] * len(want)
     for _ in range(_NOISE_RUNS):
-        try:
+        with contextlib.suppress(RunFailure):
             moved = oracle([hostile.nudged(array, random) for array in arrays])
-        except RunFailure:
-            continue
-        noise = list(map(max, noise, map(agreement.distance, want, moved)))
-    return noise
+            noises = list(map(max, noises, map(agreement.distance, want, moved)))
+        yield noises
 
 
 def _rounded(array: np.ndarray, output: Value) -> np.ndarray:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+import onnx
 
 from decompose.errors import DecomposeError, gist
 from decompose.graph import schema
@@ -70,18 +73,50 @@ def evaluate(node: Node, arrays: Sequence[np.ndarray | None]) -> list[np.ndarray
     try:
         if direct := _DIRECT.get(node.op):
             return [np.asarray(direct(*arrays, **node.attributes))]
-        return _by_reference(node, arrays)
+        return _by_engine(node, arrays)
     except Exception as error:
         raise DecomposeError(f"{node.op} {node.label!r} is invalid: {gist(error)}") from error
 
 
-def _by_reference(node: Node, arrays: Sequence[np.ndarray | None]) -> list[np.ndarray]:
-    from onnx.reference import ReferenceEvaluator
-
+def _by_engine(node: Node, arrays: Sequence[np.ndarray | None]) -> list[np.ndarray]:
     names = ["" if array is None else f"i{index}" for index, array in enumerate(arrays)]
     outputs = [f"o{index}" for index in range(len(node.outputs))]
-    proto = schema.make_node(node.op, names, outputs, node.attributes, schema.schema_of(node.op))
-    feeds = {name: array for name, array in zip(names, arrays) if name}
-    with np.errstate(all="ignore"):
-        results = ReferenceEvaluator(proto).run(None, feeds)
+    definition = schema.schema_of(node.op)
+    proto = schema.make_node(node.op, names, outputs, node.attributes, definition)
+    feeds = {name: array for name, array in zip(names, arrays) if array is not None}
+    texts = any(value.element == np.object_ for value in (*node.operands, *node.results))
+    results = None
+    if definition and (
+        texts or any(a.dtype.kind == "f" and np.isnan(a).any() for a in feeds.values())
+    ):
+        results = _by_onnxruntime(proto, feeds, definition.since_version)
+    results = results or _by_reference(proto, feeds)
     return [np.asarray(r) for r, output in zip(results, node.outputs) if output is not None]
+
+
+def _by_reference(proto: onnx.NodeProto, feeds: dict[str, np.ndarray]) -> list[Any]:
+    from onnx.reference import ReferenceEvaluator
+
+    with np.errstate(all="ignore"):
+        return list(ReferenceEvaluator(proto).run(None, feeds))
+
+
+def _by_onnxruntime(
+    proto: onnx.NodeProto, feeds: dict[str, np.ndarray], opset: int
+) -> list[Any] | None:
+    """The standard leaves open what becomes of NaN, and how a number is written as text."""
+    import onnxruntime
+    from onnxruntime.capi import onnxruntime_pybind11_state as errors
+
+    stored = [onnx.numpy_helper.from_array(array, name) for name, array in feeds.items()]
+    wanted = [onnx.ValueInfoProto(name=name) for name in proto.output]
+    graph = onnx.helper.make_graph([proto], "folded", [], wanted, stored)
+    model = onnx.helper.make_model_gen_version(
+        graph, opset_imports=[onnx.helper.make_opsetid("", opset)]
+    )
+    model.ir_version = max(model.ir_version, 4)
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    with contextlib.suppress(errors.NotImplemented, errors.Fail, errors.InvalidGraph):
+        return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, {})
+    return None

@@ -22,7 +22,6 @@ T = TypeVar("T")
 class Trait(enum.Flag):
     NONE = 0
     EXACT = enum.auto()  # every runtime gives the true result wherever the type can hold it
-    WEIGHTED = enum.auto()  # it sums products, so it is exact only with short weights
     JUMPS = enum.auto()  # one rounding step in a float input can change its result by a whole
     RANKS = enum.auto()  # it orders its input, so nearly equal values may change places
     SAMPLES = enum.auto()  # it reads at float positions, and may round them to pixels
@@ -38,6 +37,7 @@ class OpInfo:
     ops: tuple[str, ...]
     traits: Trait = Trait.NONE
     interval: Callable[..., Interval] | None = None
+    exact_if: Callable[[Node], bool] | None = None  # narrows Trait.EXACT
     random_if: int | None = None  # the input that turns its random draws on
 
 
@@ -80,6 +80,11 @@ def info_of(op: str) -> OpInfo:
 @functools.cache
 def has(op: str, trait: Trait) -> bool:
     return bool(info_of(op).traits & trait)
+
+
+def is_exact(node: Node) -> bool:
+    condition = info_of(node.op).exact_if
+    return has(node.op, Trait.EXACT) and (condition is None or condition(node))
 
 
 def is_random(node: Node) -> bool:

@@ -159,7 +159,16 @@ class Tensor(Value):
             extents = tuple(rest if size == -1 else size for size in fixed)
         if extents == self.dims:
             return self
-        return self._b.Reshape(self, self._b.shape(extents), allowzero=int(0 in extents))
+        may_be_zero = any(self._may_be_another_zero(*item) for item in enumerate(extents))
+        return self._b.Reshape(self, self._b.shape(extents), allowzero=int(may_be_zero))
+
+    def _may_be_another_zero(self, axis: int, extent: Extent) -> bool:
+        """Without allowzero, a 0 in a shape copies the input's size on that axis."""
+        if not isinstance(extent, Tensor) or extent.is_constant:
+            return not (extent.value.item() if isinstance(extent, Tensor) else extent)
+        own = (self.dims or ())[axis : axis + 1]
+        is_own = extent.entries is not None and None not in own and own == (*extent.entries.flat,)
+        return not is_own and not (self.is_static and self.known_elements)
 
     def expand(self, *extents: Extent) -> Tensor:
         return self if extents == self.dims else self._b.Expand(self, self._b.shape(extents))

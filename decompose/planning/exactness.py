@@ -7,15 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-import numpy as np
-
 from decompose.graph import dtypes, schema
 from decompose.graph.inference import Definition
 from decompose.graph.node import Graph, Node
-from decompose.graph.op_info import Trait, has
+from decompose.graph.op_info import Trait, has, is_exact
 from decompose.graph.value import Exactness, Value
-
-_WEIGHT_STEP = 2.0**-8  # a sum with finer weights is rounded, in an order that no standard fixes
 
 
 def mark_exact(graph: Graph, define: Definition) -> None:
@@ -28,7 +24,7 @@ def mark_exact(graph: Graph, define: Definition) -> None:
             demand(node.inputs, own)
         elif schema.schema_of(node.op) is None:
             _mark_by_definition(node, define)
-        elif need and _is_exact(node):
+        elif need and is_exact(node):
             demand(node.inputs, need)
         elif need:
             for value in node.results:
@@ -48,13 +44,6 @@ def _own_need(node: Node) -> Exactness:
     if element is None or element.kind not in "biu":
         return Exactness.FREE
     return Exactness.WANTED if node.origin else Exactness.REQUIRED  # our own counts and indices
-
-
-def _is_exact(node: Node) -> bool:
-    if has(node.op, Trait.WEIGHTED):
-        stored = (value.value for value in node.operands if value.is_constant)
-        return not any(np.fmod(array.ravel()[:4096], _WEIGHT_STEP).any() for array in stored)
-    return has(node.op, Trait.EXACT)
 
 
 def _mark_bodies(node: Node, need: Exactness, define: Definition) -> None:

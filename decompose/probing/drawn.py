@@ -129,7 +129,7 @@ class Source:
         stored = recipe.stored if recipe.choices else stored
         if (typed := self._retyped(case, dtype, stored)) is None:
             return None
-        document, feeds = model_of(op, typed, dynamic=recipe.style is Style.OPEN)
+        document, feeds = model_of(op, typed, [0] * (recipe.style is Style.OPEN))
         # A node on constants alone is folded, by the toolchain or else by the rewrite.
         model = respelled(document.model, recipe.opset) if feeds else None
         trial = None if model is None else with_reference(model, feeds)

@@ -68,7 +68,7 @@ def survey(judge: Judge, max_opset: int | None) -> Facts:
 
 
 def _trial(op: str, case: Case, opset: int, dynamic: bool = False) -> Trial | None:
-    document, feeds = model_of(op, case, dynamic)
+    document, feeds = model_of(op, case, [0] * dynamic)
     model = respelled(document.model, opset)
     return None if model is None else with_reference(model, feeds)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,9 @@ from decompose.graph.drawing import Case, Fixed
 
 
 def model_of(
-    op: str, case: Case, dynamic: bool = False
+    op: str, case: Case, open_axes: Container[int] = ()
 ) -> tuple[OnnxDocument, dict[str, np.ndarray]]:
-    """The model and its feeds. `dynamic` leaves the first size of each input open."""
+    """The model and its feeds. Beside `open_axes`, empty axes are left open too."""
     graph, feeds = onnx.GraphProto(name="case"), {}
     names = ["" if given is None else f"x{index}" for index, given in enumerate(case.inputs)]
     while names and not names[-1]:
@@ -27,7 +28,12 @@ def model_of(
             graph.initializer.append(numpy_helper.from_array(np.asarray(given.value), name))
         elif given is not None:
             array = feeds[name] = np.asarray(given)
-            dims = [f"{name}_size", *array.shape[1:]] if dynamic and array.ndim else array.shape
+            dims = [
+                f"{name}_size{axis or ''}"
+                if open_axes and (axis in open_axes or not size)
+                else size
+                for axis, size in enumerate(array.shape)
+            ]
             graph.input.append(
                 helper.make_tensor_value_info(name, dtypes.to_code(array.dtype), dims)
             )

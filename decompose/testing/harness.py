@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,35 +13,27 @@ import hypothesis
 from hypothesis import strategies
 
 from decompose.authoring import Cases, Pattern
-from decompose.checking.pieces import PieceCheck
-from decompose.errors import DecomposeError, Refusal
-from decompose.formats.onnx import kernels
-from decompose.formats.onnx.dialect import OnnxDialect
-from decompose.graph import schema, terms
-from decompose.graph.conditions import Conditions
+from decompose.errors import DecomposeError, DecomposeWarning, Refusal
+from decompose.graph import schema
 from decompose.graph.drawing import Case, Draw
-from decompose.graph.node import Graph, Node
-from decompose.planning.planner import Lowering, Planner
-from decompose.planning.registry import Registry, builtin_cases
-from decompose.planning.tracing import Tracer
-from decompose.rewriting.preparation import prepare
-from decompose.rewriting.replacement import Replacement
-from decompose.rewriting.subgraphs import gathered
+from decompose.planning.registry import builtin_cases
 from decompose.running.runtime import RunFailure
 from decompose.targets.target import Rules
-from decompose.testing.case_models import model_of
+from decompose.testing.one_node import replaced
+
+_OPEN_AXES = ((0, 1, 2, 3, 4, 5), (0, 2, 3, 4, 5), (0,), ())  # all; all but channels; batch; none
 
 
 @dataclasses.dataclass(frozen=True)
 class _Drawn:
     op: str
     case: Case
-    open_sizes: bool
+    open_axes: tuple[tuple[int, ...], ...]  # to try in turn, until the pattern holds
     hostile_seed: int
 
 
 @strategies.composite
-def _drawn(draw: strategies.DrawFn, cases: dict[str, Cases]) -> _Drawn:
+def _drawn(draw: strategies.DrawFn, op: str, cases: Cases) -> _Drawn:
     def integer(low: int, high: int) -> int:
         # Built from bits: into its integers hypothesis mixes constants that it finds in the loaded
         # source, and then one seed would not always give the same nodes.
@@ -47,8 +41,8 @@ def _drawn(draw: strategies.DrawFn, cases: dict[str, Cases]) -> _Drawn:
         bits = sum(draw(strategies.booleans()) << bit for bit in range(count))
         return low + bits % (high - low + 1)
 
-    d = Draw(list(cases)[integer(0, len(cases) - 1)], integer)
-    return _Drawn(d.op, cases[d.op].draw(d), integer(0, 3) == 3, integer(0, 255))
+    case = cases.draw(Draw(op, integer))
+    return _Drawn(op, case, _OPEN_AXES[min(5 - integer(0, 5), 3) :], integer(0, 255))
 
 
 def check_pattern(
@@ -62,7 +56,8 @@ def check_pattern(
 ) -> None:
     """Raise VerificationError, with the smallest failing node, unless `pattern` is right.
 
-    It also fails when the pattern's conditions let no drawn node through.
+    Each of its operators gets `examples` nodes. It also fails when the pattern's conditions let no
+    drawn node through, and warns where they let none of one operator through.
 
     draw: `f(d)` returns one node as `d.case(*inputs, **attributes)`. Built-in operators have one.
     reference: `f(*arrays, **attributes)` in numpy, for an operator that onnxruntime lacks.
@@ -70,7 +65,16 @@ def check_pattern(
     """
     rules = Rules(schema.standard_ops() if target is None else target)
     trial = _Trial(pattern, rules, {op: _cases(pattern, op, draw, reference) for op in pattern.ops})
+    unchecked = [op for op in pattern.ops if not _holds_on_some(trial, op, examples, seed)]
+    reasons = "; ".join(reason for reason, _ in trial.skipped.most_common(3))
+    if len(unchecked) == len(pattern.ops):
+        raise DecomposeError(f"{pattern.name} was checked on no drawn node: {reasons}")
+    if unchecked:
+        message = f"{pattern.name} was checked on no drawn {', '.join(unchecked)}: {reasons}"
+        warnings.warn(message, DecomposeWarning, stacklevel=2)
 
+
+def _holds_on_some(trial: _Trial, op: str, examples: int, seed: int) -> bool:
     @hypothesis.seed(seed)
     @hypothesis.settings(
         max_examples=examples,
@@ -80,15 +84,15 @@ def check_pattern(
         report_multiple_bugs=False,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(_drawn(trial.cases))
+    @hypothesis.given(_drawn(op, trial.cases[op]))
     def holds(drawn: _Drawn) -> None:
         trial.run(drawn)
 
     try:
         holds()
     except hypothesis.errors.Unsatisfiable:
-        reasons = "; ".join(reason for reason, _ in trial.skipped.most_common(3))
-        raise DecomposeError(f"{pattern.name} was checked on no drawn node: {reasons}") from None
+        return False
+    return True
 
 
 def _cases(
@@ -105,13 +109,6 @@ def _cases(
     return dataclasses.replace(known, draw=draw, reference=reference or known.reference)
 
 
-def _subject(op: str, graph: Graph) -> Node:
-    root, producers = graph.nodes[-1], {v: node for node in graph.nodes for v in node.results}
-    if (node := gathered(op, root, producers) if terms.is_term(op) else root) is None:
-        raise Refusal("the expression does not match its own nodes")
-    return node
-
-
 @dataclasses.dataclass
 class _Trial:
     pattern: Pattern
@@ -121,38 +118,17 @@ class _Trial:
 
     def run(self, d: _Drawn) -> None:
         try:
-            if d.open_sizes and not self.rules.facts.static_shapes:
-                try:
-                    return self._check(d, dynamic=True)
-                except Refusal:
-                    pass
-            self._check(d, dynamic=False)
+            for axes in () if self.rules.facts.static_shapes else d.open_axes[:-1]:
+                with contextlib.suppress(Refusal):
+                    return self._check(d, axes)
+            self._check(d, ())
         except (Refusal, RunFailure) as why:
             self.skipped[str(why)] += 1
             hypothesis.reject()
 
-    def _check(self, d: _Drawn, dynamic: bool) -> None:
-        document, feeds = model_of(d.op, d.case, dynamic)
-        conditions = Conditions(
-            self.rules.facts.static_shapes,
-            approximate=True,
-            float16=self.rules.facts.computes_in_float16,
+    def _check(self, d: _Drawn, open_axes: tuple[int, ...]) -> None:
+        check, arrays = replaced(
+            self.pattern, self.cases[d.op], d.op, d.case, open_axes, self.rules
         )
-        tracer = Tracer(Registry(), conditions, strict=True)
-        graph = document.read(self.rules)
-        for fault in prepare(graph, tracer.inference, open_branches=False).values():
-            raise Refusal(f"the drawn node is invalid: {fault}")
-        node = _subject(d.op, graph)
-        dialect = self._dialect()
-        plan = Planner(tracer, dialect.objection).plan_with(self.pattern, node)
-        if not isinstance(plan, Lowering):
-            raise plan
-        replacement = Replacement.of(node, plan)
-        for output, known in zip(replacement.original.outputs, plan.graph.outputs):
-            output.element = output.element or known.element
-        check = PieceCheck(replacement, document, dialect, self.cases[d.op], d.hostile_seed)
-        check.run([feeds.get(value.name or "") for value in node.operands])
-
-    def _dialect(self) -> OnnxDialect:
-        newest = kernels.newest_runnable_opset()
-        return OnnxDialect(self.rules, {"": min(self.rules.facts.max_opset or newest, newest)})
+        check.seed = d.hostile_seed
+        check.run(arrays)
