@@ -34,6 +34,7 @@ SECTIONS = {
     "optimised": (tables.latency_table, None),
     "cost": (tables.cost_table, tables.cost_plot),
     "large": (tables.cost_table, None),
+    "check": (tables.cost_table, None),
 }
 
 
@@ -45,6 +46,8 @@ def _rows(
         return (latency.timed(work, watch, rivals) for work in operators())
     if section == "cost":
         return own_cost.own_cost(arguments.models, arguments.repeats)
+    if section == "check":
+        return own_cost.check_cost(arguments.repeats)
     if section == "large":
         return own_cost.large_model()
     return (latency.timed(work, watch, {}) for work in published(arguments.models))

@@ -42,6 +42,21 @@ def _library() -> Job:
     )
 
 
+def _detector(verify: bool) -> Job:
+    import onnx
+
+    import decompose
+    from decompose.running import runtime
+
+    def job(model: str, output: str) -> None:
+        rows = onnx.numpy_helper.to_array(onnx.load(model).graph.initializer[0]).item()
+        decompose.rewrite(model, "snpe", max_detections=rows, verify=verify, output=output)
+        if verify:
+            runtime._child().stop()  # its time and memory count once it has ended
+
+    return job
+
+
 def _graphsurgeon() -> Job:
     import onnx
     import onnx_graphsurgeon as gs
@@ -66,6 +81,8 @@ JOBS: dict[str, Callable[[], Job]] = {
     "decompose": _library,
     "command": lambda: _decompose("--no-verify"),
     "command, checked": _decompose,
+    "check off": lambda: _detector(verify=False),
+    "check on": lambda: _detector(verify=True),
     "graphsurgeon": _graphsurgeon,
     "onnxsim": lambda: _peer("onnxsim"),
     "onnxslim": lambda: _peer("onnxslim"),
@@ -84,4 +101,6 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     job, start = JOBS[sys.argv[1]](), time.process_time()
     job(*sys.argv[2:])
-    print(json.dumps({"seconds": time.process_time() - start, "bytes": _peak_bytes()}))
+    seconds, child = time.process_time() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds += child.ru_utime + child.ru_stime
+    print(json.dumps({"seconds": seconds, "bytes": max(_peak_bytes(), child.ru_maxrss * 1024)}))

@@ -104,3 +104,18 @@ def large_model() -> Iterator[dict[str, Any]]:
         model = large(Path(folder, "large.onnx"))
         for job, found in _in_turns(["command", "command, checked"], model, 1).items():
             yield {"name": f"2.4 GB, external data: {job}", "jobs": {"decompose": found}}
+
+
+def check_cost(repeats: int) -> Iterator[dict[str, Any]]:
+    """NonMaxSuppression over 80 classes and 8,400 boxes, for `snpe`."""
+    with tempfile.TemporaryDirectory() as folder:
+        for rows in (50, 100, 200, 400):
+            model = onnx.parser.parse_model(
+                f"""<ir_version: 8, opset_import: ["": 17]>
+                nms (float[1,8400,4] boxes, float[1,80,8400] scores) => (int64[?,3] kept)
+                <int64[1] most = {{{rows}}}, float[1] iou = {{0.5}}, float[1] least = {{0.25}}>
+                {{ kept = NonMaxSuppression (boxes, scores, most, iou, least) }}"""
+            )
+            onnx.save(model, path := Path(folder, "nms.onnx"))
+            jobs = _in_turns(["check off", "check on"], path, repeats)
+            yield {"name": f"max_detections={rows}", "jobs": jobs}

@@ -82,7 +82,7 @@ class Inference:
         key = (
             node.op,
             attributes_key(node.attributes),
-            tuple([None if value is None else _type_key(value) for value in node.inputs]),
+            tuple([None if value is None else _type_key(value, node) for value in node.inputs]),
             tuple([value is None for value in node.outputs]),
         )
         if key not in self._inferred:
@@ -105,13 +105,13 @@ def _type_literals(node: Node) -> None:
                 value.learn(Value.of(value.value.astype(element)))
 
 
-def _steers_shape(value: Value) -> bool:
-    limit = folding.EAGER_ELEMENTS if value.element == "int64" else 16
+def _steers_shape(value: Value, node: Node) -> bool:
+    limit = max(folding.EAGER_ELEMENTS, len(node.outputs)) if value.element == "int64" else 16
     return value.is_constant and len(value.dims or ()) <= 1 and value.known_elements <= limit
 
 
-def _type_key(value: Value) -> Hashable:
-    if value.container is not None or _steers_shape(value):
+def _type_key(value: Value, node: Node) -> Hashable:
+    if value.container is not None or _steers_shape(value, node):
         return value.key
     return value.type_key
 
@@ -131,7 +131,11 @@ def _ask_schema(node: Node) -> list[Value | None] | str:
             definition,
             schema.make_node(node.op, inputs, outputs, node.attributes, definition),
             {"": onnx.TypeProto()} | {name: schema.type_proto(v) for name, v in given.items()},
-            {n: numpy_helper.from_array(v.value) for n, v in given.items() if _steers_shape(v)},
+            {
+                n: numpy_helper.from_array(v.value)
+                for n, v in given.items()
+                if _steers_shape(v, node)
+            },
             opset_imports=[helper.make_opsetid(definition.domain, definition.since_version)],
         )
     except (onnx.checker.ValidationError, shape_inference.InferenceError, ValueError) as error:

@@ -128,11 +128,15 @@ def _try_padding(fitting: Fitting, document: Document, options: Options, tracer:
 def _would_help(dialect: Dialect, fitting: Fitting, tracer: Tracer) -> bool:
     planner = Planner(tracer, dialect.objection)
     parts = {op for text in tracer.registry.terms for op in terms.parse(text).ops}
-    for node in fitting.blocked:
+    for node, refusal in fitting.blocked.items():
         if node.op in parts:  # the whole may exist only in this dialect
             return True
         objection = dialect.objection(node) or dialect.rules.rank_objection(node)
-        if objection is None or isinstance(planner.plan(node, objection), Lowering):
+        if objection is None:
+            return True
+        if refusal.remedy is not Remedy.MAX_NODES and isinstance(
+            planner.plan(node, objection), Lowering
+        ):
             return True
     return False
 
@@ -166,7 +170,9 @@ def _attempt(
     quantiser = Quantiser(
         graph, first, functools.partial(observed_ranges, document, options, pinned)
     )
-    lowerer = Lowerer(tracer, first, pinned, kept, quantiser, _chooser(options, first))
+    lowerer = Lowerer(
+        tracer, first, pinned, kept, quantiser, _chooser(options, first), options.partial
+    )
     steered = steered_by_shapes(graph)
     mark_exact(graph, tracer.define)
     if tracer.conditions.tracks_nan:

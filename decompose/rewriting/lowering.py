@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Set
 
-from decompose.errors import Refusal
+from decompose.errors import Refusal, Remedy
 from decompose.formats.base import Dialect
 from decompose.graph import schema
 from decompose.graph.node import Graph, Node, instantiate, redirect
@@ -29,8 +29,9 @@ class Lowerer:
         kept: Set[Node],
         quantiser: Quantiser,
         choose: Chooser | None = None,
+        partial: bool = False,
     ) -> None:
-        self._kept, self._quantiser = kept, quantiser
+        self._kept, self._quantiser, self._partial = kept, quantiser, partial
         self.replacements: dict[Lowering, Replacement] = {}
         self.blocked: dict[Node, Refusal] = {}
         self.folded: list[Node] = []
@@ -120,7 +121,8 @@ class Lowerer:
                 plan = refusal
         if plan is not None:
             self.blocked[node] = plan
-        for body in node.bodies:
+        too_large = plan is not None and plan.remedy is Remedy.MAX_NODES
+        for body in node.bodies if self._partial or not too_large else ():
             self._lower(body, silently, nested=True)
         assembly.add(node)
 
