@@ -39,6 +39,20 @@ def comparison_in_floats(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     return b.whole(1 - b.Relu(b.Sign(y - x)), bool)
 
 
+def _with_threshold(d: Draw) -> Case:
+    sides: list[np.ndarray | Fixed] = [d.array(d.shape()), Fixed(d.array([]))]
+    return d.case(*sides[:: d.choice(1, -1)])
+
+
+@pattern(
+    "Greater", "GreaterOrEqual", "Equal", finite=True, takes_infinity=True, draw=_with_threshold
+)
+def comparison_in_floats__with_constant(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    """relu(s), 1 - relu(-s) or 1 - |s|, where s = sign(x - y) and one side is a finite constant"""
+    b.only_if(x.is_constant or y.is_constant)
+    return comparison_in_floats(b, x, y)
+
+
 @pattern("And", "Or", "Xor", "Not")
 def logic_in_floats(b: Builder, x: Tensor, y: Tensor | None) -> Tensor:
     """x * y, max(x, y), |x - y| and 1 - x"""

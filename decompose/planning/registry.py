@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -11,6 +10,10 @@ from decompose.authoring import Cases, Pattern
 from decompose.errors import DecomposeError, unknown
 from decompose.graph import schema, terms
 from decompose.graph.op_info import declared, flatten
+
+# NAME__part was split off from NAME, so what avoids NAME avoids it too. Targets of format 1 that
+# avoid by operator and type already tell these parts from their origin.
+_PROBED_APART = ("bit_shift_by_powers__left",)
 
 
 @functools.cache
@@ -57,7 +60,6 @@ class Registry:
         self._avoided = {
             f"{use} on {name.strip()}" for use, _, on in scoped if use for name in on.split(",")
         }
-        # NAME__part was split off from NAME, which stored targets may avoid.
         self._builtin = _by_op(
             p for p in builtin_patterns() if {p.name, p.name.partition("__")[0]}.isdisjoint(avoid)
         )
@@ -81,5 +83,8 @@ class Registry:
         return [tier for tier in (self.own.get(op), self._builtin.get(op)) if tier]
 
     def avoids(self, use: Use) -> bool:
-        entry = use.entry([use.data_type]) if self._avoided else ""
-        return not self._avoided.isdisjoint((entry, re.sub(r"__\w+", "", entry, count=1)))
+        if not self._avoided:
+            return False
+        name = use.pattern.name
+        names = {name, name.partition("__")[0]} if name not in _PROBED_APART else {name}
+        return any(f"{name} for {use.op} on {use.data_type}" in self._avoided for name in names)
