@@ -24,9 +24,9 @@ import tables
 from operators import operators
 from published import published
 
-from decompose.benchmarking.views import method
 from decompose.cli.bench import add_setup, setup_of
-from decompose.running.timing import Stopwatch
+from decompose.runtime.timing import Stopwatch
+from decompose.tools.bench.views import method
 
 SECTIONS = {
     "operators": (tables.latency_table, tables.latency_plot),

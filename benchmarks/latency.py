@@ -12,8 +12,8 @@ from operators import Work
 from peers import Peer
 
 import decompose
-from decompose.benchmarking.kernels import nodes_in
-from decompose.running.timing import Entrant, Stopwatch
+from decompose.runtime.timing import Entrant, Stopwatch
+from decompose.tools.bench.kernels import nodes_in
 
 TARGET = decompose.Target.load("core")
 

@@ -46,13 +46,13 @@ def _detector(verify: bool) -> Job:
     import onnx
 
     import decompose
-    from decompose.running import runtime
+    from decompose.runtime import session
 
     def job(model: str, output: str) -> None:
         rows = onnx.numpy_helper.to_array(onnx.load(model).graph.initializer[0]).item()
         decompose.rewrite(model, "snpe", max_detections=rows, verify=verify, output=output)
         if verify:
-            runtime._child().stop()  # its time and memory count once it has ended
+            session._engines().child.stop()  # its time and memory count once it has ended
 
     return job
 

@@ -12,9 +12,9 @@ import numpy as np
 import onnx
 
 import decompose
-from decompose.checking.float16_model import Float16Model
 from decompose.cli.toolchains import add_toolchain, toolchain_of
-from decompose.running.onnx_models import OnnxRunnable
+from decompose.formats.onnx.running import OnnxRunnable
+from decompose.verify.float16_model import Float16Model
 
 MODEL = """<ir_version: 9, opset_import: ["": 20]>
 transformer (float[1,64,32,32] x, float[1,2,3] theta) => (float[1,64,32,32] y)

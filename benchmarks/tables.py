@@ -8,9 +8,9 @@ from typing import Any
 
 from published import MODELS
 
-from decompose.benchmarking.plot import Bar, bar_chart
-from decompose.benchmarking.views import figure, milliseconds
-from decompose.running.timing import Latency
+from decompose.runtime.timing import Latency
+from decompose.tools.bench.plot import Bar, bar_chart
+from decompose.tools.bench.views import figure, milliseconds
 
 Rows = Sequence[dict[str, Any]]
 _MEAN_GOAL = 1.15

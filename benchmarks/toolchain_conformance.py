@@ -13,13 +13,13 @@ from pathlib import Path
 
 from decompose.cli.arguments import progress_bar
 from decompose.cli.toolchains import add_toolchain, toolchain_of
-from decompose.probing import drawn
-from decompose.probing.evidence import tally
-from decompose.probing.journal import Journal
-from decompose.probing.judging import Judge, Outcome, Trial
-from decompose.probing.rehearsal import rewritten
-from decompose.probing.standard import standard_tests
 from decompose.targets.target import Rules, Target
+from decompose.tools.probe import drawn
+from decompose.tools.probe.end_to_end import rewritten
+from decompose.tools.probe.evidence import tally
+from decompose.tools.probe.journal import Journal
+from decompose.tools.probe.judging import Judge, Outcome, Trial
+from decompose.tools.probe.standard import standard_tests
 
 _SHAPED_BY_DATA = {"Compress", "ImageDecoder", "NonMaxSuppression", "NonZero", "Unique"}
 _NO_FIT = "did not fit"
@@ -42,7 +42,7 @@ def unseen_nodes(seed: int) -> dict[str, Trial]:
     trials = {}
     for op in drawn.drawable_ops():
         source = drawn.Source(op, _OPSETS, seed)
-        for style in (drawn.Style.ANY, drawn.Style.EVERYDAY):
+        for style in (drawn.Style.ANY, drawn.Style.TYPICAL):
             probes = source.probes(source.types[:1] * _DRAWS, "unseen", style)
             trials |= {f"{op}_{style.name}_{i}": probe.trial for i, probe in enumerate(probes)}
     return trials

@@ -3,9 +3,9 @@
 from decompose.api import analyze, compare, rewrite, split
 from decompose.authoring import pattern
 from decompose.errors import DecomposeError, DecomposeWarning, UnsupportedError, VerificationError
-from decompose.reporting.report import Report
-from decompose.splitting.chain import Chain
+from decompose.report.report import Report
 from decompose.targets.target import Target
+from decompose.tools.split.chain import Chain
 
 __all__ = [
     "Chain",

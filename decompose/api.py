@@ -9,16 +9,16 @@ from typing import Any
 
 from decompose import pipeline
 from decompose.authoring import Pattern
-from decompose.checking.comparing import compare_models
 from decompose.errors import DecomposeWarning
 from decompose.formats.opening import open_model
-from decompose.graph.conditions import MAX_BYTES, MAX_NODES
+from decompose.ir.conditions import MAX_BYTES, MAX_NODES
 from decompose.options import Arrays, Options, Samples, Shapes, progress_bar
-from decompose.reporting import text
-from decompose.reporting.report import Comparison, Report
-from decompose.splitting import splitter
-from decompose.splitting.chain import Chain
+from decompose.report import text
+from decompose.report.report import Comparison, Report
 from decompose.targets.target import Target
+from decompose.tools.split import splitter
+from decompose.tools.split.chain import Chain
+from decompose.verify.comparing import compare_models
 
 TargetLike = Target | str | os.PathLike[str] | Iterable[str]
 

@@ -7,13 +7,13 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
+from decompose.analysis.bounds import bounds_of
 from decompose.errors import Remedy
-from decompose.graph import dtypes, terms
-from decompose.graph.bounds import bounds_of
-from decompose.graph.builder import Builder
-from decompose.graph.drawing import Case, Draw, Fixed
-from decompose.graph.node import Graph
-from decompose.graph.tensor import Extent, Tensor
+from decompose.ir import dtypes, terms
+from decompose.ir.builder import Builder
+from decompose.ir.drawing import Case, Draw, Fixed
+from decompose.ir.node import Graph
+from decompose.ir.tensor import Extent, Tensor
 
 __all__ = [
     "Builder",

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from decompose.reporting.report import Report
+    from decompose.report.report import Report
 
 
 class DecomposeError(Exception):
@@ -47,7 +47,7 @@ class Remedy(enum.Enum):
 
 
 class Refusal(Exception):
-    """One pattern, or one spelling, does not hold here. The planner goes on to the next."""
+    """One pattern, or one conversion, does not hold here. The planner goes on to the next."""
 
     def __init__(self, reason: str, remedy: Remedy | None = None, amount: int = 0) -> None:
         super().__init__(reason)

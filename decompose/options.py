@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from decompose.authoring import Pattern
 from decompose.errors import DecomposeError
-from decompose.graph.conditions import MAX_BYTES, MAX_NODES
+from decompose.ir.conditions import MAX_BYTES, MAX_NODES
 
 Progress = Callable[[Iterable[Any], str], Iterable[Any]]
 Shapes = Mapping[str, Sequence[int]]

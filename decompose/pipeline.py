@@ -7,18 +7,18 @@ import os
 from pathlib import Path
 from typing import Any
 
-from decompose.checking.verification import Verification, verify, verify_unchanged
 from decompose.errors import DecomposeError, Refusal, UnsupportedError
 from decompose.files import replacing, writable
+from decompose.fitting import Fitting, fit
 from decompose.formats.base import Document
 from decompose.options import Options
-from decompose.reporting import text
-from decompose.reporting.describing import describe
-from decompose.reporting.report import Report
-from decompose.reporting.survey import survey
-from decompose.rewriting.fitting import Fitting, fit
-from decompose.running import samples
+from decompose.report import text
+from decompose.report.describing import describe
+from decompose.report.report import Report
+from decompose.report.survey import survey
+from decompose.runtime import samples
 from decompose.targets.target import Rules
+from decompose.verify.verification import Verification, verify, verify_unchanged
 
 PathLike = str | os.PathLike[str]
 _VIEWS = {".html": Report.to_html, ".json": Report.to_json}

@@ -7,12 +7,12 @@ import textwrap
 from pathlib import Path
 
 from decompose.errors import DecomposeError
+from decompose.fitting import fit
 from decompose.formats.onnx.document import OnnxDocument
-from decompose.graph import schema, terms
-from decompose.graph.drawing import Draw
+from decompose.ir import schema, terms
+from decompose.ir.drawing import Draw
 from decompose.options import Options
 from decompose.planning.registry import builtin_cases, builtin_patterns
-from decompose.rewriting.fitting import fit
 from decompose.targets.files import shipped
 from decompose.targets.target import Rules
 from decompose.testing.case_models import model_of

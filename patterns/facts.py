@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from decompose.graph.node import Node
-from decompose.graph.op_info import Trait, op_info
-from decompose.patterns import interval_rules as rules
+from decompose.ir.node import Node
+from decompose.ir.op_info import Trait, op_info
+from decompose.patterns.support import interval_rules as rules
 
 _EXACT, _JUMPS, _SELECTS = Trait.EXACT, Trait.JUMPS, Trait.SELECTS
 

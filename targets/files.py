@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from decompose.errors import DecomposeError, unknown
-from decompose.graph import dtypes, schema
+from decompose.ir import dtypes, schema
 from decompose.targets.limits import BROADCASTS, Limits
 from decompose.targets.lists import listed_operators
 from decompose.targets.names import canonical

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from decompose.analysis.bounds import bounds_of
 from decompose.errors import Refusal, Remedy
-from decompose.graph import schema
-from decompose.graph.bounds import bounds_of
-from decompose.graph.node import Node
-from decompose.graph.value import Value
+from decompose.ir import schema
+from decompose.ir.node import Node
+from decompose.ir.value import Value
 
 BROADCASTS = {
     "none": "on equal shapes",
@@ -56,7 +56,7 @@ class Limits:
     def constant_positions(self, op: str) -> list[int]:
         return _positions(op, self.constant)
 
-    def objection(self, node: Node, opset: int | None) -> Refusal | None:
+    def why_illegal(self, node: Node, opset: int | None) -> Refusal | None:
         """The limit that `node` breaks, worded to follow 'the target takes Op only'."""
         if broken := self._broken(node, opset) or self._broken_by_inputs(node):
             return Refusal(broken)

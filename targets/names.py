@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable
 
 from decompose.errors import DecomposeError, unknown
-from decompose.graph import schema
+from decompose.ir import schema
 
 
 @functools.cache

@@ -9,8 +9,8 @@ import types
 from collections.abc import Iterable, Mapping
 
 from decompose.errors import DecomposeError, Refusal, Remedy
-from decompose.graph import schema
-from decompose.graph.node import Node
+from decompose.ir import schema
+from decompose.ir.node import Node
 from decompose.targets import files
 from decompose.targets.limits import Limits, highest_rank
 from decompose.targets.names import canonical
@@ -99,7 +99,7 @@ class Rules:
         }
         return rules
 
-    def objection(self, node: Node, opset: int | None) -> Refusal | None:
+    def why_illegal(self, node: Node, opset: int | None) -> Refusal | None:
         """Why the target does not take `node`."""
         op = schema.plain(node.op)
         if self._is_bridge(node):
@@ -107,23 +107,23 @@ class Rules:
         if op not in self.limits:
             return Refusal(f"{self.name} has no {op}")
         limited = () if op in self._unlimited else self.limits[op]
-        if limited and all(refusals := [limits.objection(node, opset) for limits in limited]):
+        if limited and all(refusals := [limits.why_illegal(node, opset) for limits in limited]):
             nearest = _nearest(node, limited, refusals)
             return Refusal(f"{self.name} takes {op} only {nearest.reason}", nearest.remedy)
         # Reshapes to and from a high rank cancel once their neighbours are lowered.
-        if node.op != "Reshape" and (refusal := self.rank_objection(node)):
+        if node.op != "Reshape" and (refusal := self.why_rank_illegal(node)):
             return refusal
-        return self._shape_objection(node)
+        return self._why_shape_illegal(node)
 
-    def last_objection(self, node: Node) -> Refusal | None:
-        """To a node that `objection` let pass because it might cancel, and that has not."""
+    def why_left_illegal(self, node: Node) -> Refusal | None:
+        """To a node that `illegality` let pass because it might cancel, and that has not."""
         casts = self.limits.get("Cast", ())
-        if self._is_bridge(node) and all(limits.objection(node, None) for limits in casts):
+        if self._is_bridge(node) and all(limits.why_illegal(node, None) for limits in casts):
             other = node.data_type if node.op == "Cast" else node.results[0].element
             return Refusal(f"{self.name} has only floats, and no input or output of {other}")
-        return self.rank_objection(node) if node.op == "Reshape" else None
+        return self.why_rank_illegal(node) if node.op == "Reshape" else None
 
-    def objection_to_replacing(self, node: Node) -> Refusal | None:
+    def why_irreplaceable(self, node: Node) -> Refusal | None:
         """Plans hold for any two tensors, and x == x is written only to find NaN."""
         if self.floats_only and node.op in _COMPARISONS and len(set(node.operands)) == 1:
             return Refusal(f"{self.name} has only floats, and cannot tell NaN from a number")
@@ -137,7 +137,7 @@ class Rules:
         opens = source is not None and source.kind in "biu" and result == "float32"
         return opens or node.op == schema.WHOLE
 
-    def rank_objection(self, node: Node) -> Refusal | None:
+    def why_rank_illegal(self, node: Node) -> Refusal | None:
         limit = self.facts.max_rank
         if limit is not None and (rank := highest_rank(node)) > limit:
             return Refusal(f"{self.name} takes tensors up to rank {limit}, not {rank}")
@@ -146,10 +146,10 @@ class Rules:
     def constant_positions(self, node: Node, opset: int | None) -> list[int]:
         """The inputs that must be stored constants for the target to take `node`."""
         alternatives = self.limits.get(schema.plain(node.op), ())
-        met = (limits for limits in alternatives if not limits.objection(node, opset))
+        met = (limits for limits in alternatives if not limits.why_illegal(node, opset))
         return min((limits.constant_positions(node.op) for limits in met), key=len, default=[])
 
-    def _shape_objection(self, node: Node) -> Refusal | None:
+    def _why_shape_illegal(self, node: Node) -> Refusal | None:
         """Only the node where a shape stops being fixed is blamed, not all that follow it."""
         if not self.facts.static_shapes or all(value.is_static for value in node.results):
             return None

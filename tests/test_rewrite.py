@@ -190,7 +190,7 @@ def test_external_data_is_carried_over(tmp_path):
         assert_same(whole, rewritten, x=normal(2, 300))
 
 
-def test_a_convolution_that_absorbs_a_scale_keeps_its_notes_and_one_copy_of_its_weights():
+def test_a_convolution_with_a_folded_scale_keeps_its_notes_and_one_copy_of_its_weights():
     model = parse(
         """(float[1,1,3] x) => (float[1,1,3] y) { w = Constant <value = float[1,1,1] {3}> ()
         c = Conv (x, w) y = HardSigmoid (c) }"""

@@ -13,8 +13,8 @@ from decompose.authoring import Pattern
 from decompose.cli import arrays
 from decompose.errors import DecomposeError, gist
 from decompose.formats.base import Document
-from decompose.graph.conditions import MAX_BYTES, MAX_NODES
-from decompose.graph.op_info import flatten
+from decompose.ir.conditions import MAX_BYTES, MAX_NODES
+from decompose.ir.op_info import flatten
 from decompose.options import Options, progress_bar
 from decompose.targets.target import Target
 

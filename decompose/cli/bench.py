@@ -6,15 +6,15 @@ import argparse
 import dataclasses
 
 from decompose import pipeline
-from decompose.benchmarking import views
-from decompose.benchmarking.measuring import measure
 from decompose.cli import arguments as shared
 from decompose.errors import DecomposeError
 from decompose.files import replacing, writable
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.formats.opening import open_model
-from decompose.running.timing import CLOCKS, OPTIMISATIONS, Setup
+from decompose.runtime.timing import CLOCKS, OPTIMISATIONS, Setup
 from decompose.targets.target import Rules
+from decompose.tools.bench import views
+from decompose.tools.bench.measuring import measure
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

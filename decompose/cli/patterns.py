@@ -8,8 +8,8 @@ import textwrap
 from typing import Any
 
 from decompose.authoring import Pattern
-from decompose.graph.schema import plain
-from decompose.graph.terms import is_term
+from decompose.ir.schema import plain
+from decompose.ir.terms import is_term
 from decompose.planning.registry import builtin_patterns
 from decompose.targets.names import canonical
 

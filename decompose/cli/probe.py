@@ -28,10 +28,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from decompose.formats.onnx.kernels import newest_runnable_opset
-    from decompose.probing.campaign import Plan, probe_toolchain
-    from decompose.probing.evidence import tally
-    from decompose.probing.journal import Journal
-    from decompose.probing.judging import Judge
+    from decompose.tools.probe.campaign import Plan, probe_toolchain
+    from decompose.tools.probe.evidence import tally
+    from decompose.tools.probe.journal import Journal
+    from decompose.tools.probe.judging import Judge
 
     output = writable(arguments.output)
     if output.suffix.lower() != ".toml":

@@ -7,8 +7,8 @@ import json
 
 from decompose.cli import arguments as shared
 from decompose.formats.opening import open_model
-from decompose.reporting import text
-from decompose.splitting import splitter
+from decompose.report import text
+from decompose.tools.split import splitter
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import argparse
 
 from decompose.errors import DecomposeError
-from decompose.targets.toolchains.toolchain import TRAITS, Toolchain
+from decompose.runtime.toolchain import Toolchain
+from decompose.targets import vendors
 
 
 def add_toolchain(parser: argparse.ArgumentParser, timeout: float, required: bool) -> None:
-    names = ", ".join(name for name in TRAITS if name != "command")
+    names = ", ".join(name for name in vendors.adapters() if name != "command")
     add = parser.add_mutually_exclusive_group(required=required).add_argument
     add("--on", metavar="TOOLCHAIN[:DEVICE]", help=f"one of {names}")
     about = "any converter, with {model}; to have results compared, also {inputs} and {outputs}"

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import argparse
-import importlib
 import json
 
 from decompose.cli import arguments as shared
-from decompose.extending.extension import Extension
-from decompose.extending.package import STEPS
 from decompose.files import writable_folder
 from decompose.formats.opening import open_model
-from decompose.reporting import text
-from decompose.targets import custom
+from decompose.report import text
+from decompose.targets import vendors
+from decompose.tools.custom_ops.extension import Extension
+from decompose.tools.custom_ops.package import STEPS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     shared.add_planning(parser)
     parser.add_argument("-o", "--output", required=True, metavar="FOLDER")
-    parser.add_argument("--for", dest="vendor", required=True, choices=custom.VENDORS)
+    parser.add_argument("--for", dest="vendor", required=True, choices=vendors.generators())
     shared.add_samples(parser)
     parser.add_argument("--no-verify", dest="verify", action="store_false", help="skip the check")
 
@@ -27,8 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     target, model = shared.target_of(arguments), open_model(arguments.model)
     folder = writable_folder(arguments.output)
     extension = Extension(model, target, shared.options_of(arguments, model))
-    generator = importlib.import_module(f"{custom.__name__}.for_{arguments.vendor}")
-    adjusted, package = generator.generate(extension)
+    adjusted, package = vendors.generator(arguments.vendor).generate(extension)
     package.notes += [
         f"the model does not declare what {item.name} gives, so it is taken to be like the first"
         " input. If it is not, declare its type and shape in value_info."

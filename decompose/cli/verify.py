@@ -6,16 +6,16 @@ import argparse
 import dataclasses
 import json
 
-from decompose.checking.comparing import compare_models
 from decompose.cli import arguments as shared
 from decompose.cli.toolchains import add_toolchain, toolchain_of
 from decompose.errors import DecomposeError
 from decompose.formats.base import Document
 from decompose.formats.opening import open_model
 from decompose.options import Options
-from decompose.reporting import text
-from decompose.reporting.report import Comparison
-from decompose.targets.toolchains.toolchain import TIMEOUT_SECONDS, Toolchain
+from decompose.report import text
+from decompose.report.report import Comparison
+from decompose.runtime.toolchain import TIMEOUT_SECONDS, Toolchain
+from decompose.verify.comparing import compare_models
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _check_on(toolchain: Toolchain, document: Document, options: Options) -> Comparison:
     from decompose.formats.onnx.document import OnnxDocument
-    from decompose.probing.on_device import check_on
+    from decompose.tools.probe.on_device import check_on
 
     with toolchain:
         if not isinstance(document, OnnxDocument):

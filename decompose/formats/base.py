@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, Protocol
 import onnx
 
 from decompose.errors import Refusal
-from decompose.graph.node import Graph, Node
+from decompose.ir.node import Graph, Node
 from decompose.targets.target import Rules
 
 if TYPE_CHECKING:
-    from decompose.running.runnable import Runnable
+    from decompose.runtime.runnable import Runnable
 
 
 class Dialect(Protocol):
-    """A target together with one way of spelling for it, such as one opset."""
+    """A target together with one way of conversion for it, such as one opset."""
 
     @property
     def rules(self) -> Rules: ...
@@ -25,7 +25,7 @@ class Dialect(Protocol):
     @property
     def version(self) -> str: ...
 
-    def objection(self, node: Node) -> Refusal | None:
+    def why_illegal(self, node: Node) -> Refusal | None:
         """Why `node` cannot be written for the target as it is."""
 
     def constant_positions(self, node: Node) -> Sequence[int]:

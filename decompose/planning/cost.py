@@ -6,8 +6,8 @@ import enum
 import math
 from typing import NamedTuple
 
-from decompose.graph.node import Node
-from decompose.graph.value import Dims, Value
+from decompose.ir.node import Node
+from decompose.ir.value import Dims, Value
 
 NODE_OVERHEAD = 4000  # starting one node costs about as much as touching this many elements
 _ROW_OVERHEAD = 40  # the same for one row of a Gather

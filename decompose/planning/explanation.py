@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from decompose.errors import Refusal
-from decompose.graph.schema import plain
+from decompose.ir.schema import plain
 from decompose.planning.search import Goal, Option
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ _MAX_LISTED = 3
 
 
 def explain(root: Goal) -> Refusal:
-    assert root.objection is not None
+    assert root.illegality is not None
     needs = _needs(root)
     if way_out := _way_out(root, needs):
         owner, refusal = way_out
@@ -28,7 +28,7 @@ def explain(root: Goal) -> Refusal:
         reasons.insert(0, root.cut_short)
     if not reasons:
         reasons = ["no pattern gets round that" if root.options else "it has no pattern"]
-    return Refusal(f"{root.objection.reason}, and {'; or '.join(reasons)}")
+    return Refusal(f"{root.illegality.reason}, and {'; or '.join(reasons)}")
 
 
 def _missing(option: Option) -> list[Goal]:
@@ -60,7 +60,7 @@ def _way_out(root: Goal, needs: networkx.DiGraph[Goal]) -> tuple[Goal, Refusal] 
 
     ways: dict[Goal, tuple[Goal, Refusal]] = {}
     for goal in needs:
-        candidates = [goal.objection, *goal.refusals]
+        candidates = [goal.illegality, *goal.refusals]
         if liftable := [refusal for refusal in candidates if refusal and refusal.remedy]:
             ways[goal] = goal, min(liftable, key=lambda refusal: refusal.amount)
     for goal in networkx.dfs_postorder_nodes(needs, root):
@@ -80,5 +80,5 @@ def _lacking(root: Goal) -> str | None:
     if not alternatives:
         return None
     goals = [goal for others in alternatives.values() for goal in others]
-    why = dict.fromkeys(goal.objection.reason for goal in goals if goal.objection)
+    why = dict.fromkeys(goal.illegality.reason for goal in goals if goal.illegality)
     return f"its patterns need {', or '.join(alternatives)} ({'; '.join(list(why)[:_MAX_LISTED])})"

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 
 from decompose.authoring import Pattern
 from decompose.errors import Refusal, Remedy
-from decompose.graph.node import Graph, Mapping, Node, copy_node
-from decompose.graph.value import Value
+from decompose.ir.node import Graph, Mapping, Node, copy_node
+from decompose.ir.value import Value
 from decompose.planning.cost import Cost
 from decompose.planning.explanation import explain
 from decompose.planning.registry import Use
-from decompose.planning.search import Goal, Objection, Search
+from decompose.planning.search import Goal, Legality, Search
 from decompose.planning.tracing import Tracer, risk_of
 
 _HOPELESS = 20  # a plan estimated at this many times the best one's work is not worth timing
@@ -52,15 +52,15 @@ Chooser = Callable[[Sequence[Lowering]], Lowering]
 class Planner:
     """Plans once per distinct node. `choose` may prefer a rival to the cheapest plan."""
 
-    def __init__(self, tracer: Tracer, objection: Objection, choose: Chooser | None = None) -> None:
+    def __init__(self, tracer: Tracer, illegality: Legality, choose: Chooser | None = None) -> None:
         self._tracer, self._choose = tracer, choose
-        self._search = Search(tracer, objection)
+        self._search = Search(tracer, illegality)
         self._plans: dict[Goal, Lowering | Refusal] = {}
 
-    def plan(self, node: Node, objection: Refusal) -> Lowering | Refusal:
+    def plan(self, node: Node, illegality: Refusal) -> Lowering | Refusal:
         goal = self._search.goal(dataclasses.replace(node, origin=None))
-        if goal.objection is None:  # the objection is to this very node, not to its kind
-            goal = Goal(node, objection, self._tracer.registry.tiers(node.op))
+        if goal.illegality is None:  # the illegality is to this very node, not to its kind
+            goal = Goal(node, illegality, self._tracer.registry.tiers(node.op))
         if goal not in self._plans:
             plan = self._solve(goal)
             if self._choose and isinstance(plan, Lowering) and (rivals := self._rivals(node, plan)):
@@ -106,7 +106,7 @@ class Planner:
         goal = self._search.goal(dataclasses.replace(node, origin=None))
         self._search.solve(goal)
         if goal.best is None:
-            return explain(goal) if goal.objection else {}
+            return explain(goal) if goal.illegality else {}
         traces = [chosen.best.trace for chosen in goal.chosen() if chosen.best]
         needs = {limit: max(trace.needs[limit] for trace in traces) for limit in traces[0].needs}
         needs[Remedy.MAX_NODES] = max(needs[Remedy.MAX_NODES], _node_count(goal))
@@ -129,7 +129,7 @@ def _flatten(goal: Goal, operands: list[Value], nodes: list[Node]) -> list[Value
     trace = goal.best.trace.graph
     mapping: Mapping = dict(zip(trace.inputs, operands, strict=True))
     for node, child in zip(trace.nodes, goal.best.goals):
-        if child.objection is None:
+        if child.illegality is None:
             nodes.append(copy_node(node, mapping))
         else:
             inner = [mapping.get(value, value) for value in node.operands]

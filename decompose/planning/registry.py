@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from decompose.authoring import Cases, Pattern
 from decompose.errors import DecomposeError, unknown
-from decompose.graph import schema, terms
-from decompose.graph.op_info import declared, flatten
+from decompose.ir import schema, terms
+from decompose.ir.op_info import declared, flatten
 
 # NAME__part was split off from NAME, so what avoids NAME avoids it too. Targets of format 1 that
 # avoid by operator and type already tell these parts from their origin.
 _PROBED_APART = ("bit_shift_by_powers__left",)
+_GENERIC_OPS = 5  # a pattern for more operators than this is not particular to any
 
 
 @functools.cache
@@ -39,6 +40,23 @@ def _by_op(patterns: Iterable[Pattern]) -> dict[str, list[Pattern]]:
     return by_op
 
 
+@functools.cache
+def _builtin_by_op() -> dict[str, list[Pattern]]:
+    return {op: _preferred_first(patterns) for op, patterns in _by_op(builtin_patterns()).items()}
+
+
+def _preferred_first(patterns: list[Pattern]) -> list[Pattern]:
+    """The first wins a tie, which must not depend on what the files are called.
+
+    Patterns for many operators come last. Then the order within a file counts, then the name.
+    """
+    files: dict[str, list[Pattern]] = {}
+    for pattern in sorted(patterns, key=lambda p: p.function.__code__.co_firstlineno):
+        files.setdefault(pattern.function.__module__, []).append(pattern)
+    place = {pattern: index for own in files.values() for index, pattern in enumerate(own)}
+    return sorted(patterns, key=lambda p: (len(p.ops) > _GENERIC_OPS, place[p], p.name))
+
+
 class Use(NamedTuple):
     """A pattern on one operator and type."""
 
@@ -60,9 +78,10 @@ class Registry:
         self._avoided = {
             f"{use} on {name.strip()}" for use, _, on in scoped if use for name in on.split(",")
         }
-        self._builtin = _by_op(
-            p for p in builtin_patterns() if {p.name, p.name.partition("__")[0]}.isdisjoint(avoid)
-        )
+        self._builtin = {
+            op: [p for p in patterns if {p.name, p.name.partition("__")[0]}.isdisjoint(avoid)]
+            for op, patterns in _builtin_by_op().items()
+        }
         known = schema.standard_ops().union(self._builtin)
         for pattern in own:
             if not isinstance(pattern, Pattern):
@@ -77,6 +96,7 @@ class Registry:
                     )
         self.own = _by_op(own)
         self.terms = [op for op in self.own | self._builtin if terms.is_term(op)]
+        self.terms.sort(key=lambda op: (op not in self.own, op not in self.own and (-len(op), op)))
 
     def tiers(self, op: str) -> list[list[Pattern]]:
         """Groups of patterns; a later group is tried only when the earlier one fails."""

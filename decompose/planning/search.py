@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from decompose.authoring import Pattern
 from decompose.errors import Refusal
-from decompose.graph.node import Node
+from decompose.ir.node import Node
 from decompose.planning.cost import FREE, IMPOSSIBLE, Cost, Looseness, stalls_of, work_of
 from decompose.planning.tracing import Trace, Tracer, exceeds_rounding, risk_of
 
@@ -22,13 +22,13 @@ PATIENCE = 300  # goals opened in search of the best plan; after them, a good on
 _HASTY_GUESS = 30  # how many times its own work an unopened goal is then taken to cost
 MAX_OPENED = 5000  # goals opened for one node of the model, beyond those that unrolling makes
 
-Objection = Callable[[Node], Refusal | None]
+Legality = Callable[[Node], Refusal | None]
 
 
 @dataclasses.dataclass(eq=False)
 class Goal:
     node: Node
-    objection: Refusal | None  # None: the target takes the node as it is
+    illegality: Refusal | None  # None: the target takes the node as it is
     untried: list[list[Pattern]]
     cost: Cost = IMPOSSIBLE
     settled: bool = False
@@ -68,16 +68,16 @@ class Option:
 
 
 class Search:
-    def __init__(self, tracer: Tracer, objection: Objection) -> None:
+    def __init__(self, tracer: Tracer, illegality: Legality) -> None:
         self._tracer = tracer
-        self._objection = objection
+        self._why_illegal = illegality
         self._goals: dict[Hashable, Goal] = {}
 
     def goal(self, node: Node) -> Goal:
         if (goal := self._goals.get(key := node.signature)) is None:
-            objection = self._objection(node)
-            goal = self._goals[key] = Goal(node, objection, self._tracer.registry.tiers(node.op))
-            if objection is None:
+            illegality = self._why_illegal(node)
+            goal = self._goals[key] = Goal(node, illegality, self._tracer.registry.tiers(node.op))
+            if illegality is None:
                 work = work_of(node) + stalls_of(node) * self._tracer.conditions.like_a_cpu
                 goal.cost, goal.settled = Cost(Looseness.EXACT, work), True
         return goal

@@ -10,19 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from decompose.analysis import folding
+from decompose.analysis.exactness import demand, mark_exact
+from decompose.analysis.finiteness import mark_not_finite
+from decompose.analysis.inference import Inference
 from decompose.authoring import Pattern
 from decompose.errors import DecomposeError, Refusal, Remedy, gist
-from decompose.graph import dtypes, folding, schema
-from decompose.graph.budget import Budget, Sampled
-from decompose.graph.builder import Builder
-from decompose.graph.conditions import Conditions
-from decompose.graph.inference import Inference
-from decompose.graph.node import Graph, Mapping, Node, copy_node
-from decompose.graph.op_info import Trait, has
-from decompose.graph.tensor import Tensor
-from decompose.graph.value import Exactness, NotFinite, Value
-from decompose.planning.exactness import demand, mark_exact
-from decompose.planning.finiteness import mark_not_finite
+from decompose.ir import dtypes, schema
+from decompose.ir.budget import Budget, Sampled
+from decompose.ir.builder import Builder
+from decompose.ir.conditions import Conditions
+from decompose.ir.node import Graph, Mapping, Node, copy_node
+from decompose.ir.op_info import Trait, has
+from decompose.ir.tensor import Tensor
+from decompose.ir.value import Exactness, NotFinite, Value
 from decompose.planning.registry import Registry, Use
 
 ROUNDING_ULPS = 8  # an approximation this close counts as the type's own rounding

@@ -11,8 +11,8 @@ from onnx import helper, numpy_helper
 
 from decompose.formats.onnx import kernels, writer
 from decompose.formats.onnx.document import OnnxDocument
-from decompose.graph import dtypes, schema, terms
-from decompose.graph.drawing import Case, Fixed
+from decompose.ir import dtypes, schema, terms
+from decompose.ir.drawing import Case, Fixed
 
 
 def model_of(

@@ -14,10 +14,10 @@ from hypothesis import strategies
 
 from decompose.authoring import Cases, Pattern
 from decompose.errors import DecomposeError, DecomposeWarning, Refusal
-from decompose.graph import schema
-from decompose.graph.drawing import Case, Draw
+from decompose.ir import schema
+from decompose.ir.drawing import Case, Draw
 from decompose.planning.registry import builtin_cases
-from decompose.running.runtime import RunFailure
+from decompose.runtime.session import RunFailure
 from decompose.targets.target import Rules
 from decompose.testing.one_node import replaced
 

@@ -7,22 +7,22 @@ from collections.abc import Container
 import numpy as np
 
 from decompose.authoring import Cases, Pattern
-from decompose.checking.pieces import PieceCheck
 from decompose.errors import Refusal
 from decompose.formats.onnx import kernels
 from decompose.formats.onnx.dialect import OnnxDialect
-from decompose.graph import terms
-from decompose.graph.conditions import Conditions
-from decompose.graph.drawing import Case
-from decompose.graph.node import Graph, Node
+from decompose.ir import terms
+from decompose.ir.conditions import Conditions
+from decompose.ir.drawing import Case
+from decompose.ir.node import Graph, Node
+from decompose.passes.fuse import gathered
+from decompose.passes.infer_types import prepare
 from decompose.planning.planner import Lowering, Planner
 from decompose.planning.registry import Registry
+from decompose.planning.replacement import Replacement
 from decompose.planning.tracing import Tracer
-from decompose.rewriting.preparation import prepare
-from decompose.rewriting.replacement import Replacement
-from decompose.rewriting.subgraphs import gathered
 from decompose.targets.target import Rules
 from decompose.testing.case_models import model_of
+from decompose.verify.pieces import PieceCheck
 
 
 def replaced(
@@ -40,7 +40,7 @@ def replaced(
         raise Refusal(f"the drawn node is invalid: {fault}")
     node = _subject(op, graph)
     dialect = OnnxDialect(rules, {"": min(facts.max_opset or newest, newest)})
-    plan = Planner(tracer, dialect.objection).plan_with(pattern, node)
+    plan = Planner(tracer, dialect.why_illegal).plan_with(pattern, node)
     if not isinstance(plan, Lowering):
         raise plan
     replacement = Replacement.of(node, plan)

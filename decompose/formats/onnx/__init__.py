@@ -1,1 +1,1 @@
-"""ONNX: load, read, spell, write, save."""
+"""ONNX: load, read, convert, write, save."""

@@ -8,10 +8,10 @@ import onnx
 
 from decompose.errors import Refusal
 from decompose.formats.onnx import kernels, versions, writer
-from decompose.formats.onnx.spelling import spell
+from decompose.formats.onnx.opset_conversion import convert
 from decompose.formats.onnx.versions import Opsets
-from decompose.graph import schema
-from decompose.graph.node import Graph, Node
+from decompose.ir import schema
+from decompose.ir.node import Graph, Node
 from decompose.targets.files import OLDEST_OPSET
 from decompose.targets.target import Rules
 
@@ -28,17 +28,17 @@ class OnnxDialect:
     def version(self) -> str:
         return f"opset {self.opsets.get('', 'none')}"
 
-    def objection(self, node: Node) -> Refusal | None:
+    def why_illegal(self, node: Node) -> Refusal | None:
         opset = writer.opset_for(node, self.opsets)
-        if refusal := self.rules.objection(node, opset):
+        if refusal := self.rules.why_illegal(node, opset):
             return refusal
         if writer.stays_as_written(node, opset):
             return None
         try:
-            spelled = spell(node, opset)
+            converted = convert(node, opset)
         except Refusal as refusal:
             return refusal.with_traceback(None)
-        return kernels.kernel_objection(spelled, opset) if self.checkable_only else None
+        return kernels.why_not_runnable(converted, opset) if self.checkable_only else None
 
     def constant_positions(self, node: Node) -> list[int]:
         return self.rules.constant_positions(node, writer.opset_for(node, self.opsets))
@@ -57,7 +57,7 @@ def dialects_for(rules: Rules, own: Opsets, graph: Graph) -> list[OnnxDialect]:
     highest = min(facts.max_opset or schema.NEWEST_OPSET, schema.NEWEST_OPSET)
     if lowest == OLDEST_OPSET and own.get("", highest) <= highest:
         unchanged = OnnxDialect(rules, own)
-        if not any(map(unchanged.objection, graph.walk())):
+        if not any(map(unchanged.why_illegal, graph.walk())):
             return [unchanged, *_dialects(rules, own, lowest, highest, runnable)]
     return _dialects(rules, own, lowest, highest, runnable)
 

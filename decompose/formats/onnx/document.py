@@ -12,10 +12,10 @@ from onnx import helper
 from decompose.errors import DecomposeError, Refusal
 from decompose.formats.onnx import files, reader, versions, writer
 from decompose.formats.onnx.dialect import OnnxDialect, dialects_for
+from decompose.formats.onnx.running import OnnxRunnable
 from decompose.formats.onnx.versions import Opsets
-from decompose.graph import schema
-from decompose.graph.node import Graph
-from decompose.running.onnx_models import OnnxRunnable
+from decompose.ir import schema
+from decompose.ir.node import Graph
 from decompose.targets.target import Rules
 
 

@@ -14,7 +14,7 @@ from onnx import external_data_helper, serialization
 
 from decompose.errors import DecomposeError, gist
 from decompose.files import replacing, writable
-from decompose.graph import dtypes
+from decompose.ir import dtypes
 
 _BLOCK = 1 << 24
 _ALIGNMENT = 4096  # runtimes map external data by pages

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from decompose.errors import Refusal
-from decompose.formats.onnx.spelling import typed_parameters
-from decompose.graph import dtypes, schema
-from decompose.graph.node import Node
+from decompose.formats.onnx.opset_conversion import typed_parameters
+from decompose.ir import dtypes, schema
+from decompose.ir.node import Node
 
 
 @functools.cache
@@ -30,22 +30,22 @@ def newest_runnable_opset() -> int:
     return min(max(kernel.version_range[0] for kernel in standard), schema.NEWEST_OPSET)
 
 
-def kernel_objection(spelled: Node, opset: int) -> Refusal | None:
-    definition: Any = schema.schema_at(spelled.op, opset)
-    if definition is None or spelled.op == "Constant" or opset > newest_runnable_opset():
+def why_not_runnable(converted: Node, opset: int) -> Refusal | None:
+    definition: Any = schema.schema_at(converted.op, opset)
+    if definition is None or converted.op == "Constant" or opset > newest_runnable_opset():
         return None
     kernels = [
         kernel.type_constraints
-        for kernel in _kernels().get(spelled.op, ())
+        for kernel in _kernels().get(converted.op, ())
         if kernel.version_range[0] <= definition.since_version <= kernel.version_range[1]
     ]
-    types = {formal.type_str: dtype for formal, dtype in typed_parameters(spelled, definition)}
+    types = {formal.type_str: dtype for formal, dtype in typed_parameters(converted, definition)}
     if not kernels and (definition.has_function or definition.has_context_dependent_function):
         return None  # onnxruntime expands it
     if any(_takes(kernel, types) for kernel in kernels):
         return None
     listed = " and ".join(dict.fromkeys(map(str, types.values())))
-    return Refusal(f"onnxruntime has no {spelled.op} for {listed} to check it with")
+    return Refusal(f"onnxruntime has no {converted.op} for {listed} to check it with")
 
 
 def _takes(kernel: dict[str, list[str]], types: dict[str, np.dtype]) -> bool:

@@ -12,10 +12,10 @@ from onnx import AttributeProto
 from decompose.errors import DecomposeError
 from decompose.formats.onnx import tensors, validity, versions
 from decompose.formats.onnx.versions import Opsets, Origin
-from decompose.graph import schema
-from decompose.graph.node import Graph, Node
-from decompose.graph.ordering import in_running_order
-from decompose.graph.value import Value
+from decompose.ir import schema
+from decompose.ir.node import Graph, Node
+from decompose.ir.ordering import in_running_order
+from decompose.ir.value import Value
 from decompose.targets.files import OLDEST_OPSET
 
 MAX_NESTING = 64  # of functions and bodies

@@ -9,9 +9,9 @@ import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
 from decompose.errors import DecomposeError, gist
-from decompose.graph import dtypes
-from decompose.graph.constant import Constant
-from decompose.graph.value import Value
+from decompose.ir import dtypes
+from decompose.ir.constant import Constant
+from decompose.ir.value import Value
 
 _EAGER_ELEMENTS = 64  # up to here, equal constants are recognised and so share plans
 

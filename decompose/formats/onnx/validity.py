@@ -9,8 +9,8 @@ from typing import Any
 import onnx
 
 from decompose.errors import DecomposeError
-from decompose.graph import schema
-from decompose.graph.node import Node
+from decompose.ir import schema
+from decompose.ir.node import Node
 
 
 def text(name: str) -> str:

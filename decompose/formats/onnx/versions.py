@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from decompose.graph import schema
-from decompose.graph.node import Node
-from decompose.graph.value import Literal, Value
+from decompose.ir import schema
+from decompose.ir.node import Node
+from decompose.ir.value import Literal, Value
 
 Opsets = dict[str, int]  # by domain
 

@@ -10,13 +10,13 @@ from google.protobuf.message import Message
 from onnx import defs, helper, numpy_helper
 
 from decompose.formats.onnx import versions
-from decompose.formats.onnx.spelling import spell
+from decompose.formats.onnx.opset_conversion import convert
 from decompose.formats.onnx.versions import Opsets, Origin
-from decompose.graph import schema
-from decompose.graph.naming import Names
-from decompose.graph.node import Graph, Node
-from decompose.graph.ordering import names_read
-from decompose.graph.value import Value
+from decompose.ir import schema
+from decompose.ir.naming import Names
+from decompose.ir.node import Graph, Node
+from decompose.ir.ordering import names_read
+from decompose.ir.value import Value
 
 MIN_IR_VERSION = 4  # the first in which an initializer need not be an input
 _REBUILT = ("node", "input", "output", "initializer", "sparse_initializer", "value_info")
@@ -85,7 +85,7 @@ class Writer:
         self._names = Names(graph)
         self._defined: set[Value] = set()
         self._read: set[Value] = set()
-        self._spelled: dict[Hashable, onnx.NodeProto] = {}  # without inputs and outputs
+        self._converted: dict[Hashable, onnx.NodeProto] = {}  # without inputs and outputs
         self._stored: dict[Hashable, str] = {}
         self._new_constants: list[tuple[str, Value]] = []
 
@@ -148,7 +148,7 @@ class Writer:
         else:
             if isinstance(node.origin, Origin):
                 copy_fields(node.origin.proto, proto, but=("input", "output", "attribute"))
-            inputs, outputs = self._spell(node, opset, proto)
+            inputs, outputs = self._convert(node, opset, proto)
         name = self._names.of_node(node)
         if name and not (as_written and name == node.name):
             proto.name = name
@@ -163,21 +163,27 @@ class Writer:
             if side != names:
                 side[:] = names
 
-    def _spell(self, node: Node, opset: int, proto: onnx.NodeProto) -> tuple[Slots, Slots]:
+    def _convert(self, node: Node, opset: int, proto: onnx.NodeProto) -> tuple[Slots, Slots]:
         key = node.signature if node.origin is None else None
-        if key in self._spelled:
-            proto.MergeFrom(self._spelled[key])
+        if key in self._converted:
+            proto.MergeFrom(self._converted[key])
             return node.inputs, node.outputs
-        spelled = spell(_with_value(node), opset)
+        converted = convert(_with_value(node), opset)
         attributes = {
             name: onnx.GraphProto() if type(value) is Graph else value
-            for name, value in spelled.attributes.items()
+            for name, value in converted.attributes.items()
         }
-        bare = schema.make_node(spelled.op, (), (), attributes, schema.schema_at(spelled.op, opset))
+        bare = schema.make_node(
+            converted.op, (), (), attributes, schema.schema_at(converted.op, opset)
+        )
         proto.MergeFrom(bare)
-        if key and node.inputs and (spelled.inputs, spelled.outputs) == (node.inputs, node.outputs):
-            self._spelled[key] = bare
-        return spelled.inputs, spelled.outputs
+        if (
+            key
+            and node.inputs
+            and (converted.inputs, converted.outputs) == (node.inputs, node.outputs)
+        ):
+            self._converted[key] = bare
+        return converted.inputs, converted.outputs
 
     def _name(self, value: Value) -> str:
         if value in self._defined:

@@ -9,30 +9,30 @@ import onnx
 
 from decompose.errors import Refusal
 from decompose.formats.onnx import kernels, writer
-from decompose.formats.tensorflow import signatures, spell_arithmetic, spell_movement, tensors
+from decompose.formats.tensorflow import convert_arithmetic, convert_movement, signatures, tensors
+from decompose.formats.tensorflow.conversion import CONVERSIONS, convert
 from decompose.formats.tensorflow.reader import GUARDED, Origin
-from decompose.formats.tensorflow.spelling import SPELLINGS, spell
-from decompose.graph import schema
-from decompose.graph.conditions import Conditions
-from decompose.graph.node import Graph, Node, copy_graph, instantiate
-from decompose.graph.value import Value
+from decompose.ir import schema
+from decompose.ir.conditions import Conditions
+from decompose.ir.node import Graph, Node, copy_graph, instantiate
+from decompose.ir.value import Value
 from decompose.planning.registry import Registry
 from decompose.planning.tracing import Tracer
 from decompose.targets.target import Rules
 
-__all__ = ["TensorFlowDialect", "as_onnx", "spell_arithmetic", "spell_movement"]
+__all__ = ["TensorFlowDialect", "as_onnx", "convert_arithmetic", "convert_movement"]
 
 _STRUCTURAL = ("Const", "Identity", "NoOp", "Placeholder")  # every consumer reads these
 _REDUCTIONS = ("All", "Any", "Max", "Mean", "Min", "Prod", "Sum")
 
 
 @dataclasses.dataclass(frozen=True)
-class Spelled:
+class Converted:
     """Nodes under TensorFlow's names, and what stands for each output of the neutral node."""
 
     nodes: list[Node]
     outputs: list[Value | None]
-    objection: Refusal | None
+    illegality: Refusal | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,21 +48,21 @@ class TensorFlowDialect:
         """Whether the target may not know the attributes that came after TensorFlow 1.12."""
         return self.rules.facts.max_opset is not None
 
-    def objection(self, node: Node) -> Refusal | None:
+    def why_illegal(self, node: Node) -> Refusal | None:
         try:
-            return self.spelled(node).objection
+            return self.converted(node).illegality
         except Refusal as refusal:
             return refusal.with_traceback(None)
 
-    def spelled(self, node: Node) -> Spelled:
-        """The first spelling that the target takes, else the first. Refuses if there is none."""
-        found: list[Spelled | Refusal] = []
+    def converted(self, node: Node) -> Converted:
+        """The first conversion that the target takes, else the first. Refuses if there is none."""
+        found: list[Converted | Refusal] = []
         for candidate in self._candidates(node):
-            if isinstance(candidate, Spelled) and candidate.objection is None:
+            if isinstance(candidate, Converted) and candidate.illegality is None:
                 return candidate
             found.append(candidate)
         for candidate in found:
-            if isinstance(candidate, Spelled):
+            if isinstance(candidate, Converted):
                 return candidate
         name = schema.parts(node.op)[1]
         reasons = (candidate for candidate in found if isinstance(candidate, Refusal))
@@ -70,7 +70,7 @@ class TensorFlowDialect:
 
     def constant_positions(self, node: Node) -> list[int]:
         try:
-            parts = self.spelled(node).nodes
+            parts = self.converted(node).nodes
         except Refusal:
             return []
         fixed = {
@@ -91,27 +91,27 @@ class TensorFlowDialect:
     def export(self, piece: Graph) -> onnx.ModelProto:
         return as_onnx(piece)
 
-    def _candidates(self, node: Node) -> Iterator[Spelled | Refusal]:
+    def _candidates(self, node: Node) -> Iterator[Converted | Refusal]:
         domain, op = schema.parts(node.op)
         if isinstance(node.origin, Origin) or domain in (signatures.DOMAIN, GUARDED):
             yield self._judged([dataclasses.replace(node, op=op)], node.outputs)
             return
-        for spelling in SPELLINGS.get(node.op, ()):
+        for conversion in CONVERSIONS.get(node.op, ()):
             try:
-                yield self._judged(*spell(node, spelling))
+                yield self._judged(*convert(node, conversion))
             except Refusal as refusal:
                 yield refusal
 
-    def _judged(self, nodes: list[Node], outputs: list[Value | None]) -> Spelled:
+    def _judged(self, nodes: list[Node], outputs: list[Value | None]) -> Converted:
         """No remedy is offered for one node while another has none."""
-        objections = filter(None, map(self._objection, nodes))
-        worst = min(objections, key=lambda refusal: refusal.remedy is not None, default=None)
-        return Spelled(nodes, outputs, worst)
+        refusals = filter(None, map(self._why_illegal, nodes))
+        worst = min(refusals, key=lambda refusal: refusal.remedy is not None, default=None)
+        return Converted(nodes, outputs, worst)
 
-    def _objection(self, part: Node) -> Refusal | None:
+    def _why_illegal(self, part: Node) -> Refusal | None:
         if part.op in _STRUCTURAL:
             return None
-        if refusal := self.rules.objection(_with_facts(part), None):
+        if refusal := self.rules.why_illegal(_with_facts(part), None):
             return refusal
         if any(value is tensors.FUNCTION for value in part.attributes.values()):
             return Refusal("it calls a function, and functions are not rewritten: inline it first")

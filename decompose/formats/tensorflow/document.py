@@ -18,7 +18,7 @@ from decompose.formats.tensorflow.protos import GraphDef, Proto
 from decompose.formats.tensorflow.running import TensorFlowRunnable
 from decompose.formats.tensorflow.topology import Topology, sources
 from decompose.formats.tensorflow.writer import Writer
-from decompose.graph.node import Graph
+from decompose.ir.node import Graph
 from decompose.targets.target import Rules
 
 _VARIABLES = ("ReadVariableOp", "VarHandleOp", "Variable", "VariableV2")
@@ -60,7 +60,7 @@ class TensorFlowDocument:
                 " tf2onnx, or choose a target that reads TensorFlow."
             )
         graph = reader.read(self._topology, self.graph.versions.producer)
-        pairs.pair_up(graph, TensorFlowDialect(rules).objection)
+        pairs.pair_up(graph, TensorFlowDialect(rules).why_illegal)
         return graph
 
     def dialects(self, rules: Rules, graph: Graph) -> list[TensorFlowDialect]:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from decompose.errors import Refusal
-from decompose.graph.node import Node
-from decompose.graph.value import Dim, Dims, Value
+from decompose.ir.node import Node
+from decompose.ir.value import Dim, Dims, Value
 
 
 def infer(op: str, node: Node) -> None:

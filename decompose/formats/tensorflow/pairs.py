@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from decompose.formats.tensorflow import signatures
-from decompose.graph import schema
-from decompose.graph.node import Graph, Node
-from decompose.graph.value import Value
+from decompose.ir import schema
+from decompose.ir.node import Graph, Node
+from decompose.ir.value import Value
 from decompose.planning.registry import builtin_cases
 
 PAIRED = f"{signatures.DOMAIN}.complex"

@@ -12,8 +12,8 @@ from decompose.errors import DecomposeError
 from decompose.formats.tensorflow import layer_shapes, signatures, tensors
 from decompose.formats.tensorflow.protos import Proto
 from decompose.formats.tensorflow.topology import Edge, Topology, control_inputs, data_inputs
-from decompose.graph.node import Graph, Node
-from decompose.graph.value import Value
+from decompose.ir.node import Graph, Node
+from decompose.ir.value import Value
 
 GUARDED = f"{signatures.DOMAIN}.guarded"  # has no patterns, so its nodes never become constants
 _READ_NO_DATA = ("OnesLike", "Rank", "Shape", "Size", "ZerosLike")

@@ -11,10 +11,10 @@ import numpy as np
 from decompose.formats.tensorflow import reader, tensors
 from decompose.formats.tensorflow.protos import GraphDef, Proto
 from decompose.formats.tensorflow.topology import Topology, data_inputs, edge
-from decompose.graph.naming import Namespace
-from decompose.graph.value import Value
-from decompose.running.runnable import Step
-from decompose.running.runtime import Feeds, RunFailure, Session
+from decompose.ir.naming import Namespace
+from decompose.ir.value import Value
+from decompose.runtime.runnable import Step
+from decompose.runtime.session import Feeds, RunFailure, Session
 
 TENSORFLOW = "TensorFlow"
 

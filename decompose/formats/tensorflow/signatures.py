@@ -11,7 +11,7 @@ import numpy as np
 from decompose.errors import Refusal
 from decompose.formats.tensorflow import tensors
 from decompose.formats.tensorflow.protos import NodeDef, Proto
-from decompose.graph.node import Node
+from decompose.ir.node import Node
 
 DOMAIN = "tensorflow"
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from decompose.analysis.folding import EAGER_ELEMENTS
 from decompose.errors import DecomposeError
 from decompose.formats.tensorflow.protos import REFERENCE, Proto
-from decompose.graph import dtypes
-from decompose.graph.constant import Constant
-from decompose.graph.folding import EAGER_ELEMENTS
-from decompose.graph.value import Dims, Value
+from decompose.ir import dtypes
+from decompose.ir.constant import Constant
+from decompose.ir.value import Dims, Value
 
 # By TensorFlow's number: the type, and the field that lists its values.
 _TYPES: dict[int, tuple[Any, str]] = {

@@ -9,9 +9,9 @@ from decompose.formats.tensorflow import reader, signatures, tensors
 from decompose.formats.tensorflow.dialect import TensorFlowDialect
 from decompose.formats.tensorflow.protos import NodeDef, Proto
 from decompose.formats.tensorflow.topology import Topology, control_inputs, edge, sources
-from decompose.graph.naming import Namespace
-from decompose.graph.node import Graph, Node
-from decompose.graph.value import Value
+from decompose.ir.naming import Namespace
+from decompose.ir.node import Graph, Node
+from decompose.ir.value import Value
 
 
 class Writer:
@@ -28,7 +28,7 @@ class Writer:
         self._guarded = set(source.guarded)
 
     def write(self, graph: Graph) -> list[Proto]:
-        """Raises Refusal for a node that TensorFlow cannot spell."""
+        """Raises Refusal for a node that TensorFlow cannot convert."""
         for value in graph.inputs:
             self._write_input(value)
         for node in graph.nodes:
@@ -48,11 +48,11 @@ class Writer:
         self._references[value] = name
 
     def _write_node(self, node: Node) -> None:
-        spelled = self._dialect.spelled(node)
-        pairs = zip(spelled.outputs, node.outputs)
+        converted = self._dialect.converted(node)
+        pairs = zip(converted.outputs, node.outputs)
         standing = {new: old for new, old in pairs if new is not None and old is not None}
         owner = self._owner(node.name)
-        for part in spelled.nodes:
+        for part in converted.nodes:
             if isinstance(part.origin, reader.Origin):
                 proto = self._kept(part)
             else:

@@ -1,0 +1,144 @@
+"""Working out the types, shapes and values of a node's results from those of its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper, shape_inference
+
+from decompose.analysis import bounds, disputed_sizes, folding, symbols
+from decompose.errors import gist
+from decompose.ir import control_flow, schema
+from decompose.ir.node import Graph, Node, attributes_key
+from decompose.ir.value import Literal, Value
+
+Definition = Callable[[Node], Graph | None]
+
+
+class Inference:
+    """Declared types are often stale, so they count only where nothing else is known.
+
+    `define` gives a node as a graph of simpler ones. It types the operators that the standard
+    does not know, or whose schema infers nothing.
+    """
+
+    def __init__(self, define: Definition) -> None:
+        self._define = define
+        self._repeated: dict[Hashable, tuple[str | None, list[Value]]] = {}
+        self._inferred: dict[Hashable, list[Value | None] | str] = {}
+
+    def infer(self, node: Node) -> str | None:
+        """Update the node's results in place. Returns why the node is invalid, if it is."""
+        if node.op == "Constant":
+            return None
+        if not _depends_on_types_alone(node):
+            return self._infer(node)
+        if (known := self._repeated.get(key := node.signature)) is None:
+            known = self._infer(node), [value.twin() for value in node.results]
+            if all(value.dims is not None for value in node.results):
+                self._repeated[key] = known
+        for result, typed in zip(node.results, known[1]):
+            result.learn(typed)
+        return known[0]
+
+    def _infer(self, node: Node) -> str | None:
+        for result in node.results:
+            result.constant = result.entries = result.bounds = None
+        if node.bodies:
+            control_flow.infer_bodies(node, self.infer)
+            return None
+        definition = schema.schema_of(node.op)
+        if definition is None or definition.deprecated:  # onnx will not infer a deprecated one
+            self._learn_from_definition(node)
+            return None
+        _type_literals(node)
+        types = self._schema_types(node)
+        if isinstance(types, str):
+            for result in node.results:
+                result.dims = None
+            return types
+        for output, known in zip(node.outputs, types):
+            if output is not None:
+                output.learn(known or Value(output.element))
+        disputed_sizes.correct(node)
+        symbols.propagate(node)
+        if any(v.dims is None and v.container is None for v in node.results) and all(
+            value.dims is not None for value in node.operands
+        ):
+            self._learn_from_definition(node)
+        folding.fold(node)
+        bounds.propagate(node)
+        return None
+
+    def _learn_from_definition(self, node: Node) -> None:
+        if definition := self._define(node):
+            for result, known in zip(node.results, definition.outputs):
+                result.learn(known)
+        elif own_rule := getattr(node.origin, "infer", None):  # the format may know the shapes
+            own_rule(node)
+
+    def _schema_types(self, node: Node) -> list[Value | None] | str:
+        key = (
+            node.op,
+            attributes_key(node.attributes),
+            tuple([None if value is None else _type_key(value, node) for value in node.inputs]),
+            tuple([value is None for value in node.outputs]),
+        )
+        if key not in self._inferred:
+            self._inferred[key] = _ask_schema(node)
+        return self._inferred[key]
+
+
+def _depends_on_types_alone(node: Node) -> bool:
+    """Then the many like nodes of a large model share one answer."""
+    for value in node.inputs:
+        if value is not None and (value.constant or value.dims is None):
+            return False
+    return not node.bodies and schema.schema_of(node.op) is not None
+
+
+def _type_literals(node: Node) -> None:
+    for value in node.inputs:
+        if type(value) is Literal and (element := node.operands[0].element) is not None:
+            with np.errstate(over="ignore"):
+                value.learn(Value.of(value.value.astype(element)))
+
+
+def _steers_shape(value: Value, node: Node) -> bool:
+    limit = max(folding.EAGER_ELEMENTS, len(node.outputs)) if value.element == "int64" else 16
+    return value.is_constant and len(value.dims or ()) <= 1 and value.known_elements <= limit
+
+
+def _type_key(value: Value, node: Node) -> Hashable:
+    if value.container is not None or _steers_shape(value, node):
+        return value.key
+    return value.type_key
+
+
+def _ask_schema(node: Node) -> list[Value | None] | str:
+    definition = schema.schema_of(node.op)
+    assert definition is not None
+    given = {f"i{index}": value for index, value in enumerate(node.inputs) if value is not None}
+    inputs = ["" if value is None else f"i{index}" for index, value in enumerate(node.inputs)]
+    outputs = ["" if value is None else f"o{index}" for index, value in enumerate(node.outputs)]
+    if any(value.element is None and value.container is None for value in given.values()):
+        return [None] * len(outputs)
+    if node.op == "STFT" and (signal := given["i0"]).dims and signal.rank == 2:
+        given["i0"] = Value(signal.element, (*signal.dims, 1))  # as PyTorch exports a real signal
+    try:
+        types = shape_inference.infer_node_outputs(
+            definition,
+            schema.make_node(node.op, inputs, outputs, node.attributes, definition),
+            {"": onnx.TypeProto()} | {name: schema.type_proto(v) for name, v in given.items()},
+            {
+                n: numpy_helper.from_array(v.value)
+                for n, v in given.items()
+                if _steers_shape(v, node)
+            },
+            opset_imports=[helper.make_opsetid(definition.domain, definition.since_version)],
+        )
+    except (onnx.checker.ValidationError, shape_inference.InferenceError, ValueError) as error:
+        return gist(error)
+    return [schema.typed_value(types[name]) if name in types else None for name in outputs]

@@ -1,0 +1,224 @@
+"""Running ONNX models for the check, whole or opened up."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import EncodeError
+from onnx import helper, numpy_helper
+
+from decompose.formats.onnx.sound_kernels import with_sound_kernels
+from decompose.ir import dtypes, schema
+from decompose.ir.naming import Namespace
+from decompose.ir.op_info import Trait, has, info_of
+from decompose.ir.ordering import in_running_order, names_read
+from decompose.ir.value import Value
+from decompose.runtime.runnable import Step
+from decompose.runtime.session import ONNXRUNTIME, REFERENCE, Feeds, RunFailure, Session
+
+# How onnxruntime words a gap of its own, as opposed to a fault of the model.
+_LACKS = (
+    "NOT_IMPLEMENTED",
+    "Numpy_type",
+    "No corresponding Numpy type",
+    "not supported",
+    "Unsupported",
+    "official support for domain",
+)
+
+
+def _is_gap(failure: RunFailure) -> bool:
+    return any(sign in str(failure) for sign in _LACKS)
+
+
+class OnnxRunnable:
+    """onnx.reference stands in where onnxruntime lacks something, and never overrules it."""
+
+    def __init__(self, model: onnx.ModelProto, folder: str | None = None) -> None:
+        self._model, self._folder = model, folder
+        self._session: Session | None = None
+        self._unloadable: RunFailure | None = None
+        self.lacking: RunFailure | None = None  # why onnxruntime is not the engine
+
+    @functools.cached_property
+    def inputs(self) -> list[Value]:
+        stored = {tensor.name: tensor for tensor in self._model.graph.initializer}
+        values = []
+        for info in self._model.graph.input:
+            value = schema.typed_value(info.type, info.name)
+            if info.name in stored and self._model.ir_version < 4:
+                continue
+            if info.name in stored:
+                tensor = onnx.TensorProto.FromString(stored[info.name].SerializeToString())
+                value.constant = Value.of(
+                    numpy_helper.to_array(tensor, self._folder or "")
+                ).constant
+            values.append(value)
+        return values
+
+    @property
+    def outputs(self) -> list[str]:
+        return [info.name for info in self._model.graph.output]
+
+    @property
+    def engine(self) -> str:
+        return ONNXRUNTIME if self.lacking is None else REFERENCE
+
+    @property
+    def rejection(self) -> RunFailure | None:
+        return None if self.lacking is None or _is_gap(self.lacking) else self.lacking
+
+    @property
+    def proto(self) -> onnx.ModelProto:
+        return self._model
+
+    def sibling(self, model: onnx.ModelProto) -> OnnxRunnable:
+        """Another model that reads the same external data."""
+        return OnnxRunnable(model, self._folder)
+
+    def load(self) -> Session:
+        if self._unloadable:
+            raise self._unloadable
+        if self._session is None:
+            try:
+                self._session = Session(self.engine, self._serialised(), self._folder)
+            except RunFailure as failure:
+                self._unloadable = self.lacking
+                self.lacking = self.lacking or failure
+                return self.load()
+        return self._session
+
+    def run(self, feeds: Feeds) -> list[Any]:
+        session = self.load()
+        try:
+            return session.run(feeds)
+        except RunFailure as failure:
+            if self.lacking or not _is_gap(failure):
+                raise
+            self.lacking, self._session = failure, None
+        return self.run(feeds)
+
+    def steps(self) -> list[Step]:
+        return self._steps
+
+    @functools.cached_property
+    def _steps(self) -> list[Step]:
+        graph, steps = self._model.graph, []
+        made = {name for node in graph.node for name in node.output}
+        for node, _ in in_running_order(graph.node, lambda name: name not in made):
+            made.difference_update(node.output)
+            about = node.op_type, node.name or node.output[0], tuple(names_read(node))
+            random = self._draws_random(node)
+            steps += [Step(name, *about, random) for name in node.output if name]
+        return steps
+
+    def _draws_random(self, node: onnx.NodeProto) -> bool:
+        if has(node.op_type, Trait.RANDOM):
+            switch = info_of(node.op_type).random_if
+            return switch is None or any(node.input[switch : switch + 1])
+        called = (
+            f for f in self._model.functions if (f.domain, f.name) == (node.domain, node.op_type)
+        )
+        bodies: list[Any] = [*(attribute.g for attribute in node.attribute), *called]
+        return any(self._draws_random(inner) for body in bodies for inner in body.node)
+
+    def types(self, feeds: Feeds) -> dict[str, Value]:
+        declared, model = self._declared_types(), onnx.ModelProto()
+        model.CopyFrom(self._model)
+        graph, names = model.graph, Namespace(_all_names(model.graph))
+        del graph.node[:], graph.output[:]
+        tensors = []
+        for node in self._model.graph.node:
+            graph.node.append(node)
+            for name in node.output:
+                if name and declared.setdefault(name, Value()).container is None:
+                    graph.node.append(helper.make_node("Shape", [name], [names.fresh("shape")]))
+                    graph.output.add(name=graph.node[-1].output[0])
+                    tensors.append(name)
+        shapes = self.sibling(model).run(feeds)
+        return {n: Value(declared[n].element, tuple(s.tolist())) for n, s in zip(tensors, shapes)}
+
+    def _declared_types(self) -> dict[str, Value]:
+        try:
+            graph = onnx.shape_inference.infer_shapes(self._model).graph
+        except onnx.shape_inference.InferenceError:
+            graph = self._model.graph
+        return {i.name: schema.typed_value(i.type) for i in (*graph.value_info, *graph.output)}
+
+    def capture(
+        self, tensors: Collection[str], feeds: Feeds, known: Feeds | None = None
+    ) -> dict[str, Any]:
+        model = _part_for(self._model, tensors, known or {})
+        given = feeds | (known or {})
+        read = {info.name: given[info.name] for info in model.graph.input if info.name in given}
+        return dict(zip(dict.fromkeys(tensors), self.sibling(model).run(read))) if tensors else {}
+
+    def _serialised(self) -> bytes:
+        try:
+            return with_sound_kernels(self._model).SerializeToString()
+        except (ValueError, EncodeError) as error:
+            raise RunFailure(
+                "it is over 2 GB: pass the path of a model with external data"
+            ) from error
+
+
+def _all_names(graph: onnx.GraphProto) -> set[str]:
+    names = {info.name for info in graph.input} | {tensor.name for tensor in graph.initializer}
+    for node in graph.node:
+        names.update(node.output, *(_all_names(a.g) for a in node.attribute if a.HasField("g")))
+    return names
+
+
+def _part_for(source: onnx.ModelProto, wanted: Collection[str], known: Feeds) -> onnx.ModelProto:
+    """Only the nodes and weights that give `wanted`, with the `known` tensors as inputs."""
+    whole, names = source.graph, Namespace(_all_names(source.graph))
+    producers = {name: index for index, node in enumerate(whole.node) for name in node.output}
+    needed, read, pending = set(), set(), [producers[n] for n in wanted if n in producers]
+    while pending:
+        if (index := pending.pop()) not in needed:
+            needed.add(index)
+            read.update(reads := names_read(whole.node[index]))
+            pending += [producers[n] for n in reads if n in producers and n not in known]
+    read.update(name for name in wanted if name not in producers)
+    model = onnx.ModelProto(
+        ir_version=source.ir_version, opset_import=source.opset_import, functions=source.functions
+    )
+    graph, own = model.graph, {name: names.fresh(name) for name in known}
+    graph.name = whole.name
+    for index in sorted(needed):
+        graph.node.append(node := whole.node[index])
+        graph.node[-1].output[:] = [own.get(name, name) for name in node.output]
+    graph.input.extend(info for info in whole.input if info.name in read)
+    graph.input.extend(
+        helper.make_tensor_value_info(name, dtypes.to_code(array.dtype), array.shape)
+        for name, array in known.items()
+        if name in read
+    )
+    for tensor in (tensor for tensor in whole.initializer if tensor.name in read):
+        graph.initializer.add().CopyFrom(tensor)
+    graph.sparse_initializer.extend(t for t in whole.sparse_initializer if t.values.name in read)
+    graph.output.extend(onnx.ValueInfoProto(name=own.get(n, n)) for n in dict.fromkeys(wanted))
+    return model
+
+
+def with_float16_rounding(model: onnx.ModelProto) -> onnx.ModelProto:
+    """onnxruntime keeps float32 between float16 nodes, unless two Identity nodes part them."""
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    half = dtypes.to_code(np.float16)
+    halves = {info.name for info in graph.value_info if info.type.tensor_type.elem_type == half}
+    given = [info.name for info in graph.input] + [tensor.name for tensor in graph.initializer]
+    names = Namespace([*given, *(name for node in graph.node for name in node.output)])
+    del model.graph.node[:]
+    for node in graph.node:
+        model.graph.node.append(node)
+        outputs = model.graph.node[-1].output
+        for index, name in enumerate(node.output):
+            if name in halves:
+                outputs[index], rounded = names.fresh(name), names.fresh(name)
+                model.graph.node.append(helper.make_node("Identity", [outputs[index]], [rounded]))
+                model.graph.node.append(helper.make_node("Identity", [rounded], [name]))
+    return model

@@ -1,0 +1,52 @@
+"""Removing the If by which torchvision's batched_nms skips its work when there is no box."""
+
+from __future__ import annotations
+
+from decompose.ir.node import Graph, Node
+from decompose.ir.value import Value
+from decompose.passes.infer_types import opened
+
+_NMS = "NonMaxSuppression"
+_BROADCASTS = ("Add", "Mul", "Sub")  # empty if any input is
+_FOLLOW_FIRST = ("Cast", "Gather", "Identity", _NMS, "Reshape", "Squeeze", "Unsqueeze")
+
+
+def open_empty_guards(graph: Graph) -> None:
+    """Where the guarded branch would give the same empty result, it can always run."""
+    producers = {value: node for node in graph.nodes for value in node.results}
+    nodes = []
+    for node in graph.nodes:
+        needless = node.op == "If" and _is_needless(node, producers)
+        nodes += opened(node, node.attributes["else_branch"]) if needless else [node]
+    graph.nodes = nodes
+
+
+def _is_needless(guard: Node, producers: dict[Value, Node]) -> bool:
+    skip, work = guard.attributes["then_branch"], guard.attributes["else_branch"]
+    tested = _tested_for_emptiness(guard.operands[0], producers)
+    if tested is None or not any(node.op == _NMS for node in work.nodes):
+        return False
+    empty = {tested}
+    for node in work.nodes:
+        if (node.op in _BROADCASTS and not empty.isdisjoint(node.operands)) or (
+            node.op in _FOLLOW_FIRST and node.operands[0] in empty
+        ):
+            empty.update(node.results)
+    return all(
+        nothing.dims == (0,) and result in empty and len(result.dims or ()) == 1
+        for nothing, result in zip(skip.outputs, work.outputs)
+    )
+
+
+def _tested_for_emptiness(condition: Value, producers: dict[Value, Node]) -> Value | None:
+    """The x of `Size(x) == 0`."""
+
+    def made_by(op: str, value: Value) -> list[Value]:
+        return node.operands if (node := producers.get(value)) and node.op == op else []
+
+    test = made_by("Equal", [*made_by("Cast", condition), condition][0])
+    if not test or not test[1].is_constant or test[1].value.any():
+        return None
+    product = made_by("ReduceProd", test[0])
+    sized = made_by("Shape", product[0]) if product else made_by("Size", test[0])
+    return sized[0] if sized else None

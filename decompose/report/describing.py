@@ -1,0 +1,118 @@
+"""Building the Report of a fitting."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Hashable, Iterator, Mapping
+
+from decompose.errors import Refusal, Remedy
+from decompose.fitting import Fitting
+from decompose.formats.base import Document
+from decompose.ir.node import Node
+from decompose.ir.schema import plain
+from decompose.passes.legalise.quantising import Quantiser
+from decompose.planning.replacement import Replacement
+from decompose.report import remedies
+from decompose.report.report import Blocker, Replaced, Report
+from decompose.report.sketch import sketch
+from decompose.report.text import INPUT
+
+
+def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, float]) -> Report:
+    """`errors` are those measured for replacements alone."""
+    rules = fitting.dialect.rules
+    blockers = tuple(_blockers(fitting))
+    stuck = not fitting.unpinned and any(blocker.remedy is None for blocker in blockers)
+    return Report(
+        model=source.label,
+        target=rules.name,
+        evidence=rules.facts.evidence,
+        fits=fitting.fits,
+        nodes_before=fitting.nodes_before,
+        nodes_after=sum(1 for _ in fitting.graph.walk()),
+        version_before=source.version,
+        version_after=fitting.dialect.version,
+        replaced=tuple(_replaced(fitting, errors)),
+        folded=dict(collections.Counter(plain(n.op) for n in fitting.folded if n.origin)),
+        blockers=blockers,
+        ways_out=remedies.ways_out(rules.facts.framework) if stuck else (),
+        kept=tuple(node.label for node in fitting.kept),
+        interface=tuple(_interface(fitting)),
+        warnings=(*_risks(fitting), *_quantisation(fitting.quantiser)),
+    )
+
+
+def grouped(fitting: Fitting) -> list[list[Replacement]]:
+    """The replacements of one operator that the same patterns serve."""
+    groups: dict[Hashable, list[Replacement]] = {}
+    for item in fitting.replacements:
+        groups.setdefault((item.node.op, item.lowering.patterns), []).append(item)
+    return list(groups.values())
+
+
+def _replaced(fitting: Fitting, errors: Mapping[Replacement, float]) -> Iterator[Replaced]:
+    for group in grouped(fitting):
+        lowering = group[0].lowering
+        new_ops: collections.Counter[str] = collections.Counter()
+        for item in group:
+            for node in item.lowering.graph.nodes:
+                new_ops[plain(node.op)] += len(item.nodes)
+        checked = all(item in errors for item in group)
+        yield Replaced(
+            op=plain(group[0].node.op).removeprefix("decompose::"),
+            nodes=tuple(node.label for item in group for node in item.nodes),
+            patterns={pattern.name: pattern.formula for pattern in lowering.patterns},
+            new_ops=dict(new_ops.most_common()),
+            finite_only=lowering.finite_only,
+            stated_error=lowering.error,
+            measured_error=max(errors[item] for item in group) if checked else None,
+            before=sketch(group[0].original),
+            after=sketch(lowering.graph),
+        )
+
+
+def _blockers(fitting: Fitting) -> Iterator[Blocker]:
+    if unpinned := fitting.unpinned:
+        shapes = ", ".join(map(repr, unpinned))
+        reason = f"{fitting.dialect.rules.name} needs fixed shapes, not {shapes}"
+        names = tuple(value.name or "" for value in unpinned)
+        yield Blocker(INPUT, names, reason, remedies.pin_shapes(unpinned))
+    groups: dict[tuple[str, str], list[tuple[Node, Refusal]]] = {}
+    for node, refusal in fitting.blocked.items():
+        groups.setdefault((plain(node.op), refusal.reason), []).append((node, refusal))
+    for (op, reason), group in groups.items():
+        nodes, refusal = [node for node, _ in group], group[0][1]
+        remedy = remedies.remedy_for(nodes, refusal, fitting.graph, fitting.limits)
+        if refusal.remedy is Remedy.SHAPES and unpinned:
+            remedy = None  # said above
+        elif refusal.remedy is Remedy.SHAPES and remedy is None:
+            reason += ", and an earlier node makes it depend on the data"
+        yield Blocker(op, tuple(node.label for node in nodes), reason, remedy)
+
+
+def _interface(fitting: Fitting) -> Iterator[str]:
+    for value in fitting.pinned:
+        now = "a constant" if value.is_constant else repr(value)
+        yield f"the input {value.name!r} is now {now}."
+    if count := fitting.count:
+        yield f"detections have a fixed number of rows; the new output {count.name!r} counts them."
+
+
+def _risks(fitting: Fitting) -> Iterator[str]:
+    first = {risk: item.node for item in fitting.replacements[::-1] for risk in item.lowering.risks}
+    for risk, node in first.items():
+        yield f"{plain(node.op)} {node.label!r} was replaced although {risk}."
+
+
+def _quantisation(quantiser: Quantiser) -> Iterator[str]:
+    advice = "Rewriting the model before quantising it avoids that."
+    if repeated := quantiser.repeated:
+        yield (
+            f"{len(repeated)} nodes, such as {repeated[0].label!r}, now run twice so that the"
+            f" activation after each stays quantised and exact. {advice}"
+        )
+    for node, (low, high) in list(quantiser.assumed.items())[:1]:
+        yield (
+            f"{len(quantiser.assumed)} quantised replacements clip an input that had no range,"
+            f" such as that of {node!r} to {low:.3g} to {high:.3g}. {advice}"
+        )

@@ -1,0 +1,92 @@
+"""What a rewrite did or would do. docs/reference.md describes the JSON form."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+
+from decompose.report import page, text
+from decompose.report.sketch import Box
+
+FORMAT = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """Two models agreed. `error` is the largest difference, as a share of the output's scale."""
+
+    engine: str
+    samples: int
+    error: float
+    warnings: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Replaced:
+    """Nodes of one operator that the same patterns serve."""
+
+    op: str
+    nodes: tuple[str, ...]
+    patterns: dict[str, str]  # name: formula, the outermost first
+    new_ops: dict[str, int]  # for all the nodes, before neighbours are merged
+    finite_only: bool
+    stated_error: float
+    measured_error: float | None  # None: not checked alone
+    before: tuple[Box, ...] | None  # of the first node; None where too large to draw
+    after: tuple[Box, ...] | None
+    slowdown: float | None = None  # the replacement's latency over the operator's, if measured
+
+
+@dataclasses.dataclass(frozen=True)
+class Blocker:
+    """Nodes, or inputs, that do not fit for one reason."""
+
+    op: str
+    nodes: tuple[str, ...]
+    reason: str
+    remedy: str | None
+
+
+@dataclasses.dataclass(frozen=True)
+class TargetFit:
+    """How the model would do on one shipped target."""
+
+    target: str
+    evidence: str
+    fits: bool
+    replaced: int
+    nodes_after: int
+    blocked: dict[str, int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    model: str
+    target: str
+    evidence: str  # whether the target's facts are measured, documented, defined or stated
+    fits: bool  # after the replacements
+    nodes_before: int
+    nodes_after: int
+    version_before: str
+    version_after: str
+    replaced: tuple[Replaced, ...]
+    folded: dict[str, int]  # nodes computed ahead of time, by operator
+    blockers: tuple[Blocker, ...]
+    ways_out: tuple[str, ...]  # for blockers that no argument clears
+    kept: tuple[str, ...]
+    interface: tuple[str, ...]  # changes to the inputs and outputs
+    check: Comparison | None = None
+    warnings: tuple[str, ...] = ()
+    targets: tuple[TargetFit, ...] = ()  # only in a report that is written to a file
+
+    def __str__(self) -> str:
+        return text.summary(self)
+
+    def _repr_html_(self) -> str:
+        return page.fragment(self)
+
+    def to_html(self) -> str:
+        return page.page(self)
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT} | dataclasses.asdict(self), indent=2)

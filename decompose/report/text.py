@@ -1,0 +1,88 @@
+"""A report as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from decompose.report.report import Comparison, Replaced, Report
+
+INPUT = "Input"  # stands for the operator of a blocker that is an input
+_MAX_NAMED = 3
+
+
+def summary(report: Report) -> str:
+    lines = [verdict(report), *_blockers(report)]
+    if report.replaced:
+        lines += ["Replacements:", *map(_replacement, report.replaced)]
+    if report.folded:
+        lines.append(f"Computed ahead of time: {counts(report.folded)}.")
+    if report.kept:
+        lines.append(f"Kept on purpose: {_names(report.kept)}.")
+    lines += [f"Interface: {change}" for change in report.interface]
+    if report.check:
+        lines.append(comparison(report.check))
+    return "\n".join(lines + [f"Warning: {warning}" for warning in report.warnings])
+
+
+def refusal(report: Report) -> str:
+    return "\n".join([verdict(report), *_blockers(report)])
+
+
+def comparison(check: Comparison) -> str:
+    samples = f"{check.samples} sample{'s' * (check.samples != 1)}"
+    return f"Checked with {check.engine} on {samples}: largest relative error {check.error:.1e}."
+
+
+def verdict(report: Report) -> str:
+    if not report.fits:
+        count = sum(len(item.nodes) for item in report.blockers if item.op != INPUT)
+        nodes = f"{count:,} of {report.nodes_before:,} nodes {'has' if count == 1 else 'have'}"
+        why = f"{nodes} no lowering" if count else "its shapes are not fixed"
+        return f"{report.model} does not fit {report.target}: {why}."
+    fits = f"{report.model} fits {report.target}{' but for the kept nodes' * bool(report.kept)}"
+    versions = dict.fromkeys((report.version_before, report.version_after))
+    if not (report.replaced or report.folded or report.interface or len(versions) > 1):
+        return f"{fits} as it is."
+    return (
+        f"{fits} once rewritten: {report.nodes_before:,} nodes become"
+        f" {report.nodes_after:,}, {' to '.join(versions)}."
+    )
+
+
+def _blockers(report: Report) -> Iterator[str]:
+    for blocker in report.blockers:
+        yield f"  {blocker.op} {_names(blocker.nodes)}: {blocker.reason}."
+        if blocker.remedy:
+            yield f"    {blocker.remedy}"
+    if report.ways_out:
+        yield from ("Ways out:", *(f"  {way}" for way in report.ways_out))
+
+
+def _replacement(item: Replaced) -> str:
+    return (
+        f"  {len(item.nodes)} x {item.op}: {next(iter(item.patterns.values()))} [{figures(item)}]"
+    )
+
+
+def figures(item: Replaced) -> str:
+    notes = [f"{sum(item.new_ops.values()):,} nodes"]
+    if item.measured_error is not None:
+        notes.append(f"error {item.measured_error:.0e}" if item.measured_error else "no error")
+    if item.stated_error:
+        notes.append(f"stated bound {item.stated_error:.0e}")
+    if item.finite_only:
+        notes.append("for finite values only")
+    if item.slowdown is not None:
+        notes.append(f"{item.slowdown:.1f} times the latency")
+    return ", ".join(notes)
+
+
+def _names(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(map(repr, names[:_MAX_NAMED])) + more
+
+
+def counts(by_op: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} x {op}" for op, count in by_op.items())

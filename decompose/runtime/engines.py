@@ -1,0 +1,89 @@
+"""The service that runs models for the check. See `server.py`."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+Run = Callable[[dict[str, Any]], list[Any]]
+
+
+def _onnxruntime(model: bytes, folder: str | None) -> Run:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    # Optimisation would fuse a decomposition back into the operator it replaces.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1  # sums then have one order on every machine
+    # In the file's order and with nothing pooled, a tensor is freed once its readers have run.
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
+    if folder:
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, folder)
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return lambda feeds: session.run(None, feeds)
+
+
+def _reference(model: bytes, folder: str | None) -> Run:
+    import numpy as np
+    import onnx
+    from onnx.reference import ReferenceEvaluator
+    from onnx.reference.op_run import OpRun
+
+    class Erf(OpRun):
+        """onnx's own rounds float64 results to float32."""
+
+        def _run(self, x: Any) -> tuple[Any]:
+            return (np.vectorize(math.erf, otypes=[float])(x).astype(x.dtype),)
+
+    proto = onnx.ModelProto.FromString(model)
+    if folder:
+        onnx.load_external_data_for_model(proto, folder)
+    evaluator = ReferenceEvaluator(proto, new_ops=[Erf])
+    return lambda feeds: list(evaluator.run(None, feeds))
+
+
+def _tensorflow(model: bytes, _folder: str | None) -> Run:
+    """A request holds the arguments of Session.run, and whether only types are asked for."""
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # it would fuse nodes, as the optimiser would
+    import tensorflow.compat.v1 as tf
+
+    config = tf.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
+    config.intra_op_parallelism_threads = 1
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(tf.GraphDef.FromString(model), name="")
+    session = tf.Session(graph=graph, config=config)
+
+    def run(request: dict[str, Any]) -> list[Any]:
+        if not request.pop("types", False):
+            return session.run(**request)
+        tensors = list(map(graph.get_tensor_by_name, request["fetches"]))
+        with graph.as_default():
+            shapes = session.run(list(map(tf.shape, tensors)), request["feed_dict"])
+        return [(tensor.dtype.name, shape.tolist()) for tensor, shape in zip(tensors, shapes)]
+
+    return run
+
+
+def service() -> Callable[[Any], list[Any]]:
+    engines = {"onnxruntime": _onnxruntime, "onnx.reference": _reference, "TensorFlow": _tensorflow}
+    loaded: dict[int, Run] = {}
+
+    def answer(request: Any) -> list[Any]:
+        released, handle, source, feeds = request
+        for old in released:
+            loaded.pop(old, None)
+        try:
+            if source is not None:
+                loaded[handle] = engines[source[0]](*source[1:])
+            return [] if feeds is None else loaded[handle](feeds)
+        except Exception as error:
+            raise RuntimeError(f"{type(error).__name__}: {error}") from error
+
+    return answer

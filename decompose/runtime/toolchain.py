@@ -1,0 +1,96 @@
+"""Running models on a toolchain, in one child process that is replaced when it dies or hangs."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping
+from typing import Self
+
+import numpy as np
+import onnx
+
+from decompose.errors import DecomposeError, gist, unknown
+from decompose.runtime import adapter_host
+from decompose.runtime.child import Child, Crashed, Refused
+from decompose.targets import vendors
+
+TIMEOUT_SECONDS = 600.0
+_START_SECONDS = 300.0
+_NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
+
+
+class Toolchain:
+    """`name` is an adapter with its option, such as 'htp', 'openvino:GPU' or 'command:...'."""
+
+    def __init__(
+        self, name: str, python: str | None = None, timeout: float = TIMEOUT_SECONDS
+    ) -> None:
+        adapter, _, self._option = name.partition(":")
+        self.name = adapter.lower()
+        if self.name not in vendors.adapters():
+            raise unknown("toolchain", adapter, vendors.adapters())
+        if not 0 < timeout < threading.TIMEOUT_MAX:
+            raise DecomposeError(f"the timeout is a positive number of seconds, not {timeout}")
+        self.traits = vendors.traits_of(self.name)
+        self._python, self._timeout = python or sys.executable, timeout
+        self._child: Child | None = None
+        self._scratch = tempfile.TemporaryDirectory(prefix="decompose-")
+        self._version = ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stop()
+        self._scratch.cleanup()
+
+    @property
+    def version(self) -> str:
+        self._start()
+        return self._version
+
+    def run(
+        self, model: onnx.ModelProto, feeds: Mapping[str, np.ndarray]
+    ) -> list[np.ndarray] | None:
+        """The outputs, or None from a command that only converts. Raises Refused or Crashed."""
+        child = self._start()
+        try:
+            packed = {
+                i.name: adapter_host.packed(feeds[i.name])
+                for i in model.graph.input
+                if i.name in feeds
+            }
+        except TypeError as error:
+            raise Refused(str(error)) from None
+        with tempfile.TemporaryDirectory(dir=self._scratch.name) as folder:
+            path = os.path.join(folder, "model.onnx")
+            onnx.save(model, path)
+            names = [info.name for info in model.graph.output]
+            results = child.ask((path, packed, names), self._timeout)
+        return None if results is None else [adapter_host.unpacked(result) for result in results]
+
+    def _start(self) -> Child:
+        if self._child is not None and self._child.is_usable:
+            return self._child
+        arguments = [str(vendors.adapters()[self.name]), self._option]
+        variables = _NO_TELEMETRY | {"TMPDIR": self._scratch.name}
+        try:
+            self._child = Child("adapter_host", arguments, self._python, variables)
+            self._version = self._child.ask(None, _START_SECONDS)
+            return self._child
+        except (OSError, Refused) as error:
+            self._stop()
+            message = f"{self.name} does not start in {self._python}: {gist(error)}."
+            if isinstance(error, Crashed) or "No module named" in message:
+                message += (
+                    f" Install it with `pip install numpy {self.traits.packages}`, or name an"
+                    " interpreter that has it with --python."
+                )
+            raise DecomposeError(message) from None
+
+    def _stop(self) -> None:
+        if self._child is not None:
+            self._child.stop()

@@ -1,0 +1,1 @@
+"""The commands beside `rewrite`: probe, bench, split, and custom operators."""

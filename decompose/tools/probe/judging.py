@@ -1,0 +1,115 @@
+"""Sorting a toolchain's answer into right, refused, wrong or crashed."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+from decompose.ir import dtypes
+from decompose.runtime.child import Crashed, Refused
+from decompose.runtime.session import Feeds
+from decompose.targets.vendors import Traits
+from decompose.verify import agreement
+from decompose.verify.agreement import Gap, Leeway
+
+Run = Callable[[onnx.ModelProto, Feeds], list[np.ndarray] | None]
+
+
+class Tolerance(NamedTuple):
+    """For each value. The defaults are those of the standard's tests."""
+
+    relative: float = 1e-3
+    absolute: float = 1e-7
+
+
+class Outcome(enum.StrEnum):
+    RIGHT = enum.auto()
+    REFUSED = enum.auto()
+    WRONG = enum.auto()
+    CRASHED = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trial:
+    """A model with inputs and the right outputs. A test of the standard has its own tolerance."""
+
+    model: onnx.ModelProto
+    feeds: Feeds
+    expected: Sequence[np.ndarray]
+    tolerance: Tolerance | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    detail: str = ""
+    error: float | None = None  # as a share of the output's scale; None if nothing was compared
+    by_values: bool = False  # it is wrong, and the same model is right on milder values
+
+    @property
+    def right(self) -> bool:
+        return self.outcome is Outcome.RIGHT
+
+
+@dataclasses.dataclass(frozen=True)
+class Judge:
+    """`whole` judges a whole model against its outputs' peaks, and not value by value."""
+
+    run: Run
+    traits: Traits
+    whole: bool = False
+
+    def __call__(self, trial: Trial) -> Verdict:
+        try:
+            results = self.run(trial.model, trial.feeds)
+        except Refused as error:
+            crashed = isinstance(error, Crashed)
+            return Verdict(Outcome.CRASHED if crashed else Outcome.REFUSED, str(error))
+        if results is None:
+            return Verdict(Outcome.RIGHT)
+        if len(results) != len(trial.expected):
+            return Verdict(Outcome.WRONG, f"has {len(results)} outputs, not {len(trial.expected)}")
+        gap = agreement.worst(self._gap(trial, a, b) for a, b in zip(trial.expected, results))
+        return Verdict(Outcome.WRONG if gap.fault else Outcome.RIGHT, gap.fault or "", gap.error)
+
+    def _leeway(self, trial: Trial) -> Leeway:
+        types = [array.dtype for array in (*trial.feeds.values(), *trial.expected)]
+        # Toolchains commonly compute float64 in float32; a target's caveats say when.
+        types.append(np.dtype(np.float16 if self.traits.float16 else np.float32))
+        return Leeway(
+            agreement.WHOLE_MODEL_FACTOR if self.whole else 1,
+            input_peak=agreement.peak(trial.feeds.values()),
+            nan_is_undefined=True,
+            coarsest=agreement.tolerance(types),
+        )
+
+    def _gap(self, trial: Trial, want: np.ndarray, got: np.ndarray) -> Gap:
+        if self.traits.drops_unit_axes and want.squeeze().shape == got.squeeze().shape:
+            got = got.reshape(want.shape)
+        if got.shape != want.shape:
+            return Gap(fault=f"has the shape {list(got.shape)}, not {list(want.shape)}")
+        # Toolchains hand results back in types of their own choice: only the values count.
+        if not dtypes.is_float(want.dtype):
+            return agreement.gap(want.astype(object), got.astype(object), Leeway())
+        with np.errstate(all="ignore"):
+            got = got.astype(want.dtype)
+            gap = agreement.gap(want, got, self._leeway(trial))
+            if trial.tolerance and not self.traits.float16:
+                differs = ~_near(want, got, trial.tolerance)
+                return Gap(gap.error, agreement.describe(want, got, differs))
+            if gap.fault and not self.whole:
+                rest = np.where(_near(want, got, Tolerance()), want, got)
+                return Gap(gap.error, agreement.gap(want, rest, self._leeway(trial)).fault)
+        return gap
+
+
+def _near(want: np.ndarray, got: np.ndarray, tolerance: Tolerance) -> np.ndarray:
+    """Infinities and NaN must be met exactly."""
+    # Where terms cancel, as in a DFT, not even onnxruntime comes within the standard's 1e-7.
+    absolute = max(tolerance.absolute, agreement.TOLERANCES["float32"] * agreement.peak([want]))
+    return np.isclose(got.astype(float), want.astype(float), tolerance.relative, absolute, True)

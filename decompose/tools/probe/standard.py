@@ -1,0 +1,72 @@
+"""The ONNX standard's node tests, as an exporter would write them."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from decompose.ir import schema
+from decompose.tools.probe.judging import Tolerance, Trial
+from decompose.tools.probe.localising import declared
+
+# The tests feed every input at run time. Exporters store these, by their names in the schemas.
+_PARAMETERS = {
+    *("axes", "axis", "starts", "ends", "steps", "split", "repeats", "pads", "roi", "k", "depth"),
+    *("shape", "size", "sizes", "scales", "image_shape", "block_shape", "output_shape", "values"),
+    *("frame_step", "frame_length", "dft_length", "ratio", "training_mode", "M", "count"),
+    *("start", "limit", "delta", "max_output_boxes_per_class", "iou_threshold", "score_threshold"),
+    *("num_mel_bins", "sample_rate", "lower_edge_hertz", "upper_edge_hertz"),
+    *("TopK.K", "ConstantOfShape.input", "Loop.cond"),
+}
+_NOT_INFERENCE = ("Bernoulli", "Multinomial", "Random", "Loss", "training")
+
+
+@functools.cache
+def standard_tests() -> dict[str, Trial]:
+    """By name: those on tensors of numpy's own number types, without chance or training."""
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        tests = collect_testcases(None)
+    trials = {test.name: _trial(test) for test in tests if _is_usable(test)}
+    return {name: trial for name, trial in sorted(trials.items()) if trial is not None}
+
+
+def _is_usable(test: Any) -> bool:
+    graph = test.model.graph
+    words = " ".join([test.name, *(f"{node.domain} {node.op_type}" for node in graph.node)])
+    tensors = all(info.type.HasField("tensor_type") for info in (*graph.input, *graph.output))
+    return tensors and not any(w in words for w in (*_NOT_INFERENCE, "_expanded"))
+
+
+def _trial(test: Any) -> Trial | None:
+    given, expected = ([_array(item) for item in side] for side in test.data_sets[0])
+    if any(a.dtype.kind not in "biuf" or a.dtype.isbuiltin == 2 for a in (*given, *expected)):
+        return None
+    model = onnx.ModelProto.FromString(test.model.SerializeToString())
+    graph, model.ir_version = model.graph, max(model.ir_version, 4)
+    arrays, stored = {info.name: a for info, a in zip(graph.input, given)}, _parameters(graph)
+    feeds = {name: array for name, array in arrays.items() if name not in stored}
+    graph.initializer.extend(numpy_helper.from_array(arrays[n], n) for n in arrays if n in stored)
+    del graph.input[:]
+    graph.input.extend(declared(name, array) for name, array in feeds.items())
+    return Trial(model, feeds, expected, Tolerance(test.rtol, test.atol))
+
+
+def _parameters(graph: onnx.GraphProto) -> set[str]:
+    return {
+        name
+        for node in graph.node
+        for name, role in zip(node.input, schema.input_names(node.op_type))
+        if role in _PARAMETERS or f"{node.op_type}.{role}" in _PARAMETERS
+    }
+
+
+def _array(item: Any) -> np.ndarray:
+    return numpy_helper.to_array(item) if isinstance(item, onnx.TensorProto) else np.asarray(item)

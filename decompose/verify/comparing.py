@@ -1,0 +1,53 @@
+"""The check alone, for any two models."""
+
+from __future__ import annotations
+
+from decompose.errors import DecomposeError, VerificationError
+from decompose.ir.node import Graph
+from decompose.ir.value import Value, constant_arrays
+from decompose.options import Options
+from decompose.passes.pin import pin, with_defaults
+from decompose.report.report import Comparison
+from decompose.runtime.runnable import Runnable
+from decompose.runtime.session import RunFailure
+from decompose.verify.models import ModelCheck
+
+
+def compare_models(original: Runnable, other: Runnable, options: Options) -> Comparison:
+    required = [value for value in original.inputs if not value.is_constant]
+    graph = Graph([Value(name=v.name).learn(v) for v in original.inputs], [], [])
+    pinned = pin(
+        graph, options.shapes or {}, with_defaults(options.constants or {}, original.inputs)
+    )
+    constants = constant_arrays(pinned)
+    theirs = {value.name: value for value in other.inputs}
+    if lacking := [v.name for v in required if v.name not in theirs and v.name not in constants]:
+        raise VerificationError(
+            f"the second model has no input {lacking[0]!r}. If it was made a constant, give its"
+            " value with constants= (--constant)."
+        )
+    ours = {value.name: value for value in (*graph.inputs, *pinned)}
+    inputs = [_narrower(value, ours.get(name)) for name, value in theirs.items()]
+    check = ModelCheck(
+        original,
+        other,
+        inputs,
+        constants,
+        rows=int(options.max_detections or 0) if len(other.outputs) > len(original.outputs) else 0,
+        progress=options.progress,
+    )
+    try:
+        return check.compare(check.references(options.inputs))
+    except RunFailure as failure:
+        raise DecomposeError(f"the models could not be compared: {failure}") from failure
+
+
+def _narrower(theirs: Value, ours: Value | None) -> Value:
+    """The input with every size that either model fixes."""
+    if ours is None and not theirs.is_constant:
+        raise VerificationError(f"the first model has no input {theirs.name!r}")
+    value = Value(name=theirs.name).learn(theirs)
+    if ours is not None and ours.dims is not None:
+        pairs = zip(theirs.dims or ours.dims, ours.dims)
+        value.dims = tuple(a if isinstance(a, int) else b for a, b in pairs)
+    return value

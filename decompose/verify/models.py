@@ -1,0 +1,203 @@
+"""Comparing two whole models."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from decompose.errors import DecomposeError, VerificationError
+from decompose.ir.quantisation import QuantParams
+from decompose.ir.value import Value
+from decompose.options import Progress, Samples, silently
+from decompose.report.report import Comparison
+from decompose.runtime import samples
+from decompose.runtime.runnable import Runnable
+from decompose.runtime.session import ONNXRUNTIME, REFERENCE, Feeds, RunFailure
+from decompose.verify import agreement
+from decompose.verify.agreement import Gap, Leeway
+from decompose.verify.divergence import Divergence
+from decompose.verify.row_counts import with_rows_cut
+
+_LARGE_SHARE = 0.3
+
+
+@dataclasses.dataclass
+class ModelCheck:
+    """`inputs` are those of `other`; the original also takes `constants`."""
+
+    original: Runnable
+    other: Runnable
+    inputs: Sequence[Value]
+    constants: Feeds
+    rows: int = 0  # max_detections: the last output of `other` counts the valid rows
+    stated: float = 0.0
+    coarsest: float = 0.0
+    grids: Mapping[str, QuantParams] = dataclasses.field(
+        default_factory=dict
+    )  # of quantised results
+    progress: Progress = silently
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+    def references(self, given: Samples | None) -> list[tuple[Feeds, list[Any]]]:
+        """Samples with the original's results. Raises RunFailure when it cannot be run."""
+        feeds = [] if given is None else samples.given(given, self.inputs, self.constants)
+        self.original.load()
+        if not feeds:
+            return samples.generated(self.inputs, self._run_original)
+        try:
+            return [(sample, self._run_original(sample)) for sample in feeds]
+        except RunFailure as failure:
+            if self.original.engine == REFERENCE:
+                raise
+            raise DecomposeError(f"the original model fails on a sample: {failure}") from failure
+
+    def compare(self, references: list[tuple[Feeds, list[Any]]]) -> Comparison:
+        """Raises VerificationError."""
+        shown = self.progress(references, "checking the model")
+        error = max(self._compare(feeds, want) for feeds, want in shown)
+        for index, name in enumerate(self.original.outputs):
+            if all(_is_vacuous(want[index]) for _, want in references):
+                self.warnings.append(
+                    f"the output {name!r} was empty or NaN on every sample, so comparing it proved"
+                    " nothing. Pass a real sample with inputs= (--inputs)."
+                )
+        engines = dict.fromkeys((self.original.engine, self.other.engine))
+        warnings = tuple(dict.fromkeys(self.warnings))
+        return Comparison(" and ".join(engines), len(references), error, warnings)
+
+    def _run_original(self, feeds: Feeds) -> list[Any]:
+        return self.original.run(feeds | self.constants)
+
+    def _compare(self, feeds: Feeds, want: list[Any]) -> float:
+        try:
+            got = self.other.run(feeds)
+        except RunFailure as failure:
+            if self.original.engine == REFERENCE:
+                raise
+            raise VerificationError(f"the new model does not run: {failure}") from failure
+        if self.original.engine == ONNXRUNTIME and self.other.engine == REFERENCE:
+            if self.other.rejection:
+                raise VerificationError(f"the new model is invalid: {self.other.rejection}")
+            self.warnings.append("onnxruntime runs the original but not the new model.")
+        outputs = dict(zip(self.original.outputs, self._aligned(want, got)))
+        wanted, leeway = dict(zip(self.original.outputs, want)), self._leeway(list(feeds.values()))
+        if self.rows and int(got[-1].item()) == self.rows:
+            wanted |= self._counts_within_rows(feeds, wanted, outputs, leeway)
+        gaps = {name: self._gap(wanted[name], outputs[name], leeway) for name in outputs}
+        faults = {name: gap.fault for name, gap in gaps.items() if gap.fault}
+        tiny = {
+            name: text
+            for name in gaps.keys() - faults
+            if (text := _tiny(wanted[name], outputs[name]))
+        }
+        if faults or tiny:
+            self._explain(feeds, wanted, outputs, faults, tiny)
+        return max(gap.error for gap in gaps.values())
+
+    def _counts_within_rows(
+        self, feeds: Feeds, wanted: dict[str, Any], outputs: dict[str, Any], leeway: Leeway
+    ) -> dict[str, Any]:
+        """The outputs that are right once they count only the rows that are kept."""
+        found = max(self._excess(wanted[name], outputs[name])[1] for name in outputs) or None
+        counts = {}
+        for name in (n for n in outputs if self._gap(wanted[n], outputs[n], leeway).fault):
+            cuts = with_rows_cut(self.original, feeds | self.constants, name, self.rows, found)
+            for count, cut in cuts:
+                if not self._gap(cut, outputs[name], leeway).fault:
+                    self._warn_of_excess(count)
+                    counts[name] = cut
+                    break
+        return counts
+
+    def _leeway(self, inputs: list[Any]) -> Leeway:
+        peak = agreement.peak(inputs)
+        return Leeway(
+            agreement.WHOLE_MODEL_FACTOR,
+            self.stated,
+            peak,
+            coarsest=self.coarsest,
+            masks_apart=True,
+            loops=True,
+        )
+
+    def _aligned(self, want: list[Any], got: list[Any]) -> list[Any]:
+        """The other model's outputs in the original's order, without filler rows."""
+        if len(got) != len(want) + bool(self.rows):
+            raise VerificationError(f"one model has {len(want)} outputs, the other {len(got)}")
+        by_name = dict(zip(self.other.outputs, got))
+        named = by_name.keys() >= set(self.original.outputs)
+        ordered = [by_name[name] for name in self.original.outputs] if named else got[: len(want)]
+        if not self.rows:
+            return ordered
+        return [self._trimmed(a, b, int(got[-1].item())) for a, b in zip(want, ordered)]
+
+    def _trimmed(self, want: np.ndarray, got: np.ndarray, count: int) -> np.ndarray:
+        axes = _differing_axes(want, got)
+        return got.take(range(min(count, got.shape[axes[0]])), axes[0]) if axes else got
+
+    def _excess(self, want: Any, got: Any) -> tuple[int, int]:
+        """The axis on which the original has more rows than are kept, and their number."""
+        axes = _differing_axes(want, got) if self.rows else []
+        if axes and want.shape[axes[0]] > got.shape[axes[0]] == self.rows:
+            return axes[0], want.shape[axes[0]]
+        return 0, 0
+
+    def _warn_of_excess(self, count: int) -> None:
+        self.warnings.append(
+            f"a sample gave {count} detections, more than max_detections:"
+            f" only the first {self.rows} are kept."
+        )
+
+    def _gap(self, want: Any, got: Any, leeway: Leeway) -> Gap:
+        axis, count = self._excess(want, got)
+        if count:
+            self._warn_of_excess(count)
+            want = want.take(range(self.rows), axis)
+        return agreement.gap(want, got, leeway)
+
+    def _explain(
+        self,
+        feeds: Feeds,
+        wanted: dict[str, Any],
+        outputs: dict[str, Any],
+        faults: dict[str, str],
+        tiny: dict[str, str],
+    ) -> None:
+        """Raises VerificationError, unless each fault has a cause that can be shown."""
+        leeway, causes = self._leeway(list(feeds.values())), {}
+        with contextlib.suppress(RunFailure):  # nothing is shown then
+            models, given = (self.original, self.other), (feeds, self.constants, outputs)
+            divergence = Divergence(*models, *given, leeway, self._gap, self.grids, self.progress)
+            divergence.check_steps([*faults, *tiny])
+            causes = {name: divergence.cause(name, wanted[name]) for name in faults}
+        for name in (name for name in faults if not causes.get(name)):
+            raise VerificationError(f"the models differ: the output {name!r} {faults[name]}")
+        for name in list(faults)[:1]:
+            self.warnings.append(
+                f"every node agrees on equal inputs, but the model {causes[name]}:"
+                f" the output {name!r} {faults[name]}."
+            )
+        self.warnings += [f"the output {name!r} {text}" for name, text in sorted(tiny.items())]
+
+
+def _tiny(want: Any, got: Any) -> str | None:
+    size, off = agreement.peak([want]), agreement.distance(want, got)
+    if off <= _LARGE_SHARE * size:
+        return None
+    return f"passes only for being small: it reaches {size:.1e}, and differs by {off:.1e}."
+
+
+def _differing_axes(one: Any, other: Any) -> list[int]:
+    if not isinstance(one, np.ndarray) or one.ndim != np.ndim(other):
+        return []
+    return [axis for axis in range(one.ndim) if one.shape[axis] != other.shape[axis]]
+
+
+def _is_vacuous(result: Any) -> bool:
+    if not isinstance(result, np.ndarray):
+        return False
+    return not result.size or (agreement.is_float_array(result) and bool(np.isnan(result).all()))

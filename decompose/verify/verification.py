@@ -1,0 +1,129 @@
+"""The check of one rewrite: each distinct replacement alone, then the whole model."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from decompose.fitting import Fitting
+from decompose.formats.base import Document
+from decompose.ir import schema
+from decompose.ir.value import Value, constant_arrays
+from decompose.options import Options
+from decompose.planning.registry import builtin_cases, builtin_patterns
+from decompose.planning.replacement import Replacement
+from decompose.report.report import Comparison
+from decompose.runtime.batches import batches
+from decompose.runtime.runnable import Runnable
+from decompose.runtime.session import Feeds, RunFailure
+from decompose.verify import agreement
+from decompose.verify.float16 import float16_warnings
+from decompose.verify.models import ModelCheck
+from decompose.verify.pieces import PieceCheck
+
+
+@dataclasses.dataclass
+class Verification:
+    errors: dict[Replacement, float] = dataclasses.field(default_factory=dict)  # of those checked
+    whole: Comparison | None = None
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+
+def verify(source: Document, result: Document, fitting: Fitting, options: Options) -> Verification:
+    """Raises VerificationError. What could not be checked becomes a warning."""
+    found, original = Verification(), source.runnable()
+    check = _model_check(original, result.runnable(), fitting, options)
+    try:
+        references = check.references(options.inputs)
+    except RunFailure as failure:
+        references = []
+        found.warnings.append(f"the whole model was not checked: {failure}.")
+    feeds = references[0][0] | check.constants if references else None
+    unchecked: dict[str, RunFailure] = {}
+    operands = operands_of(original, fitting.replacements, feeds)
+    for replacement in options.progress(fitting.replacements, "checking replacements"):
+        op = replacement.node.op
+        piece = PieceCheck(replacement, source, fitting.dialect, builtin_cases().get(op))
+        piece.forgive_nan = set(replacement.lowering.patterns).issubset(builtin_patterns())
+        piece.progress = options.progress
+        try:
+            found.errors[replacement] = piece.run(next(operands))
+            if piece.differs_on_nan:
+                found.warnings.append(f"{schema.plain(op)} and its replacement differ on NaN.")
+        except RunFailure as failure:
+            unchecked.setdefault(schema.plain(op), failure)
+    found.warnings = list(dict.fromkeys(found.warnings))
+    found.warnings += [f"{op} was not checked alone: {why}." for op, why in unchecked.items()]
+    if references:
+        try:
+            found.whole = check.compare(references)
+            found.warnings += found.whole.warnings
+        except RunFailure as failure:
+            found.warnings.append(f"the whole model was not checked: {failure}.")
+    if references and fitting.dialect.rules.facts.computes_in_float16:
+        found.warnings += float16_warnings(check.other, _samples(references, options))
+    return found
+
+
+def verify_unchanged(source: Document, fitting: Fitting, options: Options) -> Verification:
+    """A model that fits as it is may still not survive float16."""
+    model = source.runnable()
+    try:
+        references = _model_check(model, model, fitting, options).references(options.inputs)
+    except RunFailure as failure:
+        return Verification(warnings=[f"float16 was not simulated: {failure}."])
+    return Verification(warnings=float16_warnings(model, _samples(references, options)))
+
+
+def _samples(references: list[tuple[Feeds, Any]], options: Options) -> Iterable[Feeds]:
+    return options.progress([sample for sample, _ in references], "simulating float16")
+
+
+def _model_check(
+    original: Runnable, other: Runnable, fitting: Fitting, options: Options
+) -> ModelCheck:
+    types = {value.element for item in fitting.replacements for value in item.node.operands}
+    return ModelCheck(
+        original,
+        other,
+        other.inputs,
+        constant_arrays(fitting.pinned),
+        rows=int(options.max_detections or 0) if fitting.count else 0,
+        stated=sum(item.lowering.error * len(item.nodes) for item in fitting.replacements),
+        coarsest=agreement.tolerance(types),
+        grids=fitting.quantiser.grids,
+        progress=options.progress,
+    )
+
+
+def operands_of(
+    original: Runnable, replacements: Sequence[Replacement], feeds: Feeds | None
+) -> Iterator[list[Any]]:
+    """What each replaced node reads when the original runs. None where that is not known."""
+    inner = {step.tensor for step in original.steps()} if feeds is not None else set()
+
+    def captured(item: Replacement) -> dict[str, Value]:
+        pairs = zip(item.tensors, item.original.inputs)
+        return {name: v for name, v in pairs if name and name in inner and not v.is_constant}
+
+    types = {name: value for item in replacements for name, value in captured(item).items()}
+    if len(types) > 1 and not all(value.is_static for value in types.values()):
+        with contextlib.suppress(RunFailure):
+            types = original.types(feeds or {})
+    given = constant_arrays(original.inputs) | feeds if feeds is not None else {}
+    for items, names in batches(replacements, captured, types):
+        tensors = given
+        with contextlib.suppress(RunFailure):  # generated operands then stand in
+            tensors = given | (original.capture(names, feeds or {}) if names else {})
+        yield from (_arrays_of(item, tensors) for item in items)
+
+
+def _arrays_of(replacement: Replacement, tensors: dict[str, Any]) -> list[Any]:
+    arrays = []
+    for name, value in zip(replacement.tensors, replacement.original.inputs):
+        array = tensors.get(name or "")
+        fits = array is not None and hasattr(array, "shape") and value.allows(array.shape)
+        arrays.append(array if fits else None)  # padding changes the shapes of some tensors
+    return arrays

@@ -1,0 +1,1 @@
+"""Generators of test cases that several patterns, or the prober, share."""

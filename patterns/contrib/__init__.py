@@ -1,0 +1,1 @@
+"""Operators outside the default domain: Microsoft's, and those for classical machine learning."""

@@ -1,0 +1,112 @@
+"""NonZero, Compress and Unique, whose results have a size that depends on the data."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from decompose.authoring import Builder, Case, Draw, Tensor, cases, pattern
+from decompose.patterns.cases.indices import any_type
+from decompose.patterns.support.index_math import (
+    at_least_one,
+    flattened,
+    product,
+    scalar,
+    sorting_order,
+)
+
+
+def _require_free_shapes(b: Builder, *deciding: Tensor) -> None:
+    b.require(
+        not b.conditions.static_shapes or all(x.is_constant for x in deciding),
+        "the size of its result depends on the data, and the target needs fixed shapes",
+    )
+
+
+def _true_positions(b: Builder, flags: Tensor) -> Tensor:
+    """The positions at which a vector of booleans is true."""
+    if flags.is_constant:
+        return b.constant(np.flatnonzero(flags.value), np.int64)
+    if flags.dims == (0,):
+        return b.constant([], np.int64)
+    count = flags.cast(np.int32).sum(0, keepdims=True).cast(np.int64)
+    return b.emit_many("TopK", 2, flags.cast(np.float32), count, axis=0)[1]
+
+
+@pattern("NonZero")
+def non_zero_by_top_k(b: Builder, x: Tensor) -> Tensor:
+    """TopK of the flags, with k their sum, gives the positions in order; divide them up."""
+    _require_free_shapes(b, x)
+    b.require(x.rank, "the data must have an axis")
+    rest, rows = _true_positions(b, flattened(x).cast(bool)), []
+    for extent in reversed(x.extents[1:]):
+        size = scalar(b, at_least_one(b, extent), np.int64)
+        quotient = rest / size
+        rows.append(rest - quotient * size)
+        rest = quotient
+    return b.stack([rest, *reversed(rows)], 0)
+
+
+@cases("NonZero")
+def non_zero_cases(d: Draw) -> Case:
+    return d.case(d.integers(d.shape(1), 0, 1, d.choice("float32", "int64", "int32", "bool")))
+
+
+@pattern("Compress")
+def compress_by_gather(b: Builder, x: Tensor, condition: Tensor, *, axis: int | None) -> Tensor:
+    """Gather at the positions where the condition holds."""
+    _require_free_shapes(b, condition)
+    x, axis = (flattened(x), 0) if axis is None else (x, axis)
+    size = x.extents[axis]
+    if size != (condition.dims or (None,))[0]:  # flags beyond the end are ignored
+        condition = b.Slice(condition, [0], b.shape([size]), [0])
+    if condition.is_constant:
+        return x.take(_true_positions(b, condition), axis)
+    return x.take(b.NonZero(condition).squeeze(0), axis)
+
+
+@cases("Compress")
+def compress_cases(d: Draw) -> Case:
+    x = d.array(d.shape(1, 3), any_type(d))
+    axis = d.choice(d.axis(x.ndim), None)
+    condition = d.array([d.integer(1, x.size if axis is None else x.shape[axis])], bool)
+    return d.case(x, d.maybe_fixed(condition), axis=axis)
+
+
+@pattern("Unique")
+def unique_by_sorting(b: Builder, x: Tensor, *, axis: int | None, sorted: int) -> list[Tensor]:
+    """Sort the slices, and keep each that differs from the one before it."""
+    _require_free_shapes(b, x)
+    x, axis = (flattened(x), 0) if axis is None else (x, x.axis(axis))
+    sizes = x.moveaxis(axis, 0).extents
+    rows = x.moveaxis(axis, 0).reshape(sizes[0], product(sizes[1:]))
+    rows = rows.cast(np.int32) if rows.dtype == bool else rows
+    order = _lexical_order(b, rows)
+    ranked = rows.take(order)
+    changes = (~b.Equal(ranked[1:], ranked[:-1])).cast(np.int32).max(1)
+    is_head = b.concat([b.Equal(order[:1], order[:1]).cast(np.int32), changes], 0)
+    heads = _true_positions(b, is_head.cast(bool))
+    firsts = order.take(heads)
+    counts = b.concat([heads, b.shape(sizes[:1])], 0)[1:] - heads
+    groups = (b.CumSum(is_head, 0) - 1).take(sorting_order(b, order))
+    if not sorted:
+        by_appearance = sorting_order(b, firsts)
+        firsts, counts = firsts.take(by_appearance), counts.take(by_appearance)
+        groups = sorting_order(b, by_appearance).take(groups)
+    return [x.take(firsts, axis), firsts, groups.cast(np.int64), counts]
+
+
+def _lexical_order(b: Builder, rows: Tensor) -> Tensor:
+    """Stable sorts by each column in turn, from the last to the first."""
+    width = rows.size(1)
+    b.require(width, "the slices must not be empty")
+    b.reserve(nodes=5 * width)
+    order = sorting_order(b, rows[:, -1])
+    for column in reversed(range(width - 1)):
+        order = order.take(sorting_order(b, rows[:, column].take(order)))
+    return order
+
+
+@cases("Unique", undefined=("nan",))
+def unique_cases(d: Draw) -> Case:
+    x = d.integers(d.shape(1, 3), -1, d.choice(0, 3), d.choice("float32", "int64", "int8"))
+    return d.case(x, axis=d.choice(None, d.axis(x.ndim)), sorted=d.flag(), outputs=d.integer(1, 4))

@@ -1,0 +1,1 @@
+"""Any common operator in another element type or rank."""

@@ -1,0 +1,1 @@
+"""Helpers that several patterns share. It declares no pattern."""

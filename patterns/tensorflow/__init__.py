@@ -1,0 +1,1 @@
+"""TensorFlow's operators, from the standard's and from each other."""

@@ -1,6 +1,0 @@
-"""Generators of custom operators.
-
-Each `for_*.py` defines `generate(extension) -> (the adjusted model, a Package of files)`.
-"""
-
-VENDORS = ("snpe", "openvino", "huawei")

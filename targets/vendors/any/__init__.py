@@ -1,0 +1,5 @@
+"""Any vendor's command line."""
+
+from decompose.targets.vendors import Traits
+
+TOOLCHAINS = {"command": Traits()}

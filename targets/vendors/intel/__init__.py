@@ -1,0 +1,5 @@
+"""OpenVINO."""
+
+from decompose.targets.vendors import Traits
+
+TOOLCHAINS = {"openvino": Traits("openvino", "cpu")}
