@@ -5,22 +5,78 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from decompose.errors import Refusal, Remedy
+from decompose.errors import DecomposeError, Refusal, Remedy
 from decompose.formats.base import Dialect
 from decompose.ir.conditions import MAX_BYTES, MAX_NODES
-from decompose.ir.node import Node
+from decompose.ir.node import Graph, Node
+from decompose.ir.op_info import Trait, has
+from decompose.ir.value import Value
+from decompose.passes import run_passes
+from decompose.passes.state import Fitting
 from decompose.planning.cost import Looseness
 from decompose.planning.planner import ESTIMATE_MARGIN, Lowering, Planner
+from decompose.planning.target_model import TargetModel
 from decompose.planning.tracing import Tracer
 
 Blocked = dict[Node, Refusal]
 _LIMITS = (Remedy.MAX_NODES, Remedy.MAX_BYTES)
 
 
-def try_approximating(blocked: Blocked, dialect: Dialect, tracer: Tracer) -> None:
+def advise(fitting: Fitting) -> None:
+    """Give each refusal the remedy that works, or none."""
+    blocked, options = fitting.blocked, fitting.options
+    steered = _steered_by_shapes(fitting.graph)
+    for node, refusal in blocked.items():
+        if refusal.remedy is Remedy.MAX_DETECTIONS and options.max_detections:
+            blocked[node] = Refusal(refusal.reason)
+        elif refusal.remedy is Remedy.CONSTANTS and node in steered:
+            blocked[node] = Refusal(refusal.reason, Remedy.SHAPES)
+    if not options.advise:
+        return
+    if not options.approximate:
+        _try_approximating(blocked, fitting.dialect, fitting.tracer)
+    if not fitting.unpinned and not options.max_detections:
+        _try_padding(fitting)
+    fitting.limits = _limits_that_suffice(blocked, fitting.dialect, fitting.tracer)
+
+
+def _steered_by_shapes(graph: Graph) -> set[Node]:
+    """The nodes with an input that `shapes=` would turn into a constant."""
+    if all(value.is_static for value in graph.inputs):
+        return set()
+    sizes: set[Value] = set()
+    steered = set()
+    for node in graph.walk():
+        varying = {value for value in node.operands if not value.is_constant}
+        if varying & sizes:
+            steered.add(node)
+        if has(node.op, Trait.READS_SHAPE) or varying <= sizes:
+            sizes.update(node.results)
+    return steered
+
+
+def _try_padding(fitting: Fitting) -> None:
+    """Suggest max_detections for the filters and shapes around an NMS too, where it would work."""
+    searches = [node for node in fitting.graph.walk() if "NonMaxSuppression" in node.op]
+    if not set(searches).difference(fitting.kept) or all(
+        refusal.remedy is Remedy.MAX_DETECTIONS for refusal in fitting.blocked.values()
+    ):
+        return
+    padded = dataclasses.replace(fitting.options, max_detections=2)
+    try:
+        trial = run_passes(dataclasses.replace(fitting, options=padded))
+    except DecomposeError:
+        return
+    left = {node.label for node in trial.blocked}
+    for node, refusal in fitting.blocked.items():
+        if trial.count and node.label not in left:
+            fitting.blocked[node] = Refusal(refusal.reason, Remedy.MAX_DETECTIONS)
+
+
+def _try_approximating(blocked: Blocked, dialect: Dialect, tracer: Tracer) -> None:
     """Suggest approximate=True exactly where it would work."""
     loose = Tracer(tracer.registry, dataclasses.replace(tracer.conditions, approximate=True))
-    planner = Planner(loose, dialect.why_illegal)
+    planner = Planner(loose, TargetModel(dialect))
     for node, refusal in blocked.items():
         if refusal.remedy in _LIMITS or not (illegality := dialect.why_illegal(node)):
             continue
@@ -32,7 +88,7 @@ def try_approximating(blocked: Blocked, dialect: Dialect, tracer: Tracer) -> Non
             blocked[node] = Refusal(next(iter(plan.risks), error), Remedy.APPROXIMATE)
 
 
-def limits_that_suffice(blocked: Blocked, dialect: Dialect, tracer: Tracer) -> dict[Remedy, int]:
+def _limits_that_suffice(blocked: Blocked, dialect: Dialect, tracer: Tracer) -> dict[Remedy, int]:
     """One value of each limit that is too low, enough for every node at once."""
     given = tracer.conditions
     roomy = dataclasses.replace(
@@ -41,7 +97,7 @@ def limits_that_suffice(blocked: Blocked, dialect: Dialect, tracer: Tracer) -> d
         max_nodes=max(given.max_nodes, MAX_NODES),
         max_bytes=max(given.max_bytes, MAX_BYTES),
     )
-    planner = Planner(Tracer(tracer.registry, roomy), dialect.why_illegal)
+    planner = Planner(Tracer(tracer.registry, roomy), TargetModel(dialect))
     needed = dict.fromkeys(_LIMITS, 0)
     for node, refusal in blocked.items():
         if refusal.remedy not in _LIMITS:

@@ -9,9 +9,10 @@ from typing import Any
 
 from decompose.errors import DecomposeError, Refusal, UnsupportedError
 from decompose.files import replacing, writable
-from decompose.fitting import Fitting, fit
+from decompose.fitting import fit
 from decompose.formats.base import Document
 from decompose.options import Options
+from decompose.passes.state import Fitting
 from decompose.report import text
 from decompose.report.describing import describe
 from decompose.report.report import Report

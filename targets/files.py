@@ -10,6 +10,7 @@ from typing import Any
 
 from decompose.errors import DecomposeError, unknown
 from decompose.ir import dtypes, schema
+from decompose.targets.devices import DEVICES, Costs
 from decompose.targets.limits import BROADCASTS, Limits
 from decompose.targets.lists import listed_operators
 from decompose.targets.names import canonical
@@ -20,12 +21,12 @@ _FOLDER = Path(__file__).parent
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _TYPES = ["bool", *_INTEGERS, *map(str, dtypes.FLOATS)]
 _FACT_KEYS: dict[str, type] = {
-    **dict.fromkeys(("description", "source", "evidence", "framework"), str),
+    **dict.fromkeys(("description", "source", "evidence", "framework", "device"), str),
     **dict.fromkeys(("min_opset", "max_opset", "max_rank"), int),
     **dict.fromkeys(("static_shapes", "computes_in_float16"), bool),
     **dict.fromkeys(("empty_outputs", "stored_outputs", "stored_empty_outputs"), bool),
 }
-_FILE_KEYS = _FACT_KEYS | {"format": int, "name": str, "extends": str, "ops": dict}
+_FILE_KEYS = _FACT_KEYS | {"format": int, "name": str, "extends": str, "ops": dict, "costs": dict}
 _FILE_KEYS |= dict.fromkeys(("operators", "without", "avoid", "caveats", "types"), list)
 _INPUT_LISTS = ("constant", "variable", "nonnegative", "single", "absent", "present")
 _LIMIT_KEYS: dict[str, type] = {
@@ -48,6 +49,8 @@ class Facts:
     source: str = ""
     evidence: str = "stated"
     framework: str = "onnx"
+    device: str | None = None  # if not stated, see `Rules.device`
+    costs: tuple[tuple[str, float], ...] = ()  # those that differ from the usual ones of its kind
     min_opset: int | None = None
     max_opset: int | None = None
     max_rank: int | None = None
@@ -62,6 +65,11 @@ class Facts:
     def __post_init__(self) -> None:
         _check_choice("evidence", self.evidence, ["stated", "defined", "documented", "measured"])
         _check_choice("framework", self.framework, ["onnx", "tensorflow"])
+        _check_choice("device", self.device or "cpu", list(DEVICES))
+        for name, cost in self.costs:
+            _check_choice("cost", name, [field.name for field in dataclasses.fields(Costs)])
+            if type(cost) not in (int, float) or not cost >= 0:
+                raise DecomposeError(f"costs.{name} is a number from 0, not {cost!r}")
         for name, least in (("min_opset", 1), ("max_opset", OLDEST_OPSET), ("max_rank", 1)):
             value = getattr(self, name)
             if value is not None and (type(value) is not int or value < least):
@@ -115,6 +123,7 @@ def _parse(
         if not all(isinstance(item, str) for item in table.get(key, ())):
             raise DecomposeError(f"{key} is a list of strings, not {table[key]!r}")
         own[key] = (*getattr(base, key), *table.get(key, ()))
+    own["costs"] = (*base.costs, *table.get("costs", {}).items())
     uninherited: dict[str, Any] = {"description": "", "source": "", "evidence": "stated"}
     facts = dataclasses.replace(base, **uninherited | own)
     for name in table.get("operators", ()):

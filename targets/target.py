@@ -12,6 +12,7 @@ from decompose.errors import DecomposeError, Refusal, Remedy
 from decompose.ir import schema
 from decompose.ir.node import Node
 from decompose.targets import files
+from decompose.targets.devices import DEVICES
 from decompose.targets.limits import Limits, highest_rank
 from decompose.targets.names import canonical
 
@@ -89,6 +90,9 @@ class Rules:
         self.name, self.facts, self.limits = target.name, target._facts, target._limits
         self._unlimited = {op for op, limits in self.limits.items() if limits == _UNLIMITED}
         self.floats_only = _has_floats_only(self.limits)
+        accelerated = self.facts.static_shapes or self.facts.computes_in_float16
+        self.device = self.facts.device or ("npu" if accelerated else "cpu")
+        self.costs = dataclasses.replace(DEVICES[self.device], **dict(self.facts.costs))
 
     def on_finite_values(self) -> Rules:
         """For a caller who accepts the operators that are wrong on infinities or NaN."""
@@ -116,7 +120,7 @@ class Rules:
         return self._why_shape_illegal(node)
 
     def why_left_illegal(self, node: Node) -> Refusal | None:
-        """To a node that `illegality` let pass because it might cancel, and that has not."""
+        """For a node that `why_illegal` let pass because it might cancel, and that has not."""
         casts = self.limits.get("Cast", ())
         if self._is_bridge(node) and all(limits.why_illegal(node, None) for limits in casts):
             other = node.data_type if node.op == "Cast" else node.results[0].element

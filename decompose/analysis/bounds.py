@@ -2,43 +2,30 @@
 
 from __future__ import annotations
 
-import itertools
-import operator
-from collections.abc import Callable
-
 import numpy as np
 
 from decompose.ir.node import Node
+from decompose.ir.op_info import info_of
 from decompose.ir.value import Value
 
 Bounds = tuple[int, int]
-_LONGEST_AXIS = 2**31 - 1  # what an axis of unknown size is taken to stay within
-_CORNERS: dict[str, Callable[[int, int], int]] = {
-    "Add": operator.add,
-    "Sub": operator.sub,
-    "Mul": operator.mul,
-    "Max": max,
-    "Min": min,
-}
-_SELECTED = {"Concat": slice(None), "Where": slice(1, 3)} | dict.fromkeys(
-    """Expand Flatten Gather GatherElements GatherND Identity ReduceMax ReduceMin Reshape Slice
-    Split Squeeze Tile Transpose Unsqueeze""".split(),  # noqa: SIM905
-    slice(0, 1),
-)
+LONGEST_AXIS = 2**31 - 1  # what an axis of unknown size is taken to stay within
 
 
 def bounds_of(value: Value) -> Bounds | None:
     """The least and the greatest element that an integer or boolean tensor can hold."""
     if value.element is None or value.element.kind not in "biu":
         return None
-    if value.is_constant:
+    if value.constant and not (value.constant.is_lazy and value.bounds):
         return (int(value.value.min()), int(value.value.max())) if value.value.size else (0, 0)
     return value.bounds or _type_bounds(value.element)
 
 
 def propagate(node: Node) -> None:
     for index, result in enumerate(node.outputs):
-        if result is None or result.is_constant or result.element not in (np.int64, np.int32):
+        if result is None or result.element not in (np.int64, np.int32):
+            continue
+        if result.constant and not result.constant.is_lazy:
             continue
         bounds = _derive(node, index)
         if bounds is not None and _is_narrower(bounds, _type_bounds(result.dtype)):
@@ -58,27 +45,17 @@ def _is_narrower(bounds: Bounds, limits: Bounds) -> bool:
     return bounds != limits and limits[0] <= bounds[0] and bounds[1] <= limits[1]
 
 
+def of_copies(node: Node) -> Bounds | None:
+    """For an operator whose result holds only elements of its inputs."""
+    copied = info_of(node.op).copies
+    ranges = [bounds_of(value) for value in node.operands[copied]] if copied else [None]
+    ends = [end for bounds in ranges if bounds for end in bounds]
+    return (min(ends), max(ends)) if all(ranges) else None
+
+
 def _derive(node: Node, index: int) -> Bounds | None:
-    if node.op in ("ArgMax", "ArgMin") or (node.op == "TopK" and index == 1):
-        x = node.operands[0]
-        return 0, (x.known_elements if x.is_static else _LONGEST_AXIS)
-    if node.op in ("Shape", "NonZero", "NonMaxSuppression"):
-        return 0, _LONGEST_AXIS
-    if node.op == "Cast":
-        return bounds_of(node.operands[0])
-    if node.op not in _SELECTED and node.op not in _CORNERS:
-        return None
-    if node.op.startswith("Reduce") and may_reduce_nothing(*node.operands):
-        return None
-    sources = node.operands[_SELECTED.get(node.op, slice(None))]
-    ranges = [bounds for value in sources if (bounds := bounds_of(value))]
-    if len(ranges) != len(sources):
-        return None
-    if node.op in _CORNERS and len(ranges) == 2:
-        ends = [_CORNERS[node.op](a, b) for a, b in itertools.product(*ranges)]
-    else:
-        ends = [end for bounds in ranges for end in bounds]
-    return min(ends), max(ends)
+    rule = info_of(node.op).bounds
+    return rule(node, index) if rule else of_copies(node)
 
 
 def _coarsen(bounds: Bounds) -> Bounds:

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from decompose.analysis.inference import Definition
 from decompose.ir import dtypes, schema
+from decompose.ir.decomposer import Definition
 from decompose.ir.node import Graph, Node
 from decompose.ir.op_info import Trait, has, is_exact
 from decompose.ir.value import Exactness, Value
@@ -40,7 +40,7 @@ def demand(values: Iterable[Value | None], need: Exactness) -> None:
 def _own_need(node: Node) -> Exactness:
     if has(node.op, Trait.JUMPS):
         return Exactness.WANTED
-    element = node.results[0].element if node.op in ("Cast", "CastLike", schema.WHOLE) else None
+    element = node.results[0].element if has(node.op, Trait.CASTS) else None
     if element is None or element.kind not in "biu":
         return Exactness.FREE
     return Exactness.WANTED if node.origin else Exactness.REQUIRED  # our own counts and indices

@@ -12,8 +12,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from decompose.analysis.bounds import bounds_of
-from decompose.analysis.inference import Definition
 from decompose.ir import dtypes, schema
+from decompose.ir.decomposer import Definition
 from decompose.ir.interval import ANYTHING, FINITE, Interval, hull
 from decompose.ir.node import Graph, Node
 from decompose.ir.op_info import info_of
@@ -70,6 +70,8 @@ class _Analysis:
         if rule := info_of(node.op).interval:
             found = rule(node, *(None if v is None else self._of(v) for v in node.inputs))
             return _without_underflow(found, node.results[0].dtype)
+        if copied := info_of(node.op).copies:
+            return hull(map(self._of, node.operands[copied]))
         if schema.schema_of(node.op) is None and (definition := self.define(node)):
             inner = _Analysis(self.define, self.largest_read)
             inner.known.update(zip(definition.inputs, map(self._of, node.operands)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,31 +12,18 @@ import onnx
 
 from decompose.errors import DecomposeError, gist
 from decompose.ir import schema
-from decompose.ir.constant import Constant
+from decompose.ir.constant import EAGER_ELEMENTS, Constant
 from decompose.ir.node import Node
+from decompose.ir.op_info import Trait, has, info_of
 
-# Cheap, deterministic, and right in onnx.reference. Other operators fold once they are lowered.
-FOLDABLE = frozenset(
-    """Abs Add And ArgMax ArgMin Cast CastLike Ceil Clip Concat ConstantOfShape Cos Div Equal Exp
-    Expand Flatten Floor Gather Greater GreaterOrEqual Identity Less LessOrEqual Log MatMul Max Min
-    Mod Mul Neg Not Or Pow Range Reciprocal ReduceMax ReduceMin ReduceProd ReduceSum Relu Reshape
-    Round Sign Sin Slice Split Sqrt Squeeze Sub Tile Transpose Unsqueeze Where Xor""".split()  # noqa: SIM905
-)
-EAGER_ELEMENTS = 4096  # larger results wait until something reads them
 _MAX_PENDING = 32  # waiting results in a chain, each of which takes stack to compute
 MAX_GROWTH_BYTES = 1 << 20  # a result may pass this only by widening its inputs' type
-# Exporters build every shape from these, and onnx.reference is slow to import and to start.
-_DIRECT: dict[str, Callable[..., np.ndarray]] = {
-    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
-    "Gather": lambda data, indices, axis: np.take(data, indices, axis),
-    "Unsqueeze": lambda data, axes: np.expand_dims(data, axes.ravel().tolist()),
-}
 
 
 def fold(node: Node) -> None:
     """Give the node's results their values, where that is possible and small."""
     operands, results = node.operands, node.results
-    if node.op not in FOLDABLE or not all(value.is_constant for value in operands):
+    if not has(node.op, Trait.FOLDS) or not all(value.is_constant for value in operands):
         return
     if not all(value.is_static and value.element is not None for value in results):
         return
@@ -71,9 +58,11 @@ def fold(node: Node) -> None:
 
 def evaluate(node: Node, arrays: Sequence[np.ndarray | None]) -> list[np.ndarray]:
     try:
-        if direct := _DIRECT.get(node.op):
+        if direct := info_of(node.op).fold:
             return [np.asarray(direct(*arrays, **node.attributes))]
         return _by_engine(node, arrays)
+    except MemoryError:
+        raise
     except Exception as error:
         raise DecomposeError(f"{node.op} {node.label!r} is invalid: {gist(error)}") from error
 

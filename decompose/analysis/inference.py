@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper, shape_inference
 
-from decompose.analysis import bounds, disputed_sizes, folding, symbols
+from decompose.analysis import bodies, bounds, folding, symbols
 from decompose.errors import gist
-from decompose.ir import control_flow, schema
-from decompose.ir.node import Graph, Node, attributes_key
-from decompose.ir.value import Literal, Value
-
-Definition = Callable[[Node], Graph | None]
+from decompose.ir import schema
+from decompose.ir.constant import EAGER_ELEMENTS
+from decompose.ir.decomposer import Definition
+from decompose.ir.node import Node, attributes_key
+from decompose.ir.op_info import info_of
+from decompose.ir.value import Dim, Literal, Value
 
 
 class Inference:
@@ -47,7 +48,7 @@ class Inference:
         for result in node.results:
             result.constant = result.entries = result.bounds = None
         if node.bodies:
-            control_flow.infer_bodies(node, self.infer)
+            bodies.infer_bodies(node, self.infer)
             return None
         definition = schema.schema_of(node.op)
         if definition is None or definition.deprecated:  # onnx will not infer a deprecated one
@@ -62,7 +63,8 @@ class Inference:
         for output, known in zip(node.outputs, types):
             if output is not None:
                 output.learn(known or Value(output.element))
-        disputed_sizes.correct(node)
+        if refine := info_of(node.op).refine:
+            refine(node)
         symbols.propagate(node)
         if any(v.dims is None and v.container is None for v in node.results) and all(
             value.dims is not None for value in node.operands
@@ -107,7 +109,7 @@ def _type_literals(node: Node) -> None:
 
 
 def _steers_shape(value: Value, node: Node) -> bool:
-    limit = max(folding.EAGER_ELEMENTS, len(node.outputs)) if value.element == "int64" else 16
+    limit = max(EAGER_ELEMENTS, len(node.outputs)) if value.element == "int64" else 16
     return value.is_constant and len(value.dims or ()) <= 1 and value.known_elements <= limit
 
 
@@ -141,4 +143,8 @@ def _ask_schema(node: Node) -> list[Value | None] | str:
         )
     except (onnx.checker.ValidationError, shape_inference.InferenceError, ValueError) as error:
         return gist(error)
-    return [schema.typed_value(types[name]) if name in types else None for name in outputs]
+    results = [schema.typed_value(types[name]) if name in types else None for name in outputs]
+    bounded: dict[Dim, Dim] = {dim: dim for v in given.values() for _, dim in v.bounded_axes}
+    for value in filter(None, results if bounded else ()):  # onnx hands back plain names
+        value.dims = value.dims and tuple(bounded.get(dim, dim) for dim in value.dims)
+    return results

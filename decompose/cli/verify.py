@@ -13,9 +13,9 @@ from decompose.formats.base import Document
 from decompose.formats.opening import open_model
 from decompose.options import Options
 from decompose.report import text
-from decompose.report.report import Comparison
 from decompose.runtime.toolchain import TIMEOUT_SECONDS, Toolchain
 from decompose.verify.comparing import compare_models
+from decompose.verify.comparison import Comparison
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import onnx
 
 from decompose.errors import Refusal
+from decompose.ir.decomposer import Definition
 from decompose.ir.node import Graph, Node
 from decompose.targets.target import Rules
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Dialect(Protocol):
-    """A target together with one way of conversion for it, such as one opset."""
+    """A target together with one version of its format, such as one opset."""
 
     @property
     def rules(self) -> Rules: ...
@@ -34,8 +35,8 @@ class Dialect(Protocol):
     def attribute_positions(self, node: Node) -> Sequence[int]:
         """The constant inputs that are written into the node itself."""
 
-    def export(self, piece: Graph) -> onnx.ModelProto:
-        """A replacement as an ONNX model, for the check."""
+    def export(self, piece: Graph, define: Definition) -> onnx.ModelProto:
+        """A replacement as an ONNX model, for the check. `define` gives what ONNX lacks."""
 
 
 class Document(Protocol):
@@ -55,7 +56,7 @@ class Document(Protocol):
     def dialects(self, rules: Rules, graph: Graph) -> Sequence[Dialect]:
         """The preferred one first."""
 
-    def export(self, piece: Graph) -> onnx.ModelProto:
+    def export(self, piece: Graph, define: Definition) -> onnx.ModelProto:
         """Some of this model's nodes as an ONNX model, for the check."""
 
     def write(self, graph: Graph, dialect: Any) -> Document:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from decompose.analysis.inference import Inference
 from decompose.errors import Refusal, Remedy
 from decompose.ir import control_flow, dtypes, schema
 from decompose.ir.budget import Budget
 from decompose.ir.conditions import Conditions
+from decompose.ir.constant import EAGER_ELEMENTS, Constant
+from decompose.ir.decomposer import Typer
 from decompose.ir.node import Graph, Mapping, Node, copy_node
 from decompose.ir.seeds import reseed
 from decompose.ir.tensor import Extent, Operand, Tensor
@@ -29,7 +30,7 @@ class Builder:
     """
 
     def __init__(
-        self, inference: Inference, conditions: Conditions, node: Node, budget: Budget | None = None
+        self, inference: Typer, conditions: Conditions, node: Node, budget: Budget | None = None
     ) -> None:
         self.op = node.op
         self.wanted = tuple(output is not None for output in node.outputs)
@@ -78,13 +79,34 @@ class Builder:
 
     def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
         array = np.asarray(value)
-        if dtype is not None:
+        if dtype is not None and array.dtype != dtype:
             with np.errstate(all="ignore"):
                 converted = array.astype(dtype)
             if converted.dtype.kind in "biu" and not np.array_equal(converted, array):
                 raise Refusal(f"{np.dtype(dtype)} cannot hold the constant {array.ravel()[:4]}")
             array = converted
         return self.adopt(Value.of(array))
+
+    def lazy(
+        self,
+        compute: Callable[..., ArrayLike],
+        *arguments: Hashable,
+        shape: Sequence[int],
+        dtype: DTypeLike,
+        bounds: tuple[int, int] | None = None,
+    ) -> Tensor:
+        """The constant `compute(*arguments)`, in this shape. It is built only if the plan wins."""
+        x = Tensor(self)
+        x.element, x.dims, x.bounds = np.dtype(dtype), tuple(map(int, shape)), bounds
+        self.reserve(nbytes=x.known_bytes)
+
+        def build() -> np.ndarray:
+            return np.asarray(compute(*arguments), dtype).reshape(shape)
+
+        if x.known_elements <= EAGER_ELEMENTS:
+            return self.constant(build())
+        x.constant = Constant(build, recipe=(compute, arguments, x.type_key))
+        return x
 
     def whole(self, x: Tensor, dtype: DTypeLike, bounds: tuple[int, int] | None = None) -> Tensor:
         """Cast floats that hold only values of `dtype`. A Cast back then cancels with this one."""

@@ -17,17 +17,13 @@ class Conditions:
     operators: frozenset[str] | None = None  # those that the target lists; None for all
     float16: bool = False  # the device rounds every float tensor to float16, whatever its type
     floats_only: bool = False  # it computes with no booleans and no integers
+    stable_sort: bool = True  # its TopK keeps equal values in their order
     tracks_nan: bool = False  # tensors are marked where they can be infinite or NaN
     sizing: bool = False  # a long replacement is only begun, to learn what limits it needs
 
     @property
     def may_hold_in_floats(self) -> bool:
         return self.floats_only or self.operators is None
-
-    @property
-    def like_a_cpu(self) -> bool:
-        """Accelerators want fixed shapes or float16, and what was timed on a CPU is not theirs."""
-        return not (self.static_shapes or self.float16)
 
     def lists_any(self, *ops: str) -> bool:
         """For breaking a cycle of patterns whose tensors grow, which no search can exhaust."""

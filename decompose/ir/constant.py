@@ -8,13 +8,21 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
+EAGER_ELEMENTS = 4096  # a larger constant waits until something reads it
+
 
 class Constant:
     """An array that is loaded or computed only when something reads it."""
 
-    def __init__(self, source: np.ndarray | Callable[[], np.ndarray], depth: int = 0) -> None:
+    def __init__(
+        self, source: np.ndarray | Callable[[], np.ndarray], depth: int = 0, recipe: Hashable = None
+    ) -> None:
         self.depth = depth  # how many pending computations lie behind it
-        self._source = source
+        self._source, self._recipe = source, recipe
+
+    @property
+    def is_lazy(self) -> bool:
+        return callable(self._source)
 
     @functools.cached_property
     def array(self) -> np.ndarray:
@@ -24,8 +32,8 @@ class Constant:
 
     @functools.cached_property
     def key(self) -> Hashable:
-        """Equal for equal values. A lazy constant is equal only to itself, and stays unread."""
-        return self if callable(self._source) else array_key(self.array)
+        """Equal only for equal values. A lazy constant stays unread, and is known by its recipe."""
+        return self._recipe or self if self.is_lazy else array_key(self.array)
 
 
 def array_key(array: np.ndarray) -> Hashable:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from decompose.ir.constant import array_key
+from decompose.ir.links import Links
 from decompose.ir.value import Value
 
 Mapping = dict[Value, Value]
@@ -78,6 +79,26 @@ class Graph:
     outputs: list[Value]
     initializers: list[Value] = dataclasses.field(default_factory=list)
     origin: Any = None
+    _links: tuple[list[Node], Links] | None = dataclasses.field(
+        default=None, init=False, repr=False
+    )
+
+    @property
+    def links(self) -> Links:
+        """Of every node, bodies included. They are made anew once `nodes` has been assigned."""
+        if self._links is None or self._links[0] is not self.nodes:
+            self._links = self.nodes, Links(self.walk())
+        return self._links[1]
+
+    def relink(self) -> None:
+        """After nodes were edited in place."""
+        self._links = None
+
+    def assign(self, nodes: Iterable[Node]) -> None:
+        """Take these nodes, less those that only the nodes taken out had read."""
+        live = set(self.live_nodes())
+        unused = [value for node in self.nodes if node not in live for value in node.results]
+        self.nodes = Graph([], list(nodes), self.outputs + unused).live_nodes()
 
     def walk(self) -> Iterator[Node]:
         """Every node, those in bodies included."""

@@ -13,37 +13,72 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from decompose.errors import DecomposeError
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from decompose.ir.interval import Interval
     from decompose.ir.node import Node
+    from decompose.ir.padder import Padder
+    from decompose.ir.sequences import Sequences
+    from decompose.ir.value import Value
 
 T = TypeVar("T")
 
 
 class Trait(enum.Flag):
     NONE = 0
+    ELEMENTWISE = enum.auto()
+    VIEW = enum.auto()  # the same elements in the same order, in another shape
+    MOVES = enum.auto()  # it picks the elements that it copies by their positions alone
+    READS_PART = enum.auto()  # its work follows its result, not its input
+    READS_SHAPE = enum.auto()  # it depends on its input's shape alone
+    RANDOM = enum.auto()
+    COMMUTES = enum.auto()
+    COMPARES = enum.auto()
+    CASTS = enum.auto()
+    WRAPS = enum.auto()  # integers can overflow in it
+    TESTS_FINITE = enum.auto()
+    FOLDS = enum.auto()  # cheap, and right in onnx.reference. Others fold once they are lowered
     EXACT = enum.auto()  # every runtime gives the true result wherever the type can hold it
     JUMPS = enum.auto()  # one rounding step in a float input can change its result by a whole
     RANKS = enum.auto()  # it orders its input, so nearly equal values may change places
     SAMPLES = enum.auto()  # it reads at float positions, and may round them to pixels
     SELECTS = enum.auto()  # its result can be finite although an input is not
-    RANDOM = enum.auto()
-    READS_SHAPE = enum.auto()  # it depends on its input's shape alone
+    FILTERS = enum.auto()  # the size of its result is the number of true flags
+    DETECTS = enum.auto()  # it gives the rows that max_detections bounds
+    SEQUENCE = enum.auto()  # it exists to make or read sequences
+    KEEPS_EMPTY = enum.auto()  # its result is empty if its first input is
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class OpInfo:
-    """`interval(node, *inputs)` bounds a float result. Without one, finite gives finite."""
+    """Where `axes` or `interval` is not declared, it is derived from the operator's patterns."""
 
     ops: tuple[str, ...]
     traits: Trait = Trait.NONE
-    interval: Callable[..., Interval] | None = None
-    exact_if: Callable[[Node], bool] | None = None  # narrows Trait.EXACT
+    copies: slice | None = None  # the inputs of which every element of the result is a copy
+    shape_input: int | None = None  # the one that gives the result's sizes
+    settings_from: int | None = None  # converters read the inputs from here on at full precision
     random_if: int | None = None  # the input that turns its random draws on
+    exact_if: Callable[[Node], bool] | None = None  # narrows Trait.EXACT
+    # (node, input, its axis): the result's axis that it becomes, or None where its places mix.
+    axes: Callable[[Node, int, int], int | None] | None = None
+    neutral: Callable[[Node], float] | None = None  # the fill that changes no reduction
+    interval: Callable[..., Interval] | None = None  # of a float result, from those of the inputs
+    bounds: Callable[[Node, int], tuple[int, int] | None] | None = None  # of an integer result
+    refine: Callable[[Node], None] | None = None  # improves on the sizes that the schema infers
+    fold: Callable[..., np.ndarray] | None = None  # in numpy, which starts faster than a runtime
+    products: Callable[[Node], int] | None = None  # how many multiplications it sums
+    lookups: Callable[[Node], int] | None = None  # how many separate rows it fetches
+    matrices: Callable[[Node], int] | None = None  # how many separate matrix products it starts
+    # Emits the node for inputs with a bounded axis. False leaves that to `axes` and `neutral`.
+    bounded: Callable[[Padder, Node], bool] | None = None
+    # The tensors that stand for its results, once the items of its sequences are known.
+    dissolve: Callable[[Sequences, Node], list[Value] | None] | None = None
 
 
-def op_info(ops: str, traits: Trait = Trait.NONE, *rules: Any, **named: Any) -> OpInfo:
+def op_info(ops: str, traits: Trait = Trait.NONE, **facts: Any) -> OpInfo:
     """The facts of the operators that `ops` lists, parted by spaces."""
-    return OpInfo(tuple(ops.split()), traits, *rules, **named)
+    return OpInfo(tuple(ops.split()), traits, **facts)
 
 
 def flatten(items: Iterable[Any]) -> list[Any]:
@@ -73,6 +108,10 @@ def _by_op() -> dict[str, OpInfo]:
     return by_op
 
 
+def is_declared(op: str) -> bool:
+    return op in _by_op()
+
+
 def info_of(op: str) -> OpInfo:
     return _by_op().get(op, _UNDECLARED)
 
@@ -92,5 +131,6 @@ def is_random(node: Node) -> bool:
     if has(node.op, Trait.RANDOM):
         switch = info_of(node.op).random_if
         given = node.inputs[switch:][:1] if switch is not None else None
-        return given is None or any(v and (not v.is_constant or v.value.any()) for v in given)
+        switches = [value for value in given or () if value is not None]
+        return given is None or any(not v.is_constant or v.value.any() for v in switches)
     return any(is_random(inner) for body in node.bodies for inner in body.nodes)

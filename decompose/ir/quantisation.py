@@ -1,4 +1,4 @@
-"""The grid of values that a quantised tensor can take."""
+"""Quantisation parameters: the values that a quantised tensor can take."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class QuantParams:
 
     @classmethod
     def covering(cls, low: float, high: float, dtype: np.dtype) -> QuantParams:
-        """Zero is always on the grid, and so is a lone value."""
+        """Zero always has a code, and so has a lone value."""
         if not np.isfinite([low, high]).all():
             raise Refusal("a new tensor has no finite range")
         first, steps = np.iinfo(dtype).min, np.iinfo(dtype).max - np.iinfo(dtype).min
@@ -60,3 +60,12 @@ class QuantParams:
             Value.of(np.array(self.step, np.float32)),
             Value.of(np.array(self.zero, self.dtype)),
         ]
+
+
+@dataclasses.dataclass
+class QuantisationRecord:
+    """What keeping replacements quantised has taken, for the check and the report."""
+
+    results: dict[str, QuantParams] = dataclasses.field(default_factory=dict)  # by tensor
+    assumed: dict[str, Range] = dataclasses.field(default_factory=dict)  # by node: where it holds
+    repeated: list[Node] = dataclasses.field(default_factory=list)  # nodes that now run twice

@@ -12,10 +12,11 @@ import numpy as np
 
 from decompose.errors import DecomposeError, unknown
 from decompose.ir import dtypes, schema
+from decompose.ir.links import Links
 from decompose.ir.node import Node
+from decompose.ir.op_info import Trait, has
 from decompose.ir.value import Value
 
-_COMMUTATIVE = frozenset(("Add", "And", "Equal", "Max", "Min", "Mul", "Or", "Xor"))
 _ULPS = 2  # exporters round constants such as the root of 2 in different ways
 
 
@@ -86,13 +87,13 @@ def _argument(tree: ast.expr) -> Term | str | float:
     return Term(op, tuple(map(_argument, tree.args)), attributes)
 
 
-def find(term: Term, root: Node, producers: Mapping[Value, Node]) -> Match | None:
+def find(term: Term, root: Node, links: Links) -> Match | None:
     """The first way in which `term` describes `root` and the nodes before it."""
 
     def at_node(term: Term, node: Node, found: Match) -> Iterator[Match]:
         if not _describes(term, node):
             return
-        for inputs in (node.inputs, node.inputs[::-1])[: 1 + (node.op in _COMMUTATIVE)]:
+        for inputs in (node.inputs, node.inputs[::-1])[: 1 + has(node.op, Trait.COMMUTES)]:
             for inner in at_values(list(zip(term.arguments, inputs)), found):
                 yield Match(inner.tensors, tuple(dict.fromkeys((*inner.nodes, node))))
 
@@ -105,8 +106,8 @@ def find(term: Term, root: Node, producers: Mapping[Value, Node]) -> Match | Non
 
     def at_value(item: Term | str | float, value: Value, found: Match) -> Iterator[Match]:
         if isinstance(item, Term):
-            if value in producers:
-                yield from at_node(item, producers[value], found)
+            if producer := links.producer(value):
+                yield from at_node(item, producer, found)
         elif isinstance(item, float):
             if _is_number(value, item):
                 yield found

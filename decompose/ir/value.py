@@ -5,15 +5,20 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Hashable, Iterable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from decompose.errors import Refusal, Remedy
+from decompose.ir.bounded import BoundedDim
 from decompose.ir.constant import Constant
 
-Dim = int | str | None  # fixed, named or unknown
+if TYPE_CHECKING:
+    from decompose.ir.quantisation import QuantParams
+
+Dim = int | str | None  # fixed, named or unknown; a BoundedDim is a named one
 Dims = tuple[Dim, ...]
+_OPEN_SIZE = 16  # what an estimate takes a size for that is not fixed
 
 
 class Exactness(enum.IntEnum):
@@ -41,7 +46,7 @@ class Value:
 
     __slots__ = (
         *("bounds", "constant", "container", "dims", "element", "entries", "hint", "name"),
-        *("exactness", "not_finite"),
+        *("exactness", "not_finite", "quantisation"),
     )
 
     def __init__(
@@ -55,9 +60,10 @@ class Value:
         self.entries: np.ndarray | None = None  # Dims held by a partly known shape vector
         self.bounds: tuple[int, int] | None = None  # proven range of an integer tensor
         self.container: Any = None  # the TypeProto of a sequence, map or optional
-        # These two follow from the graph around the tensor, so `learn` leaves them alone.
+        # These follow from the graph around the tensor, so `learn` leaves them alone.
         self.exactness = Exactness.FREE
         self.not_finite = NotFinite.NEVER
+        self.quantisation: QuantParams | None = None  # of a float that stands for integer codes
 
     @classmethod
     def of(cls, array: np.ndarray) -> Self:
@@ -97,6 +103,20 @@ class Value:
     @property
     def is_static(self) -> bool:
         return self.dims is not None and all(type(dim) is int for dim in self.dims)
+
+    @property
+    def bounded_axes(self) -> list[tuple[int, BoundedDim]]:
+        return [(i, dim) for i, dim in enumerate(self.dims or ()) if isinstance(dim, BoundedDim)]
+
+    @property
+    def bounded_axis(self) -> int | None:
+        return next((axis for axis, _ in self.bounded_axes), None)
+
+    @property
+    def bounded_entries(self) -> list[BoundedDim]:
+        """Those that a shape vector holds."""
+        entries = () if self.entries is None else self.entries.flat
+        return list(dict.fromkeys(dim for dim in entries if isinstance(dim, BoundedDim)))
 
     def allows(self, shape: tuple[int, ...]) -> bool:
         """Whether an array of this shape may be the tensor."""
@@ -162,6 +182,11 @@ class Literal(Value):
     """A number that an old opset kept in an attribute. It takes the type of the node's data."""
 
     __slots__ = ()
+
+
+def elements_in(dims: Dims | None) -> int:
+    """For estimates of cost."""
+    return math.prod(dim if isinstance(dim, int) else _OPEN_SIZE for dim in dims or ())
 
 
 def constant_arrays(values: Iterable[Value]) -> dict[str, np.ndarray]:

@@ -1,1 +1,39 @@
-"""Changing the neutral graph until it fits: pin, prepare, lower, tidy."""
+"""The steps from a model as it was read to one that fits. Each edits a Fitting in place."""
+
+from __future__ import annotations
+
+from decompose.passes.bound_sizes import bound_sizes
+from decompose.passes.check_legality import check_legality
+from decompose.passes.choose_opset import choose_opset
+from decompose.passes.dissolve_sequences import dissolve_sequences
+from decompose.passes.fold_scales import fold_scales
+from decompose.passes.fuse import fuse
+from decompose.passes.infer_types import infer_types
+from decompose.passes.keep_nodes import keep_nodes
+from decompose.passes.keep_quantised import keep_quantised
+from decompose.passes.legalise import legalise
+from decompose.passes.mark_precision import mark_precision
+from decompose.passes.pin_inputs import pin_inputs
+from decompose.passes.state import Fitting
+
+PASSES = (
+    pin_inputs,
+    infer_types,
+    keep_nodes,
+    dissolve_sequences,
+    bound_sizes,
+    choose_opset,  # from here on, `fitting.dialect` tells what the target takes
+    keep_quantised,
+    mark_precision,
+    fuse,
+    legalise,  # a pass before this one may write any operator
+    fold_scales,
+    check_legality,
+)
+
+
+def run_passes(fitting: Fitting) -> Fitting:
+    for apply in PASSES:
+        apply(fitting)
+        fitting.graph.relink()
+    return fitting

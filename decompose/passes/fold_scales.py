@@ -5,41 +5,37 @@ Sums are left alone: patterns round by adding and subtracting a large number.
 
 from __future__ import annotations
 
-import collections
 import dataclasses
-from collections.abc import Mapping, Set
 
 import numpy as np
 
-from decompose.formats.base import Dialect
-from decompose.ir.node import Graph, Node
+from decompose.ir.node import Node
 from decompose.ir.value import Value
+from decompose.passes.state import Fitting
 
 _MODEST = 2.0**16  # a pattern that scales by more counts on overflow, or guards against it
 _MAX_WEIGHT_BYTES = 1 << 24  # larger weights stay unread
 
 
-def fold_scales(
-    graph: Graph, producers: Mapping[Value, Node], dialect: Dialect, kept: Set[Node]
-) -> bool:
-    """Tells whether it folded any."""
-    pairs = [
-        (conv, node)
-        for node in graph.nodes
-        if node.op == "Mul" and node.origin is None and not node.results[0].exactness
-        if (conv := producers.get(node.operands[0])) and conv.op == "Conv" and conv not in kept
-    ]
-    if not pairs or dialect.rules.facts.computes_in_float16:  # scaled weights might underflow
-        return False
-    reads = collections.Counter(value for node in graph.nodes for value in node.operands)
-    reads.update(graph.outputs)
-    changes: dict[Node, Node | None] = {}
-    for conv, product in pairs:
-        private = reads[conv.results[0]] == reads[conv.operands[1]] == 1
-        if private and (scaled := _scaled(conv, product)) and not dialect.why_illegal(scaled):
-            changes |= {conv: scaled, product: None}
-    graph.nodes = [new for node in graph.nodes if (new := changes.get(node, node))]
-    return bool(changes)
+def fold_scales(fitting: Fitting) -> None:
+    if fitting.rules.facts.computes_in_float16:  # scaled weights might underflow
+        return
+    links, kept = fitting.graph.links, set(fitting.kept)
+    for graph in list(fitting.graph.graphs()):
+        changes: dict[Node, Node | None] = {}
+        for product in graph.nodes:
+            if product.op != "Mul" or product.origin or product.results[0].exactness:
+                continue
+            conv = links.producer(product.operands[0])
+            if not conv or conv.op != "Conv" or conv in kept or conv not in graph.nodes:
+                continue
+            shared = (conv.results[0], conv.operands[1])
+            if any(len(links.readers(value)) > 1 or value in graph.outputs for value in shared):
+                continue
+            if (scaled := _scaled(conv, product)) and not fitting.dialect.why_illegal(scaled):
+                changes |= {conv: scaled, product: None}
+        if changes:
+            graph.assign(new for node in graph.nodes if (new := changes.get(node, node)))
 
 
 def _scaled(conv: Node, product: Node) -> Node | None:

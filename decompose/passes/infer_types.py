@@ -7,13 +7,22 @@ from collections.abc import Callable
 from decompose.analysis.inference import Inference
 from decompose.ir import control_flow
 from decompose.ir.node import Graph, Node
+from decompose.passes.state import Fitting
+
+Expansion = Callable[[Node], list[Node] | None]
 
 
-def prepare(
+def infer_types(fitting: Fitting, expand: Expansion | None = None) -> None:
+    """A pass that adds nodes, or changes a size, calls this again."""
+    open_branches = bool(fitting.pinned) or "If" not in fitting.rules.limits
+    fitting.faults = infer_graph(fitting.graph, fitting.tracer.inference, open_branches, expand)
+
+
+def infer_graph(
     graph: Graph,
     inference: Inference,
     open_branches: bool,
-    expand: Callable[[Node], list[Node] | None] | None = None,
+    expand: Expansion | None = None,
 ) -> dict[Node, str]:
     """Returns why each invalid node is so. `expand` may give nodes to put in the place of one."""
     faults, pending = {}, graph.nodes[::-1]
@@ -29,7 +38,7 @@ def prepare(
         if fault := inference.infer(node):
             faults[node] = fault
         for body in node.bodies:
-            prepare(body, inference, open_branches, expand)
+            infer_graph(body, inference, open_branches, expand)
         graph.nodes.append(node)
     return faults
 

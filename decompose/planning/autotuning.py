@@ -8,6 +8,7 @@ from decompose.errors import Refusal
 from decompose.formats.base import Dialect
 from decompose.formats.onnx.running import OnnxRunnable
 from decompose.planning.planner import Lowering
+from decompose.planning.tracing import builtin_definition
 from decompose.runtime import samples
 from decompose.runtime.session import RunFailure
 from decompose.runtime.timing import CPU, Entrant, Setup, Stopwatch
@@ -35,7 +36,10 @@ class Autotuner:
     def _share(self, rival: Lowering, default: Lowering) -> float:
         """The rival's latency over the default's; 1 where either does not run."""
         try:
-            models = [self._dialect.export(lowering.graph) for lowering in (rival, default)]
+            models = [
+                self._dialect.export(lowering.graph, builtin_definition)
+                for lowering in (rival, default)
+            ]
             runnable = OnnxRunnable(models[1])
             arrays = list(samples.generated(runnable.inputs, runnable.run, 1)[0][0].values())
             first, second = self._watch.race([Entrant.by_position(m, arrays) for m in models])

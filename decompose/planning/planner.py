@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 
 from decompose.authoring import Pattern
 from decompose.errors import Refusal, Remedy
@@ -13,10 +14,12 @@ from decompose.ir.value import Value
 from decompose.planning.cost import Cost
 from decompose.planning.explanation import explain
 from decompose.planning.registry import Use
-from decompose.planning.search import Goal, Legality, Search
+from decompose.planning.search import Goal, Search
+from decompose.planning.target_model import TargetModel
 from decompose.planning.tracing import Tracer, risk_of
 
 _HOPELESS = 20  # a plan estimated at this many times the best one's work is not worth timing
+MAX_REJECTED = 12  # plans for one node
 ESTIMATE_MARGIN = 4  # a pattern's own estimate of its size may be this many times too low
 
 
@@ -52,14 +55,21 @@ Chooser = Callable[[Sequence[Lowering]], Lowering]
 class Planner:
     """Plans once per distinct node. `choose` may prefer a rival to the cheapest plan."""
 
-    def __init__(self, tracer: Tracer, illegality: Legality, choose: Chooser | None = None) -> None:
-        self._tracer, self._choose = tracer, choose
-        self._search = Search(tracer, illegality)
+    def __init__(
+        self,
+        tracer: Tracer,
+        target: TargetModel,
+        choose: Chooser | None = None,
+        banned: frozenset[Use] = frozenset(),
+    ) -> None:
+        self._tracer, self._target, self._choose = tracer, target, choose
+        self._search = Search(tracer, target, banned)
         self._plans: dict[Goal, Lowering | Refusal] = {}
+        self._narrowed: dict[frozenset[Use], Planner] = {}
 
     def plan(self, node: Node, illegality: Refusal) -> Lowering | Refusal:
         goal = self._search.goal(dataclasses.replace(node, origin=None))
-        if goal.illegality is None:  # the illegality is to this very node, not to its kind
+        if goal.illegality is None:  # it is this very node that is illegal, not its kind
             goal = Goal(node, illegality, self._tracer.registry.tiers(node.op))
         if goal not in self._plans:
             plan = self._solve(goal)
@@ -67,6 +77,34 @@ class Planner:
                 plan = self._choose([plan, *rivals])
             self._plans[goal] = plan
         return self._plans[goal]
+
+    def accepted(self, node: Node, illegality: Refusal) -> tuple[Lowering, Graph] | Refusal:
+        """The best plan that the target accepts at this place, and the graph to put there."""
+        if isinstance(best := self.plan(node, illegality), Refusal):
+            return best
+        rejections = []
+        for plan in itertools.islice(self._in_order(node, illegality, best), MAX_REJECTED):
+            try:
+                return plan, self._target.accept(node, plan.graph)
+            except Refusal as rejection:
+                rejections.append(rejection.with_traceback(None))
+        return rejections[0]
+
+    def _in_order(self, node: Node, illegality: Refusal, best: Lowering) -> Iterator[Lowering]:
+        """Distinct plans by rising cost. Each lacks one more use of a plan before it."""
+        pending: list[tuple[Lowering, frozenset[Use]]] = [(best, frozenset())]
+        seen = {best.uses}
+        while pending:
+            pending.sort(key=lambda item: item[0].cost)
+            plan, banned = pending.pop(0)
+            yield plan
+            for fewer in (banned | {use} for use in plan.uses):
+                if fewer not in self._narrowed:
+                    self._narrowed[fewer] = Planner(self._tracer, self._target, None, fewer)
+                other = self._narrowed[fewer].plan(node, illegality)
+                if isinstance(other, Lowering) and other.uses not in seen:
+                    seen.add(other.uses)
+                    pending.append((other, fewer))
 
     def _rivals(self, node: Node, best: Lowering) -> list[Lowering]:
         """The plans that start with another pattern of its tier, and are as accurate."""

@@ -9,20 +9,20 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Set
 
 from decompose.authoring import Pattern
 from decompose.errors import Refusal
 from decompose.ir.node import Node
-from decompose.planning.cost import FREE, IMPOSSIBLE, Cost, Looseness, stalls_of, work_of
+from decompose.planning.cost import FREE, IMPOSSIBLE, Cost, Looseness
+from decompose.planning.registry import Use
+from decompose.planning.target_model import TargetModel
 from decompose.planning.tracing import Trace, Tracer, exceeds_rounding, risk_of
 
 MAX_DEPTH = 10  # patterns within patterns; opening a body does not count
 PATIENCE = 300  # goals opened in search of the best plan; after them, a good one will do
 _HASTY_GUESS = 30  # how many times its own work an unopened goal is then taken to cost
 MAX_OPENED = 5000  # goals opened for one node of the model, beyond those that unrolling makes
-
-Legality = Callable[[Node], Refusal | None]
 
 
 @dataclasses.dataclass(eq=False)
@@ -68,18 +68,18 @@ class Option:
 
 
 class Search:
-    def __init__(self, tracer: Tracer, illegality: Legality) -> None:
-        self._tracer = tracer
-        self._why_illegal = illegality
+    """No plan of it has a use that is `banned`."""
+
+    def __init__(self, tracer: Tracer, target: TargetModel, banned: Set[Use] = frozenset()) -> None:
+        self._tracer, self._target, self._banned = tracer, target, banned
         self._goals: dict[Hashable, Goal] = {}
 
     def goal(self, node: Node) -> Goal:
         if (goal := self._goals.get(key := node.signature)) is None:
-            illegality = self._why_illegal(node)
+            illegality = self._target.why_illegal(node)
             goal = self._goals[key] = Goal(node, illegality, self._tracer.registry.tiers(node.op))
             if illegality is None:
-                work = work_of(node) + stalls_of(node) * self._tracer.conditions.like_a_cpu
-                goal.cost, goal.settled = Cost(Looseness.EXACT, work), True
+                goal.cost, goal.settled = Cost(Looseness.EXACT, self._target.cost(node)), True
         return goal
 
     def solve(self, root: Goal) -> None:
@@ -90,7 +90,7 @@ class Search:
             openable = {g for g, depth in depths.items() if g.untried and depth < MAX_DEPTH}
             if exhausted := opened >= MAX_OPENED + _unrolled_goals(depths):
                 openable.clear()
-            _relax(list(depths), {g: _guess(g, opened) for g in openable if not g.opened})
+            _relax(list(depths), {g: self._guess(g, opened) for g in openable if not g.opened})
             if root.possible:
                 frontier = [g for g in root.chosen() if g in openable and not g.opened]
             else:
@@ -104,9 +104,16 @@ class Search:
                 for goal in root.chosen():
                     goal.settled = True
 
+    def _guess(self, goal: Goal, opened: int) -> Cost:
+        if opened < PATIENCE:
+            return FREE
+        return Cost(Looseness.FINITE_ONLY, _HASTY_GUESS * self._target.cost(goal.node))
+
     def _open(self, goal: Goal) -> None:
         goal.opened = True
         for pattern in goal.untried.pop(0):
+            if self._banned and Use(pattern, goal.node.op, goal.node.data_type) in self._banned:
+                continue
             try:
                 trace = self._tracer.trace(pattern, goal.node)
             except Refusal as refusal:
@@ -157,14 +164,6 @@ def _limit_met(root: Goal, depths: dict[Goal, int], exhausted: bool) -> str | No
     if hopeful and exhausted:
         return f"the search ended at its limit of {MAX_OPENED:,} distinct nodes"
     return f"its patterns nest over {MAX_DEPTH} deep, the limit" if hopeful else None
-
-
-def _guess(goal: Goal, opened: int) -> Cost:
-    return (
-        FREE
-        if opened < PATIENCE
-        else Cost(Looseness.FINITE_ONLY, _HASTY_GUESS * work_of(goal.node))
-    )
 
 
 def _relax(goals: list[Goal], unopened: dict[Goal, Cost]) -> None:

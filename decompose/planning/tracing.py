@@ -5,12 +5,11 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, cast
 
 import numpy as np
 
-from decompose.analysis import folding
 from decompose.analysis.exactness import demand, mark_exact
 from decompose.analysis.finiteness import mark_not_finite
 from decompose.analysis.inference import Inference
@@ -20,6 +19,7 @@ from decompose.ir import dtypes, schema
 from decompose.ir.budget import Budget, Sampled
 from decompose.ir.builder import Builder
 from decompose.ir.conditions import Conditions
+from decompose.ir.constant import EAGER_ELEMENTS
 from decompose.ir.node import Graph, Mapping, Node, copy_node
 from decompose.ir.op_info import Trait, has
 from decompose.ir.tensor import Tensor
@@ -91,16 +91,19 @@ class Tracer:
                 self._defining.remove(node.op)
         return self._definitions[key]
 
+    def definitions(self, node: Node) -> Iterator[Graph | Refusal]:
+        """By each pattern in turn."""
+        for pattern in (pattern for tier in self.registry.tiers(node.op) for pattern in tier):
+            try:
+                yield self.trace(pattern, node).graph
+            except Refusal as refusal:
+                yield refusal.with_traceback(None)
+
     def _first_trace(self, node: Node) -> Graph | None:
-        for tier in self.registry.tiers(node.op):
-            for pattern in tier:
-                try:
-                    trace = self.trace(pattern, node).graph
-                except Refusal:
-                    continue
-                typed = (v.element is not None or v.container is not None for v in trace.outputs)
-                if trace.outputs and all(typed):
-                    return trace
+        for graph in self.definitions(node):
+            outputs = graph.outputs if isinstance(graph, Graph) else []
+            if outputs and all(v.element is not None or v.container is not None for v in outputs):
+                return cast(Graph, graph)
         return None
 
     def trace(self, pattern: Pattern, node: Node) -> Trace:
@@ -133,7 +136,7 @@ class Tracer:
         except Sampled as sample:
             beginning = Graph([*operands], sample.nodes, [])
             return Trace(self._marked(beginning, node), budget.needs, sample.scale)
-        except (Refusal, DecomposeError):
+        except (Refusal, DecomposeError, MemoryError):  # the plan must not depend on free memory
             raise
         except Exception as error:
             raise _fault(pattern, node, f"raised {type(error).__name__}: {gist(error)}") from error
@@ -152,8 +155,13 @@ class Tracer:
             demand([output], result.exactness)
         mark_exact(graph, self.define)
         if self.conditions.tracks_nan:
-            mark_not_finite(graph, self.define, folding.EAGER_ELEMENTS)
+            mark_not_finite(graph, self.define, EAGER_ELEMENTS)
         return graph
+
+
+def builtin_definition(node: Node) -> Graph | None:
+    """The node as simpler ones, whatever the target."""
+    return Tracer(Registry(), Conditions()).define(node)
 
 
 def _name_inputs(node: Node, inputs: Sequence[Tensor | None]) -> None:

@@ -6,11 +6,11 @@ import collections
 from collections.abc import Hashable, Iterator, Mapping
 
 from decompose.errors import Refusal, Remedy
-from decompose.fitting import Fitting
 from decompose.formats.base import Document
 from decompose.ir.node import Node
+from decompose.ir.quantisation import QuantisationRecord
 from decompose.ir.schema import plain
-from decompose.passes.legalise.quantising import Quantiser
+from decompose.passes.state import Fitting
 from decompose.planning.replacement import Replacement
 from decompose.report import remedies
 from decompose.report.report import Blocker, Replaced, Report
@@ -38,7 +38,7 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
         ways_out=remedies.ways_out(rules.facts.framework) if stuck else (),
         kept=tuple(node.label for node in fitting.kept),
         interface=tuple(_interface(fitting)),
-        warnings=(*_risks(fitting), *_quantisation(fitting.quantiser)),
+        warnings=(*_risks(fitting), *_quantisation(fitting.quantisation)),
     )
 
 
@@ -104,15 +104,15 @@ def _risks(fitting: Fitting) -> Iterator[str]:
         yield f"{plain(node.op)} {node.label!r} was replaced although {risk}."
 
 
-def _quantisation(quantiser: Quantiser) -> Iterator[str]:
+def _quantisation(record: QuantisationRecord) -> Iterator[str]:
     advice = "Rewriting the model before quantising it avoids that."
-    if repeated := quantiser.repeated:
+    if repeated := record.repeated:
         yield (
             f"{len(repeated)} nodes, such as {repeated[0].label!r}, now run twice so that the"
             f" activation after each stays quantised and exact. {advice}"
         )
-    for node, (low, high) in list(quantiser.assumed.items())[:1]:
+    for node, (low, high) in list(record.assumed.items())[:1]:
         yield (
-            f"{len(quantiser.assumed)} quantised replacements clip an input that had no range,"
+            f"{len(record.assumed)} quantised replacements clip an input that had no range,"
             f" such as that of {node!r} to {low:.3g} to {high:.3g}. {advice}"
         )

@@ -7,18 +7,9 @@ import json
 
 from decompose.report import page, text
 from decompose.report.sketch import Box
+from decompose.verify.comparison import Comparison
 
 FORMAT = 1
-
-
-@dataclasses.dataclass(frozen=True)
-class Comparison:
-    """Two models agreed. `error` is the largest difference, as a share of the output's scale."""
-
-    engine: str
-    samples: int
-    error: float
-    warnings: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)

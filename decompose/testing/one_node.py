@@ -14,11 +14,12 @@ from decompose.ir import terms
 from decompose.ir.conditions import Conditions
 from decompose.ir.drawing import Case
 from decompose.ir.node import Graph, Node
-from decompose.passes.fuse import gathered
-from decompose.passes.infer_types import prepare
+from decompose.passes.fuse import fused
+from decompose.passes.infer_types import infer_graph
 from decompose.planning.planner import Lowering, Planner
 from decompose.planning.registry import Registry
 from decompose.planning.replacement import Replacement
+from decompose.planning.target_model import TargetModel
 from decompose.planning.tracing import Tracer
 from decompose.targets.target import Rules
 from decompose.testing.case_models import model_of
@@ -36,11 +37,11 @@ def replaced(
     )
     tracer = Tracer(Registry(), conditions, strict=True)
     graph = document.read(rules)
-    for fault in prepare(graph, tracer.inference, open_branches=False).values():
+    for fault in infer_graph(graph, tracer.inference, open_branches=False).values():
         raise Refusal(f"the drawn node is invalid: {fault}")
     node = _subject(op, graph)
     dialect = OnnxDialect(rules, {"": min(facts.max_opset or newest, newest)})
-    plan = Planner(tracer, dialect.why_illegal).plan_with(pattern, node)
+    plan = Planner(tracer, TargetModel(dialect)).plan_with(pattern, node)
     if not isinstance(plan, Lowering):
         raise plan
     replacement = Replacement.of(node, plan)
@@ -51,7 +52,7 @@ def replaced(
 
 
 def _subject(op: str, graph: Graph) -> Node:
-    root, producers = graph.nodes[-1], {v: node for node in graph.nodes for v in node.results}
-    if (node := gathered(op, root, producers) if terms.is_term(op) else root) is None:
+    root = graph.nodes[-1]
+    if (node := fused(op, root, graph.links) if terms.is_term(op) else root) is None:
         raise Refusal("the expression does not match its own nodes")
     return node

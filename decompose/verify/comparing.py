@@ -6,10 +6,10 @@ from decompose.errors import DecomposeError, VerificationError
 from decompose.ir.node import Graph
 from decompose.ir.value import Value, constant_arrays
 from decompose.options import Options
-from decompose.passes.pin import pin, with_defaults
-from decompose.report.report import Comparison
+from decompose.passes.pin_inputs import pin, with_defaults
 from decompose.runtime.runnable import Runnable
 from decompose.runtime.session import RunFailure
+from decompose.verify.comparison import Comparison
 from decompose.verify.models import ModelCheck
 
 

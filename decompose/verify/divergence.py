@@ -40,7 +40,7 @@ class Divergence:
     outputs: dict[str, Any]
     leeway: Leeway
     gap: Callable[[Any, Any, Leeway], Gap]
-    grids: Mapping[str, QuantParams]
+    scales: Mapping[str, QuantParams]
     progress: Progress
 
     def __post_init__(self) -> None:
@@ -75,7 +75,7 @@ class Divergence:
         behind = self._ancestors([output])
         if any(self._steps[name].is_random for name in behind):
             return "draws random numbers"
-        if not behind.isdisjoint(self.grids):
+        if not behind.isdisjoint(self.scales):
             return f"magnifies the up to {MAX_STEPS} steps by which a quantised result may differ"
         if tie := next((step for name, step in self._ties.items() if name in behind), None):
             return f"has a near tie at {tie.op} {tie.node!r}, which rounding decides"
@@ -86,8 +86,8 @@ class Divergence:
     def _check_step(self, name: str, want: Any, got: Any, sources: Feeds) -> None:
         if any(step.is_random for step in self._span(name)[0]):
             return
-        if grid := self.grids.get(name):
-            off = grid.steps_between(want, got)
+        if params := self.scales.get(name):
+            off = params.steps_between(want, got)
             fault = None if off <= MAX_STEPS else f"is off by {off:.0f} quantisation steps"
         else:
             fault = self._fault(name, want, got, sources)

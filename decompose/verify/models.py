@@ -13,12 +13,12 @@ from decompose.errors import DecomposeError, VerificationError
 from decompose.ir.quantisation import QuantParams
 from decompose.ir.value import Value
 from decompose.options import Progress, Samples, silently
-from decompose.report.report import Comparison
 from decompose.runtime import samples
 from decompose.runtime.runnable import Runnable
 from decompose.runtime.session import ONNXRUNTIME, REFERENCE, Feeds, RunFailure
 from decompose.verify import agreement
 from decompose.verify.agreement import Gap, Leeway
+from decompose.verify.comparison import Comparison
 from decompose.verify.divergence import Divergence
 from decompose.verify.row_counts import with_rows_cut
 
@@ -36,7 +36,7 @@ class ModelCheck:
     rows: int = 0  # max_detections: the last output of `other` counts the valid rows
     stated: float = 0.0
     coarsest: float = 0.0
-    grids: Mapping[str, QuantParams] = dataclasses.field(
+    scales: Mapping[str, QuantParams] = dataclasses.field(
         default_factory=dict
     )  # of quantised results
     progress: Progress = silently
@@ -171,7 +171,7 @@ class ModelCheck:
         leeway, causes = self._leeway(list(feeds.values())), {}
         with contextlib.suppress(RunFailure):  # nothing is shown then
             models, given = (self.original, self.other), (feeds, self.constants, outputs)
-            divergence = Divergence(*models, *given, leeway, self._gap, self.grids, self.progress)
+            divergence = Divergence(*models, *given, leeway, self._gap, self.scales, self.progress)
             divergence.check_steps([*faults, *tiny])
             causes = {name: divergence.cause(name, wanted[name]) for name in faults}
         for name in (name for name in faults if not causes.get(name)):

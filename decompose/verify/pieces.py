@@ -19,6 +19,7 @@ from decompose.ir.op_info import Trait, has, is_random
 from decompose.ir.value import Value
 from decompose.options import Progress, silently
 from decompose.planning.replacement import Replacement
+from decompose.planning.tracing import builtin_definition
 from decompose.runtime import samples
 from decompose.runtime.session import ONNXRUNTIME, Feeds, RunFailure
 from decompose.verify import agreement, hostile
@@ -36,7 +37,7 @@ class _Piece:
 
     def __init__(self, graph: Graph, owner: Document | Dialect) -> None:
         try:
-            model = owner.export(graph)
+            model = owner.export(graph, builtin_definition)
         except Refusal as refusal:
             raise RunFailure(refusal.reason) from refusal
         if any(value.element == np.float16 for node in graph.nodes[:-1] for value in node.results):

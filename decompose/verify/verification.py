@@ -7,18 +7,18 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from decompose.fitting import Fitting
 from decompose.formats.base import Document
 from decompose.ir import schema
 from decompose.ir.value import Value, constant_arrays
 from decompose.options import Options
+from decompose.passes.state import Fitting
 from decompose.planning.registry import builtin_cases, builtin_patterns
 from decompose.planning.replacement import Replacement
-from decompose.report.report import Comparison
 from decompose.runtime.batches import batches
 from decompose.runtime.runnable import Runnable
 from decompose.runtime.session import Feeds, RunFailure
 from decompose.verify import agreement
+from decompose.verify.comparison import Comparison
 from decompose.verify.float16 import float16_warnings
 from decompose.verify.models import ModelCheck
 from decompose.verify.pieces import PieceCheck
@@ -93,7 +93,7 @@ def _model_check(
         rows=int(options.max_detections or 0) if fitting.count else 0,
         stated=sum(item.lowering.error * len(item.nodes) for item in fitting.replacements),
         coarsest=agreement.tolerance(types),
-        grids=fitting.quantiser.grids,
+        scales=fitting.quantisation.results,
         progress=options.progress,
     )
 

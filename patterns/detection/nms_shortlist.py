@@ -39,9 +39,9 @@ def nms_on_a_shortlist(
 ) -> Tensor:
     """Sort the boxes over the threshold. Repeat: pick the first left, strike out its overlaps."""
     # Equal scores must keep their order, which an NPU's TopK does not promise.
-    sorts = b.conditions.lists_any("TopK") and b.conditions.like_a_cpu
+    sorts = b.conditions.lists_any("TopK") and b.conditions.stable_sort
     lanes_known = all(isinstance(size, int) for size in (scores.dims or (None,))[:2])
-    b.only_if(floor is not None and sorts and lanes_known)
+    b.only_if(floor is not None and sorts and lanes_known and not b.conditions.static_shapes)
     return nms.exact_rows(b, _pick_in_order, boxes, scores, limit, iou, floor, center_point_box)
 
 

@@ -37,13 +37,18 @@ def non_zero_by_top_k(b: Builder, x: Tensor) -> Tensor:
     """TopK of the flags, with k their sum, gives the positions in order; divide them up."""
     _require_free_shapes(b, x)
     b.require(x.rank, "the data must have an axis")
-    rest, rows = _true_positions(b, flattened(x).cast(bool)), []
+    return coordinates_of(b, _true_positions(b, flattened(x).cast(bool)), x)
+
+
+def coordinates_of(b: Builder, positions: Tensor, x: Tensor) -> Tensor:
+    """[rank, positions]: where in `x` each row-major position is."""
+    rows = []
     for extent in reversed(x.extents[1:]):
-        size = scalar(b, at_least_one(b, extent), np.int64)
-        quotient = rest / size
-        rows.append(rest - quotient * size)
-        rest = quotient
-    return b.stack([rest, *reversed(rows)], 0)
+        size = scalar(b, at_least_one(b, extent), positions.dtype)
+        quotient = positions / size
+        rows.append(positions - quotient * size)
+        positions = quotient
+    return b.stack([positions, *reversed(rows)], 0)
 
 
 @cases("NonZero")
@@ -56,9 +61,10 @@ def compress_by_gather(b: Builder, x: Tensor, condition: Tensor, *, axis: int | 
     """Gather at the positions where the condition holds."""
     _require_free_shapes(b, condition)
     x, axis = (flattened(x), 0) if axis is None else (x, axis)
-    size = x.extents[axis]
-    if size != (condition.dims or (None,))[0]:  # flags beyond the end are ignored
-        condition = b.Slice(condition, [0], b.shape([size]), [0])
+    size, flags = (x.dims or ())[axis], (condition.dims or (None,))[0]
+    no_longer = isinstance(size, int) and isinstance(flags, int) and flags <= size
+    if not no_longer and (size is None or size != flags):
+        condition = b.Slice(condition, [0], b.shape([x.extents[axis]]), [0])  # the rest is ignored
     if condition.is_constant:
         return x.take(_true_positions(b, condition), axis)
     return x.take(b.NonZero(condition).squeeze(0), axis)

@@ -77,6 +77,7 @@ def _fixed_gather_case(d: Draw) -> Case:
 @pattern("Gather", draw=_fixed_gather_case)
 def gather_by_slices(b: Builder, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     """One Slice for each run of consecutive constant indices, concatenated."""
+    b.require(indices.known_elements <= 1 << 16, "there must be at most 65,536 indices")
     picks = indices.value.ravel().astype(np.int64)
     b.require(picks.size, "there must be an index")
     if isinstance(size := (x.dims or ())[x.axis(axis)], int):

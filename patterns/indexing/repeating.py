@@ -47,8 +47,9 @@ def expand_by_broadcast(b: Builder, x: Tensor, shape: Tensor) -> Tensor:
     sizes = shape.value.tolist()
     if x.is_static:
         x, sizes = expansion(x, shape)
-    b.reserve(nbytes=math.prod(sizes) * x.dtype.itemsize)
-    return combine(x, np.ones(sizes, x.dtype))
+    bounds = None if dtypes.is_float(x.dtype) else (1, 1)
+    ones = b.lazy(np.ones, math.prod(sizes), x.dtype, shape=sizes, dtype=x.dtype, bounds=bounds)
+    return combine(x, ones)
 
 
 @cases("Expand")

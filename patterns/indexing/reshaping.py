@@ -8,7 +8,7 @@ import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Extent, Tensor, cases, pattern
 from decompose.patterns.cases.indices import any_type, fixed_ints
-from decompose.patterns.support.index_math import INT64_MAX, filled, flattened, iota, product
+from decompose.patterns.support.index_math import INT64_MAX, filled, flattened, numbered, product
 
 
 @pattern("Flatten")
@@ -122,7 +122,7 @@ def reshape_by_flatten(b: Builder, x: Tensor, shape: Tensor, *, allowzero: int) 
         if target == (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])):
             return b.Flatten(x, axis=axis)
     flat = x if x.rank == 1 else b.Flatten(x, axis=0).squeeze(0)
-    return flat if len(target) == 1 else flat.take(iota(b, flat.size(0)).value.reshape(target))
+    return flat if len(target) == 1 else flat.take(numbered(b, target, np.int32))
 
 
 @cases("Reshape")

@@ -14,6 +14,7 @@ from decompose.patterns.support.elementwise import (
     require_float,
     require_integer,
 )
+from decompose.patterns.support.index_math import numbered
 
 
 def _case(d: Draw, dtype: np.dtype) -> Case:
@@ -69,10 +70,11 @@ def where_by_gather(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tens
     b.require(in_x and in_y, "the branches must not be empty")
     b.require(in_x + in_y < 2**31, "the branches must be small enough for int32 indices")
     b.reserve(nbytes=4 * math.prod(np.broadcast_shapes(x.shape, y.shape)))
-    from_y = np.arange(in_y, dtype=np.int32).reshape(y.shape)
-    from_x = np.arange(in_y, in_y + in_x, dtype=np.int32).reshape(x.shape)
+    from_y = numbered(b, y.shape, np.int32)
+    from_x = numbered(b, x.shape, np.int32, in_y)
     both = b.concat([y.reshape(in_y), x.reshape(in_x)], 0)
-    return both.take(condition.cast(np.int32) * (from_x - from_y) + from_y)
+    gaps = in_y if x.shape == y.shape else from_x - from_y
+    return both.take(condition.cast(np.int32) * gaps + from_y)
 
 
 @pattern("Where", finite=True)

@@ -1,4 +1,4 @@
-"""GridSample in any number of dimensions, and its other conversions."""
+"""GridSample in any number of dimensions, and the custom operators that mean the same."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from decompose.patterns.support.index_math import product, scalar
 
 _MODES = {"bilinear": "linear", "bicubic": "cubic"} | {m: m for m in ("linear", "nearest", "cubic")}
 _PADDINGS = ("zeros", "border", "reflection")
-_FEW_CHANNELS = 4
 _LONGEST_CENTRED = 1024
 _MMCV_SAMPLERS = ("mmcv::grid_sampler", "mmdeploy::grid_sampler")
 
@@ -50,17 +49,6 @@ def _pixel_places(
     return places
 
 
-def _packing_pays(x: Tensor, grid: Tensor, mode: str, padding_mode: str) -> bool:
-    """With few channels the time goes into the number of rows gathered, not into their length.
-
-    The planner's costs count elements, so they cannot make this choice.
-    """
-    if not (x.is_static and grid.is_static and x.size(1) <= _FEW_CHANNELS):
-        return False
-    dense = math.prod(x.shape[2:]) <= 2 * math.prod(grid.shape[1:-1])
-    return dense and _MODES.get(mode) == "linear" and padding_mode in ("zeros", "border")
-
-
 @pattern("GridSample", wide=True)
 def grid_sample_by_rows(
     b: Builder, x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: int
@@ -69,7 +57,6 @@ def grid_sample_by_rows(
     b.require(mode in _MODES, f"the mode {mode!r} is unknown")
     b.require(padding_mode in _PADDINGS, f"the padding_mode {padding_mode!r} is unknown")
     b.require(mode == "nearest" or dtypes.is_float(x.dtype), "only floats can be interpolated")
-    b.only_if(not _packing_pays(x, grid, mode, padding_mode))
     origins = _origins(b, x, mode, padding_mode)
     places = _pixel_places(b, x, grid, align_corners, bool(origins))
     y = sampling.sample(b, x, places, _MODES[mode], padding_mode, align_corners, origins)
@@ -89,7 +76,6 @@ def grid_sample_by_packed_corners(
     b.require(padding_mode in ("zeros", "border"), "the padding must be zeros or border")
     b.require(dtypes.is_float(x.dtype), "only floats can be interpolated")
     batch, channels, *sizes = x.shape
-    b.require(channels <= _FEW_CHANNELS, f"it must have at most {_FEW_CHANNELS} channels")
     margin = 2 if padding_mode == "zeros" else 1
     cells = [size + 2 * margin - 1 for size in sizes]
     firsts, weights = [], []

@@ -30,7 +30,8 @@ def grid_sample_in_bands(
     b: Builder, x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: int
 ) -> Tensor:
     """weights @ gather(pixels with channels last, the corners), a few output rows at a time"""
-    b.only_if(b.conditions.like_a_cpu and x.is_static and grid.is_static and x.size(0) == 1)
+    b.only_if(not b.conditions.float16)  # it counts pixels from the edge, which loses digits
+    b.only_if(x.is_static and grid.is_static and x.size(0) == 1)
     b.only_if(mode in ("linear", "bilinear") and padding_mode == "zeros")
     b.only_if(dtypes.is_float(x.dtype) and x.known_elements and grid.known_elements)
     (_, channels, *sizes), (_, height, *line, _) = x.shape, grid.shape

@@ -44,8 +44,15 @@ def iota(b: Builder, count: Extent, dtype: DTypeLike = np.int32, trailing: int =
     if isinstance(count, Tensor):
         positions = b.Range(0, count.reshape(), 1).cast(dtype)
         return positions.reshape(count, *[1] * trailing) if trailing else positions
-    b.reserve(nbytes=count * np.dtype(dtype).itemsize)
-    return b.constant(np.arange(count).reshape(count, *[1] * trailing), dtype)
+    return numbered(b, (count, *[1] * trailing), dtype)
+
+
+def numbered(b: Builder, shape: Sequence[int], dtype: DTypeLike, first: int = 0) -> Tensor:
+    """first, first + 1, ... in row-major order."""
+    end = first + math.prod(shape)
+    b.require(end - 1 <= extremes(np.dtype(dtype))[1], f"{np.dtype(dtype)} cannot count to {end}")
+    bounds = None if dtypes.is_float(np.dtype(dtype)) else (first, end - 1)
+    return b.lazy(np.arange, first, end, shape=shape, dtype=dtype, bounds=bounds)
 
 
 def from_front(b: Builder, indices: Tensor, size: Extent, dtype: DTypeLike) -> Tensor:

@@ -16,16 +16,8 @@ from decompose.ir.node import Node
 Rule = Callable[..., Interval]
 
 
-def first(node: Node, x: Interval, *settings: Interval | None) -> Interval:
-    return x
-
-
 def any_input(node: Node, *inputs: Interval) -> Interval:
     return hull(inputs)
-
-
-def either_branch(node: Node, condition: Interval, x: Interval, y: Interval) -> Interval:
-    return hull([x, y])
 
 
 def padded(

@@ -6,13 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from decompose.authoring import Builder, Remedy, Tensor, bounds_of, dtypes
+from decompose.ir.op_info import Trait, has
 
-_ELEMENTWISE = frozenset(
-    """Abs Add And Cast CastLike Ceil Clip Cos Div Elu Equal Erf Exp Floor Gelu Greater
-    GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Min
-    Mod Mul Neg Not Or Pow Reciprocal Relu Round Sigmoid Sign Sin Softplus Sqrt Sub Sum Tanh Where
-    Xor""".split()  # noqa: SIM905
-)
 # Their first input is only data. Any other integer that is computed may be an index or a size.
 _TAKE_ANY_DATA = frozenset(
     """ArgMax ArgMin CumSum Expand Flatten GatherElements GatherND OneHot Pad ReduceMax ReduceMean
@@ -46,7 +41,7 @@ def _takes_its_values(node: Any) -> bool:
         size = data.dims[node.attributes["axis"]] if data.dims else None
         low, high = bounds_of(indices) or (0, 0)
         return isinstance(size, int) and -size <= low and high < size
-    if node.op in _ELEMENTWISE or node.op in ("Concat", "If", "MatMul", "Scan"):
+    if has(node.op, Trait.ELEMENTWISE) or node.op in ("Concat", "If", "MatMul", "Scan"):
         return True
     steering = node.operands[node.op in _TAKE_ANY_DATA :]
     return all(x.is_constant or x.dtype.kind not in "iu" for x in steering)
@@ -60,7 +55,7 @@ def _takes_its_shapes(node: Any) -> bool:
     if node.op == "MatMul":
         x, weights = node.inputs
         return weights.is_static and weights.rank <= 2 and isinstance(x.dims[-1], int)
-    if node.op not in _ELEMENTWISE:
+    if not has(node.op, Trait.ELEMENTWISE):
         return node.op in _TAKE_ANY_SHAPE
     for axis in range(-node.results[0].rank, 0):
         sizes = [x.dims[axis] for x in dict.fromkeys(node.operands) if x.rank >= -axis]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from decompose.authoring import Builder, Case, Cases, Draw, Tensor, cases, pattern
+from decompose.ir.op_info import op_info
 from decompose.patterns.support.tensorflow import name_of, whole
 
 _TRANSFORMS = ("FFT", "FFT2D", "IFFT", "IFFT2D", "RFFT", "RFFT2D", "IRFFT", "IRFFT2D")
@@ -59,6 +60,9 @@ _FORMULAS: dict[str, tuple[Callable[..., Tensor], Callable[..., Any], str]] = {
     "RealDiv": (_quotient, np.divide, "cc"),
     "Sub": (lambda b, x, y: x - y, np.subtract, "cc"),
 }
+
+
+PAIRED = op_info(" ".join(_paired(*_FORMULAS, *_TRANSFORMS, "Cast", "Reshape", "Transpose")))
 
 
 @pattern(*_paired(*_FORMULAS))

@@ -9,11 +9,11 @@ import pytest
 from models import parse, run
 
 import decompose
-from decompose.analysis import folding
 from decompose.ir import schema
 from decompose.ir.conditions import Conditions
 from decompose.ir.drawing import Draw, Fixed
-from decompose.passes.infer_types import prepare
+from decompose.ir.op_info import Trait, has
+from decompose.passes.infer_types import infer_graph
 from decompose.planning.registry import Registry, builtin_cases
 from decompose.planning.tracing import Tracer
 from decompose.runtime.session import ONNXRUNTIME, RunFailure
@@ -35,13 +35,13 @@ def constant_cases(op, drawing):
             yield dataclasses.replace(case, inputs=inputs)
 
 
-@pytest.mark.parametrize("op", sorted(folding.FOLDABLE))
+@pytest.mark.parametrize("op", sorted(op for op in schema.standard_ops() if has(op, Trait.FOLDS)))
 def test_folding_agrees_with_onnxruntime(op, drawing):
     compared = 0
     for case in constant_cases(op, drawing):
         document, _ = model_of(op, case)
         graph, model = document.read(EVERYTHING), document.runnable()
-        prepare(graph, Tracer(Registry(), Conditions()).inference, open_branches=False)
+        infer_graph(graph, Tracer(Registry(), Conditions()).inference, open_branches=False)
         with contextlib.suppress(RunFailure):
             for want, value in zip(model.run({}), graph.outputs):
                 if value.is_constant and model.engine == ONNXRUNTIME:

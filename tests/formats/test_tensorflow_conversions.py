@@ -17,7 +17,7 @@ from decompose.formats.tensorflow.dialect import CONVERSIONS
 from decompose.ir.conditions import Conditions
 from decompose.ir.node import Node
 from decompose.ir.value import Value
-from decompose.passes.infer_types import prepare
+from decompose.passes.infer_types import infer_graph
 from decompose.planning.registry import Registry, builtin_cases
 from decompose.planning.tracing import Tracer
 from decompose.runtime.session import RunFailure
@@ -221,7 +221,7 @@ def test_conversion_computes_what_onnxruntime_does(op, conversion, drawing):
         case = (_matching_shapes if op in ("Div", "MatMul", "Where") and d.flag() else draw)(d)
         document, feeds = model_of(op, case, [0] * d.flag())
         graph = document.read(rules)
-        if prepare(graph, tracer.inference, open_branches=False):
+        if infer_graph(graph, tracer.inference, open_branches=False):
             return False
         node = graph.nodes[0]
         if any(value.element not in tensors.CODES for value in node.operands):

@@ -11,7 +11,7 @@ from models import normal
 import decompose
 from decompose.formats.tensorflow.document import TensorFlowDocument
 from decompose.ir.conditions import Conditions
-from decompose.passes.infer_types import prepare
+from decompose.passes.infer_types import infer_graph
 from decompose.planning.registry import Registry
 from decompose.planning.tracing import Tracer
 from decompose.targets.target import Rules
@@ -134,7 +134,7 @@ def test_the_shapes_of_layers_are_inferred_as_tensorflow_does():
         tf.image.crop_and_resize(x, normal(3, 4), [0, 1, 0], [5, 6])
         tf.nn.lrn(tf.depth_to_space(x, 2)), tf.space_to_depth(x, 3)
     neutral = TensorFlowDocument.of(graph.as_graph_def()).read(Rules(ATLAS))
-    prepare(neutral, Tracer(Registry(), Conditions()).inference, open_branches=False)
+    infer_graph(neutral, Tracer(Registry(), Conditions()).inference, open_branches=False)
     inferred = {value.name: value.dims for node in neutral.nodes for value in node.results}
     assert inferred == {name: tuple(graph.get_tensor_by_name(name).shape) for name in inferred}
 

@@ -15,9 +15,10 @@ import decompose
 from decompose.cli.main import main
 from decompose.formats.opening import open_model
 from decompose.ir.conditions import Conditions
-from decompose.passes.infer_types import prepare
+from decompose.passes.infer_types import infer_graph
 from decompose.planning.planner import Planner
 from decompose.planning.registry import Registry
+from decompose.planning.target_model import TargetModel
 from decompose.planning.tracing import Tracer
 from decompose.runtime.timing import Latency, Setup, Stopwatch
 from decompose.targets.target import Rules
@@ -141,9 +142,9 @@ def test_only_equally_accurate_plans_are_offered_and_the_choice_is_used():
     rules = Rules(CORE.without("Neg"))
     document = open_model(parse("(float[4] x) => (float[4] y) { y = Neg (x) }"))
     tracer = Tracer(Registry([by_product, by_two_products, by_difference]), Conditions())
-    prepare(graph := document.read(rules), tracer.inference, open_branches=False)
-    illegality, node = document.dialects(rules, graph)[0].illegality, graph.nodes[0]
-    plan = Planner(tracer, illegality, last).plan(node, illegality(node))
+    infer_graph(graph := document.read(rules), tracer.inference, open_branches=False)
+    target, node = TargetModel(document.dialects(rules, graph)[0]), graph.nodes[0]
+    plan = Planner(tracer, target, last).plan(node, target.why_illegal(node))
     assert plan.patterns == (by_two_products,)
 
 

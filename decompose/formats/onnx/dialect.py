@@ -11,6 +11,7 @@ from decompose.formats.onnx import kernels, versions, writer
 from decompose.formats.onnx.opset_conversion import convert
 from decompose.formats.onnx.versions import Opsets
 from decompose.ir import schema
+from decompose.ir.decomposer import Definition
 from decompose.ir.node import Graph, Node
 from decompose.targets.files import OLDEST_OPSET
 from decompose.targets.target import Rules
@@ -46,7 +47,7 @@ class OnnxDialect:
     def attribute_positions(self, node: Node) -> list[int]:
         return list(versions.moved_inputs(node.op, writer.opset_for(node, self.opsets)))
 
-    def export(self, piece: Graph) -> onnx.ModelProto:
+    def export(self, piece: Graph, define: Definition) -> onnx.ModelProto:
         return writer.standalone(piece, self.opsets)
 
 

@@ -15,6 +15,7 @@ from decompose.formats.onnx.dialect import OnnxDialect, dialects_for
 from decompose.formats.onnx.running import OnnxRunnable
 from decompose.formats.onnx.versions import Opsets
 from decompose.ir import schema
+from decompose.ir.decomposer import Definition
 from decompose.ir.node import Graph
 from decompose.targets.target import Rules
 
@@ -55,7 +56,7 @@ class OnnxDocument:
     def dialects(self, rules: Rules, graph: Graph) -> list[OnnxDialect]:
         return dialects_for(rules, self.opsets, graph)
 
-    def export(self, piece: Graph) -> onnx.ModelProto:
+    def export(self, piece: Graph, define: Definition) -> onnx.ModelProto:
         return writer.standalone(piece, self.opsets)
 
     def write(self, graph: Graph, dialect: Any) -> OnnxDocument:

@@ -13,11 +13,9 @@ from decompose.formats.tensorflow import convert_arithmetic, convert_movement, s
 from decompose.formats.tensorflow.conversion import CONVERSIONS, convert
 from decompose.formats.tensorflow.reader import GUARDED, Origin
 from decompose.ir import schema
-from decompose.ir.conditions import Conditions
+from decompose.ir.decomposer import Definition
 from decompose.ir.node import Graph, Node, copy_graph, instantiate
 from decompose.ir.value import Value
-from decompose.planning.registry import Registry
-from decompose.planning.tracing import Tracer
 from decompose.targets.target import Rules
 
 __all__ = ["TensorFlowDialect", "as_onnx", "convert_arithmetic", "convert_movement"]
@@ -88,8 +86,8 @@ class TensorFlowDialect:
     def attribute_positions(self, node: Node) -> list[int]:
         return []
 
-    def export(self, piece: Graph) -> onnx.ModelProto:
-        return as_onnx(piece)
+    def export(self, piece: Graph, define: Definition) -> onnx.ModelProto:
+        return as_onnx(piece, define)
 
     def _candidates(self, node: Node) -> Iterator[Converted | Refusal]:
         domain, op = schema.parts(node.op)
@@ -139,15 +137,15 @@ def _with_facts(part: Node) -> Node:
     return dataclasses.replace(part, attributes=facts | part.attributes) if facts else part
 
 
-def as_onnx(piece: Graph) -> onnx.ModelProto:
+def as_onnx(piece: Graph, define: Definition) -> onnx.ModelProto:
     """For the check, with each TensorFlow node as the ONNX nodes that define it."""
-    graph, tracer = copy_graph(piece, {}), Tracer(Registry(), Conditions())
+    graph = copy_graph(piece, {})
     pending, graph.nodes = graph.nodes[::-1], []
     while pending:
         node = pending.pop()
         if not schema.parts(node.op)[0]:
             graph.nodes.append(node)
-        elif definition := tracer.define(node):
+        elif definition := define(node):
             pending += reversed(instantiate(definition, node.operands, node.results))
         else:
             raise Refusal(f"onnxruntime has nothing like this {schema.parts(node.op)[1]}")

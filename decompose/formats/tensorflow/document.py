@@ -18,6 +18,7 @@ from decompose.formats.tensorflow.protos import GraphDef, Proto
 from decompose.formats.tensorflow.running import TensorFlowRunnable
 from decompose.formats.tensorflow.topology import Topology, sources
 from decompose.formats.tensorflow.writer import Writer
+from decompose.ir.decomposer import Definition
 from decompose.ir.node import Graph
 from decompose.targets.target import Rules
 
@@ -70,8 +71,8 @@ class TensorFlowDocument:
                 stored.add(node.name)
         return [TensorFlowDialect(rules, self.version, frozenset(f"{name}:0" for name in stored))]
 
-    def export(self, piece: Graph) -> onnx.ModelProto:
-        return as_onnx(piece)
+    def export(self, piece: Graph, define: Definition) -> onnx.ModelProto:
+        return as_onnx(piece, define)
 
     def write(self, graph: Graph, dialect: TensorFlowDialect) -> TensorFlowDocument:
         writer = Writer(self._topology, dialect, self.graph.versions.producer)

@@ -9,8 +9,8 @@ import numpy as np
 from decompose.formats.tensorflow import signatures
 from decompose.ir import schema
 from decompose.ir.node import Graph, Node
+from decompose.ir.op_info import is_declared
 from decompose.ir.value import Value
-from decompose.planning.registry import builtin_cases
 
 PAIRED = f"{signatures.DOMAIN}.complex"
 
@@ -27,7 +27,7 @@ def pair_up(graph: Graph, rejected: Callable[[Node], object]) -> None:
     renamed = {n: f"{PAIRED}::{schema.parts(n.op)[1]}" for n in nodes if n.op != "Identity"}
     if any(n.op != signatures.neutral(schema.parts(n.op)[1]) for n in renamed):
         return
-    if not builtin_cases().keys() >= set(renamed.values()):
+    if not all(map(is_declared, renamed.values())):
         return
     for node in nodes:
         if node.op == signatures.neutral("Cast"):

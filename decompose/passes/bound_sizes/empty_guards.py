@@ -2,34 +2,31 @@
 
 from __future__ import annotations
 
+from decompose.ir.links import Links
 from decompose.ir.node import Graph, Node
+from decompose.ir.op_info import Trait, has
 from decompose.ir.value import Value
 from decompose.passes.infer_types import opened
-
-_NMS = "NonMaxSuppression"
-_BROADCASTS = ("Add", "Mul", "Sub")  # empty if any input is
-_FOLLOW_FIRST = ("Cast", "Gather", "Identity", _NMS, "Reshape", "Squeeze", "Unsqueeze")
 
 
 def open_empty_guards(graph: Graph) -> None:
     """Where the guarded branch would give the same empty result, it can always run."""
-    producers = {value: node for node in graph.nodes for value in node.results}
     nodes = []
     for node in graph.nodes:
-        needless = node.op == "If" and _is_needless(node, producers)
+        needless = node.op == "If" and _is_needless(node, graph.links)
         nodes += opened(node, node.attributes["else_branch"]) if needless else [node]
     graph.nodes = nodes
 
 
-def _is_needless(guard: Node, producers: dict[Value, Node]) -> bool:
+def _is_needless(guard: Node, links: Links) -> bool:
     skip, work = guard.attributes["then_branch"], guard.attributes["else_branch"]
-    tested = _tested_for_emptiness(guard.operands[0], producers)
-    if tested is None or not any(node.op == _NMS for node in work.nodes):
+    tested = _tested_for_emptiness(guard.operands[0], links)
+    if tested is None or not any(has(node.op, Trait.DETECTS) for node in work.nodes):
         return False
     empty = {tested}
     for node in work.nodes:
-        if (node.op in _BROADCASTS and not empty.isdisjoint(node.operands)) or (
-            node.op in _FOLLOW_FIRST and node.operands[0] in empty
+        if (has(node.op, Trait.ELEMENTWISE) and not empty.isdisjoint(_broadcast(node))) or (
+            has(node.op, Trait.KEEPS_EMPTY) and node.operands[0] in empty
         ):
             empty.update(node.results)
     return all(
@@ -38,11 +35,16 @@ def _is_needless(guard: Node, producers: dict[Value, Node]) -> bool:
     )
 
 
-def _tested_for_emptiness(condition: Value, producers: dict[Value, Node]) -> Value | None:
+def _broadcast(node: Node) -> list[Value]:
+    """CastLike and its kin take only a type or a setting from their later inputs."""
+    return node.operands[:1] if has(node.op, Trait.CASTS) else node.operands
+
+
+def _tested_for_emptiness(condition: Value, links: Links) -> Value | None:
     """The x of `Size(x) == 0`."""
 
     def made_by(op: str, value: Value) -> list[Value]:
-        return node.operands if (node := producers.get(value)) and node.op == op else []
+        return node.operands if (node := links.producer(value)) and node.op == op else []
 
     test = made_by("Equal", [*made_by("Cast", condition), condition][0])
     if not test or not test[1].is_constant or test[1].value.any():

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
+from decompose.analysis.axes import results_by_rows
 from decompose.errors import Refusal
 from decompose.ir import schema
+from decompose.ir.bounded import BoundedDim
 from decompose.ir.builder import Builder
 from decompose.ir.node import Graph, Node, copy_graph, instantiate
+from decompose.ir.op_info import Trait, has, info_of
+from decompose.ir.padder import MIXING, Padder, at_most, only_rows, replace_input, rows_of
 from decompose.ir.tensor import Tensor
 from decompose.ir.value import Value
-from decompose.passes.bound_sizes import row_rules, row_sources
-from decompose.passes.bound_sizes.rows import Padder, Rows, replace_input
 from decompose.planning.tracing import Tracer
 
 COUNT_NAME = "num_detections"
-_NMS = "NonMaxSuppression"
-_FILTERS = {"NonZero": row_sources.pad_nonzero, "Compress": row_sources.pad_compress}
-_SHAPE_INPUT = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0, "Range": 1}
 
 
 def pad_rows(graph: Graph, tracer: Tracer, rows: int) -> list[tuple[Node, Refusal]]:
@@ -40,7 +40,7 @@ def pad_rows(graph: Graph, tracer: Tracer, rows: int) -> list[tuple[Node, Refusa
 class _Padding:
     def __init__(self, graph: Graph, padder: Padder) -> None:
         self._graph = graph
-        self._tracer = padder.tracer
+        self._tracer = padder.decomposer
         self._padder = padder
         self._authors: dict[Node, Node] = {}  # the graph's own node behind one of a definition
         self._feeding: set[Node] = set()
@@ -49,10 +49,10 @@ class _Padding:
     def run(self) -> list[tuple[Node, Refusal]]:
         nodes = [part for node in self._graph.live_nodes() for part in self._expose_nms(node)]
         for node in nodes:
-            if any(inner.op == _NMS for body in node.bodies for inner in body.walk()):
+            if any(_detects(inner) for body in node.bodies for inner in body.walk()):
                 reason = "max_detections cannot reach the NonMaxSuppression in its body"
                 return [(self._author(node), Refusal(reason))]
-        searched = [value for node in nodes if node.op == _NMS for value in node.operands]
+        searched = [value for node in nodes if _detects(node) for value in node.operands]
         if not searched:
             return []
         self._feeding = set(Graph([], nodes, searched).live_nodes())
@@ -66,48 +66,61 @@ class _Padding:
     def _author(self, node: Node) -> Node:
         return self._author(self._authors[node]) if node in self._authors else node
 
-    def _definition(self, node: Node) -> list[Node] | None:
-        """The nodes that a custom operator stands for."""
-        if schema.schema_of(node.op) is not None or not (body := self._tracer.define(node)):
-            return None
+    def _definition(self, node: Node) -> list[Node]:
+        if not (body := self._tracer.define(node)):
+            return []
         parts = instantiate(body, node.operands, node.results)
         self._authors.update(dict.fromkeys(parts, node))
+        self._feeding.update(parts if node in self._feeding else ())
         return parts
 
     def _expose_nms(self, node: Node) -> list[Node]:
-        parts = [inner for part in self._definition(node) or () for inner in self._expose_nms(part)]
-        return parts if any(part.op == _NMS for part in parts) else [node]
+        defined = () if schema.schema_of(node.op) else self._definition(node)
+        parts = [inner for part in defined for inner in self._expose_nms(part)]
+        return parts if any(map(_detects, parts)) else [node]
 
     def _visit(self, node: Node) -> None:
-        padder = self._padder
-        filters = node.op in _FILTERS and node in self._feeding
-        if node.op != _NMS and not filters and self._changed.isdisjoint(node.operands):
+        padder, info = self._padder, info_of(node.op)
+        opens = _detects(node) or (has(node.op, Trait.FILTERS) and node in self._feeding)
+        if not opens and self._changed.isdisjoint(node.operands):
             padder.nodes.append(node)
             return
         self._changed.update(node.results)
         self._infer(node)
         self._settle_counts(node)
-        padded = any(padder.axes(value) for value in node.operands)
-        if node.op == _NMS:
-            row_sources.pad_nms(padder, node)
-        elif node.op in _FILTERS and (filters or padded):
-            _FILTERS[node.op](padder, node)
-        elif node.op == "Size" and padded:
-            self._count_elements(node)
-        elif node.op == "Shape" and padded:
-            self._check_followed(node)
+        if (opens or _is_bounded(node)) and info.bounded and info.bounded(padder, node):
+            return
+        if not opens and not _is_bounded(node):
             padder.nodes.append(node)
-        elif node.op == "Range" and padder.holds_count(node.inputs[1]):
-            row_sources.pad_range(padder, node)
-        elif not padded and not (node.op in _SHAPE_INPUT and padder.holds_count(node.inputs[-1])):
-            padder.nodes.append(node)
-        elif parts := self._definition(node):
-            for part in parts:
-                self._visit(part)
         elif node.bodies:
             raise Refusal("max_detections cannot follow the detections into its body")
+        elif self._treats_rows_apart(node) or self._reduces_rows(node):
+            padder.nodes.append(node)
+        elif info.axes or has(node.op, Trait.VIEW) or not (parts := self._definition(node)):
+            raise Refusal(MIXING)
         else:
-            row_rules.carry(padder, node)
+            for part in parts:
+                self._visit(part)
+
+    def _treats_rows_apart(self, node: Node) -> bool:
+        typed = None
+        with contextlib.suppress(Refusal):
+            typed = results_by_rows(node, only_rows(node), self._tracer)
+        for result, known in zip(node.results, typed or ()):
+            result.dims = known.dims
+        only_moves = info_of(node.op).copies == slice(1) or has(node.op, Trait.CASTS)
+        if typed and only_moves and node.operands[0] in self._padder.zero_filled:
+            self._padder.zero_filled.add(node.results[0])
+        return bool(typed)
+
+    def _reduces_rows(self, node: Node) -> bool:
+        """Fill with the value that changes nothing."""
+        neutral, data = info_of(node.op).neutral, node.operands[0]
+        if neutral is None or len(data.bounded_axes) != 1 or node.results[0].bounded_axes:
+            return False
+        rows_of(data).require_all()
+        replace_input(node, 0, self._padder.filled(data, neutral(node)))
+        return True
 
     def _infer(self, node: Node) -> None:
         if fault := self._tracer.inference.infer(node):
@@ -116,60 +129,34 @@ class _Padding:
             bounds = node.operands[0].bounds  # indices stay known as not negative
             node.results[0].bounds = bounds if bounds and max(map(abs, bounds)) < 2**31 else None
 
-    def _check_followed(self, node: Node) -> None:
-        if node.results[0].entries is None and not node.results[0].is_constant:
-            raise Refusal("it must be known which of its entries is the number of detections")
-
-    def _count_elements(self, node: Node) -> None:
-        def size(b: Builder, x: Tensor, count: Tensor) -> Tensor:
-            return count.reshape() * (int(np.prod(x.shape)) // rows.capacity)
-
-        rows = self._padder.rows(node.operands[0])
-        self._padder.counters.append((node, rows))
-        self._padder.build(size, node.operands[0], rows.count, into=node.results[0])
-
     def _settle_counts(self, node: Node) -> None:
         """A shape holds the fixed length where it is used as one, and the real count elsewhere."""
-        padder = self._padder
-        if not any(map(padder.holds_count, node.operands)):
+        if not any(value.bounded_entries for value in node.operands):
             return
         if node.bodies:
             raise Refusal("max_detections cannot follow the number of detections into its body")
         if all(result.entries is not None or result.is_constant for result in node.results):
             return
-        if node.op == "TopK" and self._sorts_all_rows(node):
-            return
         for position, value in enumerate(node.inputs):
-            if value and padder.holds_count(value) and _SHAPE_INPUT.get(node.op) != position:
-                replace_input(node, position, self._counted(node, value))
-
-    def _sorts_all_rows(self, node: Node) -> bool:
-        data, k = node.operands
-        length = (data.dims or ())[data.axis(node.attributes["axis"])]
-        return k.entries is not None and k.entries.item() == length
-
-    def _counted(self, node: Node, shape: Value) -> Value:
-        assert shape.entries is not None
-        named = filter(None, map(self._padder.named, shape.entries.flat))
-        self._padder.counters += [(node, rows) for rows in named]
-        return self._padder.counted(shape)
+            if value and value.bounded_entries and info_of(node.op).shape_input != position:
+                replace_input(node, position, self._padder.counted(node, value))
 
     def _finish(self, visited: list[Node]) -> list[tuple[Node, Refusal]]:
         graph, padder = self._graph, self._padder
         producers = {value: node for node in (*visited, *self._authors) for value in node.results}
-        padded = [output for output in graph.outputs if padder.axes(output)]
-        reported = padder.rows(padded[0]) if padded else padder.detections
+        padded = [output for output in graph.outputs if output.bounded_axes]
+        reported = rows_of(padded[0]) if padded else padder.detections
         assert reported is not None
         for output in padded:
-            if padder.rows(output) is not reported:
+            if rows_of(output) is not reported:
                 reason = "its output has another number of rows than the model's other outputs"
                 return [(self._author(producers[output]), Refusal(reason))]
         finished = {}
         for output in dict.fromkeys(graph.outputs):
-            if padder.axes(output):
+            if output.bounded_axes:
                 finished[output] = self._final_rows(output)
-            elif padder.holds_count(output):
-                finished[output] = self._counted(producers[output], output)
+            elif output.bounded_entries:
+                finished[output] = padder.counted(producers[output], output)
         for node, rows in padder.counters:
             try:
                 if rows is not reported:  # the count would not show that rows were cut off
@@ -186,7 +173,7 @@ class _Padding:
         return []
 
     def _final_rows(self, output: Value) -> Value:
-        wanted, (axis, _) = self._padder.wanted, self._padder.axes(output)[0]
+        wanted, (axis, _) = self._padder.wanted, output.bounded_axes[0]
 
         def resize(b: Builder, x: Tensor) -> Tensor:
             if x.size(axis) >= wanted:
@@ -197,11 +184,11 @@ class _Padding:
 
         return self._padder.build(resize, self._padder.filled(output, 0))
 
-    def _final_count(self, rows: Rows) -> Value:
+    def _final_count(self, rows: BoundedDim) -> Value:
         wanted = self._padder.wanted
         count = self._padder.build(
-            lambda b, x: row_sources.at_most(b, x, wanted) if rows.capacity > wanted else x,
-            rows.count,
+            lambda b, x: at_most(b, x, wanted) if rows.capacity > wanted else x,
+            rows.length,
         )
         taken = {value.name for value in _values(self._graph)}
         numbered = (f"{COUNT_NAME}_{number}" for number in itertools.count(1))
@@ -214,6 +201,16 @@ class _Padding:
         for node in self._graph.walk():
             if old in node.inputs or old in node.outputs:
                 node.origin = None
+
+
+def _detects(node: Node) -> bool:
+    return has(node.op, Trait.DETECTS)
+
+
+def _is_bounded(node: Node) -> bool:
+    position = info_of(node.op).shape_input
+    shapes = () if position is None else filter(None, node.inputs[position:][:1])
+    return any(v.bounded_axes for v in node.operands) or any(v.bounded_entries for v in shapes)
 
 
 def _values(graph: Graph) -> Iterator[Value]:

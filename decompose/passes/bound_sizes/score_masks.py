@@ -6,10 +6,9 @@ from collections.abc import Hashable
 
 from decompose.ir import schema
 from decompose.ir.node import Graph, Mapping, Node, instantiate
+from decompose.ir.op_info import Trait, has
 from decompose.ir.value import Value
 from decompose.planning.tracing import Tracer
-
-_VIEWS = ("Identity", "Reshape")
 
 
 def expose_masks(graph: Graph, tracer: Tracer) -> None:
@@ -22,7 +21,7 @@ def expose_masks(graph: Graph, tracer: Tracer) -> None:
     found: dict[Hashable, Value] = {}
     nodes: list[Node] = []
     for node in graph.nodes:
-        if schema.parts(node.op)[1] in _VIEWS and _same_shape(node.operands[0], node.results[0]):
+        if has(node.op, Trait.VIEW) and _same_shape(node.operands[0], node.results[0]):
             copies[node.results[0]] = copies.get(node.operands[0], node.operands[0])
         definition = None if schema.schema_of(node.op) else tracer.define(node)
         if definition is None or not definition.nodes or definition.nodes[0].op != "NonZero":

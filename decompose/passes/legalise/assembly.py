@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
 
 from decompose.formats.base import Dialect
 from decompose.ir.node import Graph, Mapping, Node
 from decompose.ir.value import Value
-from decompose.passes.fold_scales import fold_scales
 from decompose.passes.legalise.canonicaliser import Canonicaliser
 
 
@@ -17,7 +16,7 @@ class Assembly:
     def __init__(self, graph: Graph, dialect: Dialect, aliases: Mapping) -> None:
         self._graph, self._dialect, self._aliases = graph, dialect, aliases
         self._canonicaliser = Canonicaliser(dialect)
-        self._producers = self._canonicaliser.producers
+        self._links = self._canonicaliser.links
         self._outputs = set(graph.outputs)
         self._nodes: list[Node] = []
         self._unused: list[Value] = []
@@ -31,12 +30,11 @@ class Assembly:
             self.equate(node.results, simpler)
             return
         for value in simpler.inputs:
-            if value is not None and value.constant and value in self._producers:
+            if value is not None and value.constant and self._links.producer(value):
                 self._detach_constants(simpler)
                 break
         self._nodes.append(simpler)
-        for value in simpler.results:
-            self._producers[value] = simpler
+        self._links.add(simpler)
 
     def add_untouched(self, node: Node) -> None:
         """No neighbour merges with it."""
@@ -53,7 +51,7 @@ class Assembly:
     def equate(self, results: Sequence[Value], sources: Sequence[Value]) -> None:
         for result, source in zip(results, sources, strict=True):
             self._aliases[result] = source
-            if source.name is None and source in self._producers and source not in self._outputs:
+            if source.name is None and self._links.producer(source) and source not in self._outputs:
                 source.name, source.hint = result.name, result.hint
                 if result in self._outputs:
                     self._outputs.add(source)
@@ -86,18 +84,20 @@ class Assembly:
             else:
                 yield copy
 
-    def finish(self, kept: Set[Node]) -> None:
+    def finish(self) -> None:
         graph = self._graph
         graph.nodes = Graph([], self._nodes, graph.outputs + self._unused).live_nodes()
-        if fold_scales(graph, self._producers, self._dialect, kept):
-            graph.nodes = Graph([], graph.nodes, graph.outputs + self._unused).live_nodes()
 
     def _detach_constants(self, node: Node) -> None:
         """Where the target wants a constant, give it the value and not its computation."""
         inlined = self._dialect.attribute_positions(node)
         for position in (*inlined, *self._dialect.constant_positions(node)):
             value = node.inputs[position] if position < len(node.inputs) else None
-            if value is None or not value.is_constant or value not in self._producers:
+            if (
+                value is None
+                or not value.is_constant
+                or not (source := self._links.producer(value))
+            ):
                 continue
-            if position in inlined or self._producers[value].op != "Constant":
+            if position in inlined or source.op != "Constant":
                 node.inputs[position] = value.twin()

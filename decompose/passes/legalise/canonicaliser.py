@@ -13,11 +13,10 @@ import numpy as np
 from decompose.analysis.bounds import bounds_of
 from decompose.formats.base import Dialect
 from decompose.ir import schema
+from decompose.ir.links import Links
 from decompose.ir.node import Node, attributes_key
-from decompose.ir.op_info import is_random
+from decompose.ir.op_info import Trait, has, is_random
 from decompose.ir.value import Value
-
-_VIEWS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 
 
 class Canonicaliser:
@@ -26,7 +25,7 @@ class Canonicaliser:
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
         self._seen: dict[Hashable, Node] = {}
-        self.producers: dict[Value, Node] = {}
+        self.links = Links()
 
     def simplify(self, node: Node) -> Node | list[Value]:
         """A node to use in its place, or values that already hold its results."""
@@ -43,18 +42,18 @@ class Canonicaliser:
         return node
 
     def _merged(self, node: Node) -> Node | Value | None:
-        if node.op not in (*_VIEWS, "Cast", "Transpose"):
+        if not _reshapes(node) and node.op not in ("Cast", "Transpose"):
             return None
         x, result = node.operands[0], node.results[0]
         if node.origin is None and _changes_nothing(node):
             return x
-        previous = self.producers.get(x)
+        previous = self.links.producer(x)
         if previous is None:
             return None
         if node.origin and previous.origin and not self._dialect.rules.why_rank_illegal(previous):
             return None
         source = previous.inputs[0] if previous.inputs else None
-        if node.op in _VIEWS and previous.op in _VIEWS:
+        if _reshapes(node) and _reshapes(previous):
             if (shape := _plain_shape(node, result)) is None:
                 return None
             return Node("Reshape", [source, shape], node.outputs, {"allowzero": 0}, node.name)
@@ -66,6 +65,10 @@ class Canonicaliser:
         if node.op == previous.op == "Cast" and _is_lossless(previous) and _is_lossless(node):
             return dataclasses.replace(node, inputs=[source], origin=None)
         return None
+
+
+def _reshapes(node: Node) -> bool:
+    return has(node.op, Trait.VIEW) and node.op != "Identity"
 
 
 def _changes_nothing(node: Node) -> bool:

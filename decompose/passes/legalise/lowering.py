@@ -2,68 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
-
 from decompose.errors import Refusal, Remedy
-from decompose.formats.base import Dialect
 from decompose.ir import schema
 from decompose.ir.node import Graph, Node, instantiate, redirect
+from decompose.ir.op_info import Trait, has
 from decompose.ir.value import Value
 from decompose.options import Progress, silently
-from decompose.passes.fuse import gather_subgraphs
+from decompose.passes.fuse import fuse_graph
 from decompose.passes.legalise.assembly import Assembly
-from decompose.passes.legalise.quantising import Quantiser
-from decompose.planning.planner import Chooser, Lowering, Planner
+from decompose.passes.state import Fitting
+from decompose.planning.planner import Lowering
 from decompose.planning.replacement import Replacement
-from decompose.planning.tracing import Tracer
 
 
 class Legaliser:
-    """Edits a prepared graph in place. A node with no lowering stays, and is in `blocked`."""
+    """A node with no lowering stays, and is blocked."""
 
-    def __init__(
-        self,
-        tracer: Tracer,
-        dialect: Dialect,
-        pinned: Iterable[Value],
-        kept: Set[Node],
-        quantiser: Quantiser,
-        choose: Chooser | None = None,
-        partial: bool = False,
-    ) -> None:
-        self._kept, self._quantiser, self._partial = kept, quantiser, partial
-        self.replacements: dict[Lowering, Replacement] = {}
-        self.blocked: dict[Node, Refusal] = {}
-        self.folded: list[Node] = []
-        self._inference, self._dialect = tracer.inference, dialect
-        self._registry = tracer.registry
-        self._planner = Planner(tracer, dialect.why_illegal, choose)
+    def __init__(self, fitting: Fitting) -> None:
+        self._fitting, self._kept = fitting, set(fitting.kept)
+        self._replacements: dict[Lowering, Replacement] = {}
+        self._blocked: dict[Node, Refusal] = {}
+        self._inference, self._dialect = fitting.tracer.inference, fitting.dialect
         self._aliases: dict[Value, Value] = {}
-        self._newly_known = set(pinned)  # constants that the user's model computed at run time
-        self._shapes_pinned = bool(self._newly_known)
+        self._newly_known = set(fitting.pinned)  # constants that the model computed at run time
         self._retyped: set[Value] = set()
 
-    def run(self, graph: Graph, progress: Progress = silently) -> None:
+    def run(self) -> None:
+        fitting, graph, rules = self._fitting, self._fitting.graph, self._fitting.rules
         outputs = set(graph.outputs)
         last = {value: node for node in graph.nodes for value in node.results if value in outputs}
-        self._lower(graph, progress, nested=False)
-        blocked, self.blocked = self.blocked, {}
-        for node in graph.walk():
-            if node in blocked:
-                self.blocked[node] = blocked[node]
-            elif node not in self._kept and (refusal := self._dialect.rules.why_left_illegal(node)):
-                self.blocked[node] = refusal
-        rules = self._dialect.rules
+        self._lower(graph, fitting.options.progress, nested=False)
+        fitting.replacements += self._replacements.values()
+        fitting.judged = set(graph.walk())
+        blocked = {node: why for node, why in self._blocked.items() if node in fitting.judged}
         for value, node in last.items():
             if 0 not in (value.dims or ()):
                 continue
             if not rules.facts.empty_outputs:
-                self.blocked[node] = Refusal(f"{rules.name} cannot give an empty output")
+                blocked[node] = Refusal(f"{rules.name} cannot give an empty output")
             elif value.is_constant and not rules.facts.stored_empty_outputs:
-                self.blocked[node] = Refusal(f"{rules.name} loses the shape of its empty result")
+                blocked[node] = Refusal(f"{rules.name} loses the shape of its empty result")
+        fitting.blocked = blocked | fitting.blocked
 
     def _lower(self, graph: Graph, progress: Progress, nested: bool) -> None:
-        gather_subgraphs(graph, self._registry, self._dialect, self._planner, self._kept)
+        if nested:  # most bodies are unrolled first, and fusion would come too early for them
+            fuse_graph(graph, self._fitting)
         live = set(graph.live_nodes())
         assembly = Assembly(graph, self._dialect, self._aliases)
         for node in progress(graph.nodes, "rewriting"):
@@ -84,7 +67,7 @@ class Legaliser:
                 self._place(node, illegality, assembly)
         for copy in assembly.output_copies():
             self._place(copy, self._dialect.why_illegal(copy), assembly)
-        assembly.finish(self._kept)
+        assembly.finish()
 
     def _retype(self, node: Node) -> None:
         before = [value.key for value in node.results]
@@ -99,37 +82,34 @@ class Legaliser:
             return False
         if illegality or node.origin is None or not self._newly_known.isdisjoint(node.inputs):
             return True
-        return self._shapes_pinned and schema.parts(node.op)[1] in ("Shape", "Size")
+        return bool(self._fitting.pinned) and has(node.op, Trait.READS_SHAPE)
 
     def _fold(self, node: Node, assembly: Assembly, nested: bool) -> None:
         if node.op != "Constant":
             self._newly_known.update(node.results)
-        self.folded.append(node)
+        self._fitting.folded.append(node)
         assembly.store(node.results, keep_names=not nested)
 
     def _place(self, node: Node, illegality: Refusal | None, assembly: Assembly) -> None:
-        plan: Lowering | Refusal | None
+        plan: tuple[Lowering, Graph] | Refusal | None
         if illegality and any(not self._kept.isdisjoint(body.walk()) for body in node.bodies):
             plan = Refusal(f"{illegality.reason}, and it holds a kept node")
         else:
             futile = self._dialect.rules.why_irreplaceable(node)
-            plan = illegality and (futile or self._planner.plan(node, illegality))
-        if isinstance(plan, Lowering):
-            try:
-                return self._replace(node, plan, self._quantiser.adapt(node, plan.graph), assembly)
-            except Refusal as refusal:
-                plan = refusal
+            plan = illegality and (futile or self._fitting.planner.accepted(node, illegality))
+        if isinstance(plan, tuple):
+            return self._replace(node, *plan, assembly)
         if plan is not None:
-            self.blocked[node] = plan
+            self._blocked[node] = self._fitting.causes.get(node, plan)
         too_large = plan is not None and plan.remedy is Remedy.MAX_NODES
-        for body in node.bodies if self._partial or not too_large else ():
+        for body in node.bodies if self._fitting.options.partial or not too_large else ():
             self._lower(body, silently, nested=True)
         assembly.add(node)
 
     def _replace(self, node: Node, plan: Lowering, graph: Graph, assembly: Assembly) -> None:
-        if plan not in self.replacements:
-            self.replacements[plan] = Replacement.of(node, plan)
-        self.replacements[plan].nodes.append(node)
+        if plan not in self._replacements:
+            self._replacements[plan] = Replacement.of(node, plan)
+        self._replacements[plan].nodes.append(node)
         stem, results = node.label, node.results
         before = [value.twin() for value in results]
         for new in instantiate(graph, node.operands, results):

@@ -11,14 +11,15 @@ import numpy as np
 import onnx
 
 from decompose.errors import DecomposeError, Refusal
-from decompose.fitting import Fitting
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.formats.onnx.files import tensors_in
 from decompose.ir import dtypes, schema
 from decompose.ir.node import Graph, Node
 from decompose.ir.value import Value, constant_arrays
 from decompose.options import Options
+from decompose.passes.state import Fitting
 from decompose.planning.replacement import Replacement
+from decompose.planning.tracing import builtin_definition
 from decompose.report.describing import grouped
 from decompose.runtime import samples
 from decompose.runtime.session import Feeds, RunFailure
@@ -90,7 +91,10 @@ def _piece(
     op, lowering = _fused_name(item.node), item.lowering
     live = [i for i, value in enumerate(item.original.inputs) if not value.is_constant]
     try:
-        fused, lowered = source.export(_fused(item)), fitting.dialect.export(lowering.graph)
+        fused, lowered = (
+            source.export(_fused(item), builtin_definition),
+            fitting.dialect.export(lowering.graph, builtin_definition),
+        )
         runnable = OnnxDocument(lowered).runnable()
         given = completed(
             [item.original.inputs[index] for index in live],

@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 
 from decompose.errors import DecomposeError, Refusal, UnsupportedError
-from decompose.fitting import Fitting, fit
+from decompose.fitting import fit
 from decompose.formats.base import Document
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.formats.onnx.versions import Origin
@@ -17,6 +17,7 @@ from decompose.ir import schema
 from decompose.ir.node import Graph, Node
 from decompose.ir.value import Value
 from decompose.options import Options
+from decompose.passes.state import Fitting
 from decompose.report import text
 from decompose.report.describing import describe
 from decompose.targets.target import Rules
@@ -72,7 +73,8 @@ def custom_node(
 def _custom_nodes(source: OnnxDocument, fitting: Fitting) -> list[Node]:
     rules = fitting.dialect.rules
     if fitting.unpinned:
-        report = describe(source, dataclasses.replace(fitting, blocked={}), {})
+        fitting.blocked = {}  # they would become custom operators
+        report = describe(source, fitting, {})
         raise UnsupportedError(text.refusal(report), report)
     left = {*fitting.blocked, *fitting.kept}
     nodes = [n for n in fitting.graph.nodes if not left.isdisjoint(Graph([], [n], []).walk())]

@@ -9,12 +9,14 @@ import numpy as np
 import onnx
 
 from decompose.errors import Refusal
-from decompose.fitting import Fitting, fit
+from decompose.fitting import fit
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.ir import schema
 from decompose.ir.node import Graph, copy_node
 from decompose.ir.value import Value
 from decompose.options import Options
+from decompose.passes.state import Fitting
+from decompose.planning.tracing import builtin_definition
 from decompose.runtime import samples
 from decompose.runtime.session import ONNXRUNTIME, Feeds, RunFailure, Session
 from decompose.targets.target import Rules, Target
@@ -103,7 +105,9 @@ class Meanings:
         copy.inputs = [None if value is None else next(remaining) for value in node.inputs]
         for index, result in enumerate(copy.results):
             result.name, result.constant = f"output{index}", None
-        return OnnxDocument(self._source.export(Graph(given, [copy], copy.results)))
+        return OnnxDocument(
+            self._source.export(Graph(given, [copy], copy.results), builtin_definition)
+        )
 
     def _lowered(self, alone: OnnxDocument, target: Target) -> tuple[Fitting, OnnxDocument]:
         fitting = fit(alone, Rules(target), self._options)

@@ -10,13 +10,13 @@ from decompose.formats.onnx.running import OnnxRunnable
 from decompose.ir.node import Graph
 from decompose.ir.value import Value, constant_arrays
 from decompose.options import Options
-from decompose.passes.pin import pin
-from decompose.report.report import Comparison
+from decompose.passes.pin_inputs import pin
 from decompose.runtime import samples
 from decompose.runtime.session import RunFailure
 from decompose.runtime.toolchain import Toolchain
 from decompose.tools.probe.judging import Judge, Outcome, Trial, Verdict
 from decompose.tools.probe.localising import first_failure
+from decompose.verify.comparison import Comparison
 
 _VERBS = {Outcome.REFUSED: "refuses", Outcome.CRASHED: "crashes on", Outcome.WRONG: "is wrong on"}
 

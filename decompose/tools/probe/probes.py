@@ -15,7 +15,7 @@ from decompose.formats.onnx.document import OnnxDocument
 from decompose.ir import dtypes, schema
 from decompose.ir.conditions import Conditions
 from decompose.ir.node import Graph, Node
-from decompose.passes.infer_types import prepare
+from decompose.passes.infer_types import infer_graph
 from decompose.planning.registry import Registry
 from decompose.planning.tracing import Tracer
 from decompose.targets.target import Rules
@@ -81,7 +81,9 @@ def read(document: OnnxDocument) -> Graph | None:
     inference = Tracer(_registry(), Conditions(False, approximate=False)).inference
     try:
         graph = document.read(_everything())
-        return None if prepare(graph, inference, open_branches=False) or not graph.nodes else graph
+        return (
+            None if infer_graph(graph, inference, open_branches=False) or not graph.nodes else graph
+        )
     except (DecomposeError, Refusal):
         return None
 

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 
 from decompose.errors import DecomposeError, Refusal, UnsupportedError
-from decompose.fitting import Fitting, conditions_for, fit
+from decompose.fitting import fit, tracer_for
 from decompose.formats.onnx.dialect import OnnxDialect
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.ir import schema
@@ -15,10 +15,9 @@ from decompose.ir.naming import Names
 from decompose.ir.node import Graph, Node
 from decompose.ir.value import Value
 from decompose.options import Options
-from decompose.passes.infer_types import prepare
-from decompose.passes.pin import pin
-from decompose.planning.registry import Registry
-from decompose.planning.tracing import Tracer
+from decompose.passes.infer_types import infer_graph
+from decompose.passes.pin_inputs import pin
+from decompose.passes.state import Fitting
 from decompose.report import text
 from decompose.report.describing import describe
 from decompose.targets.target import Rules
@@ -45,7 +44,8 @@ class Partition:
 def partition(source: OnnxDocument, rules: Rules, options: Options) -> Partition:
     whole = fit(source, rules, options)
     if whole.unpinned:
-        report = describe(source, dataclasses.replace(whole, blocked={}), {})
+        whole.blocked = {}  # they would go to the CPU
+        report = describe(source, whole, {})
         raise UnsupportedError(text.refusal(report), report)
     if whole.fits and not whole.kept:
         only = Part(source, source.write(whole.graph, whole.dialect), whole.graph, whole)
@@ -78,8 +78,8 @@ def _typed_graph(source: OnnxDocument, rules: Rules, options: Options) -> Graph:
     """Only the nodes that must run. Each part stores the constants that it reads."""
     graph = source.read(rules)
     pinned = pin(graph, options.shapes or {}, options.constants or {})
-    tracer = Tracer(Registry(options.patterns, rules.facts.avoid), conditions_for(rules, options))
-    prepare(graph, tracer.inference, bool(pinned) or "If" not in rules.limits)
+    tracer = tracer_for(rules, options)
+    infer_graph(graph, tracer.inference, bool(pinned) or "If" not in rules.limits)
     graph.nodes = [n for n in graph.nodes if not all(v.is_constant for v in n.results)]
     for index, output in enumerate(graph.outputs):
         if output.is_constant:

@@ -6,14 +6,15 @@ fewest stages. Every other node is free, and a minimum cut places each boundary 
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import itertools
-from collections.abc import Hashable, Set
+from collections.abc import Hashable, Sequence, Set
 
+from decompose.ir.links import Links
 from decompose.ir.node import Graph, Node
 from decompose.ir.value import Value
-from decompose.planning.cost import NODE_OVERHEAD, products_of, work_of
+from decompose.planning.cost import work_of
+from decompose.targets.devices import Costs
 
 HEAVY_SHARE = 0.95  # the heaviest nodes, which together do this much of the work that fits
 TENSOR_BYTES = 16384  # one more tensor across a boundary costs as much as this many bytes
@@ -41,13 +42,13 @@ def stages_of(graph: Graph, confined: Set[Node]) -> list[Stage]:
     ]
 
 
-def _work(node: Node) -> int:
-    return max(int(work_of(node)) - NODE_OVERHEAD, 1)
+def _work(node: Node, product: float = Costs.product) -> int:
+    return max(int(work_of(node, Costs(node=0, view=0, product=product))), 1)
 
 
 def _heavy(graph: Graph, confined: Set[Node]) -> list[Node]:
     """Products count in full: they are what an accelerator gains most on."""
-    work = {node: _work(node) + products_of(node) for node in graph.nodes if node not in confined}
+    work = {node: _work(node, product=1) for node in graph.nodes if node not in confined}
     ranked, enough = sorted(work.values(), reverse=True), HEAVY_SHARE * sum(work.values())
     least = next((w for w, done in zip(ranked, itertools.accumulate(ranked)) if done >= enough), 0)
     return [node for node in work if work[node] >= least]
@@ -68,19 +69,15 @@ class _Layout:
     def __init__(self, graph: Graph, fixed: dict[Node, bool], cpu_first: bool) -> None:
         self._graph, self._fixed, self._cpu_first = graph, fixed, cpu_first
         self._outputs = set(graph.outputs)
-        self._producers = {v: n for n in graph.nodes for v in n.results if not v.is_constant}
-        self._readers: dict[Value, list[Node]] = collections.defaultdict(list)
+        self._links = Links(graph.nodes)
         self._earliest: dict[Node, int] = {}
         self._latest: dict[Node, int] = {}
         for node in graph.nodes:
-            for value in node.operands:
-                if not value.is_constant:
-                    self._readers[value].append(node)
             stage = max((self._earliest[other] for other in self._before(node)), default=0)
             self._earliest[node] = stage + (not self._may_run(node, stage))
         self.count = max(self._earliest.values()) + 1
         for node in reversed(graph.nodes):
-            after = (self._latest[other] for v in node.results for other in self._readers[v])
+            after = (self._latest[other] for v in node.results for other in self._readers(v))
             stage = min(after, default=self.count - 1)
             self._latest[node] = stage - (not self._may_run(node, stage))
 
@@ -100,7 +97,11 @@ class _Layout:
         return self._fixed.get(node) in (None, self._on_cpu(stage))
 
     def _before(self, node: Node) -> list[Node]:
-        return [self._producers[value] for value in node.operands if value in self._producers]
+        made = (self._links.producer(value) for value in node.operands if not value.is_constant)
+        return list(filter(None, made))
+
+    def _readers(self, value: Value) -> Sequence[Node]:
+        return () if value.is_constant else self._links.readers(value)
 
     def _taken(self, stage: int, ready: list[Node], left: Set[Node]) -> set[Node]:
         """The nodes that run in `stage`, by a minimum cut between 'now' and 'later'."""
@@ -121,10 +122,10 @@ class _Layout:
             network.add_edges_from((node, side[n]) for n in self._before(node) if n in side)
         touched = dict.fromkeys(v for node in side for v in (*node.operands, *node.results))
         for value in (value for value in touched if not value.is_constant):
-            producer = self._producers.get(value)
+            producer = self._links.producer(value)
             if producer not in side and not on_cpu:
                 continue  # it is on the host already
-            readers = [side.get(node, "later") for node in self._readers[value] if node in left]
+            readers = [side.get(node, "later") for node in self._readers(value) if node in left]
             if value in self._outputs and not on_cpu:
                 readers.append("later")
             source = side.get(producer, "now") if producer else "now"

@@ -9,9 +9,16 @@ import numpy as np
 
 from decompose.errors import DecomposeError, unknown
 from decompose.ir.conforming import check_shape, conform
-from decompose.ir.node import Graph, Node
+from decompose.ir.node import Graph
 from decompose.ir.value import Value, constant_arrays
 from decompose.options import Arrays, Shapes
+from decompose.passes.state import Fitting
+
+
+def pin_inputs(fitting: Fitting) -> None:
+    given = fitting.options.constants or {}
+    constants = with_defaults(given, fitting.document.runnable().inputs) if given else given
+    fitting.pinned = pin(fitting.graph, fitting.options.shapes or {}, constants)
 
 
 def pin(graph: Graph, shapes: Shapes, constants: Arrays) -> list[Value]:
@@ -36,25 +43,11 @@ def pin(graph: Graph, shapes: Shapes, constants: Arrays) -> list[Value]:
 
 
 def with_defaults(constants: Arrays, inputs: Sequence[Value]) -> Arrays:
+    """`...` stands for the default that the model stores."""
     stored = constant_arrays(inputs)
     for name in (name for name, given in constants.items() if given is ... and name not in stored):
         raise DecomposeError(f"the model stores no default for {name!r}: put its value for the ...")
     return {name: stored[name] if given is ... else given for name, given in constants.items()}
-
-
-def steered_by_shapes(graph: Graph) -> set[Node]:
-    """The nodes with an input that `shapes=` would turn into a constant."""
-    if all(value.is_static for value in graph.inputs):
-        return set()
-    sizes: set[Value] = set()
-    steered = set()
-    for node in graph.walk():
-        varying = {value for value in node.operands if not value.is_constant}
-        if varying & sizes:
-            steered.add(node)
-        if node.op in ("Shape", "Size") or varying <= sizes:
-            sizes.update(node.results)
-    return steered
 
 
 def _pin_shape(value: Value, shape: Sequence[int], sizes: dict[str, set[int]]) -> None:

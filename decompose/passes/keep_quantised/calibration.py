@@ -1,4 +1,4 @@
-"""Finding a grid for each tensor of a replacement, by running it over its inputs' whole ranges."""
+"""Quantisation parameters for each tensor of a replacement, from runs over its inputs' ranges."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import numpy as np
 from decompose.analysis import folding
 from decompose.errors import DecomposeError, Refusal
 from decompose.ir.node import Graph
+from decompose.ir.op_info import info_of
 from decompose.ir.quantisation import MAX_STEPS, QuantParams, Range
 from decompose.ir.value import Value
 
@@ -21,15 +22,12 @@ Fill = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
 _MIN_VALUES, _MAX_RUNS, _OPEN_SIZE = 4096, 64, 4
 _HEADROOM = 1.25  # samples rarely hold the extremes
 _SWEEP = 1000  # how many output ranges wide an input is searched
-_MAX_COARSENESS = 2 * MAX_STEPS  # in output steps; rounding to a coarser grid would pass the limit
-_KEEP_THEIR_GRID = frozenset(
-    ("Expand", "Flatten", "Gather", "MaxPool", "ReduceMax", "ReduceMin", "Reshape", "Slice")
-) | {"Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
+_MAX_COARSENESS = 2 * MAX_STEPS  # in output steps; rounding more coarsely would pass the limit
 
 
 @dataclasses.dataclass
 class Calibrator:
-    """`outputs` are the grids of the graph's outputs."""
+    """`outputs` are the parameters of the graph's outputs."""
 
     graph: Graph
     outputs: Sequence[QuantParams]
@@ -43,20 +41,20 @@ class Calibrator:
         limit: int = MAX_STEPS,
     ) -> dict[Value, QuantParams]:
         """Raises Refusal where the quantised graph lies too far from the float one."""
-        grids = self._grids(given, fills)
+        scales = self._scales(given, fills)
         worst = 0.0
         for feeds in self._feeds(fills, seed=1):
-            exact, rounded = self._run(feeds, {}), self._run(feeds, grids)
-            for grid, output in zip(self.outputs, self.graph.outputs):
-                worst = max(worst, grid.steps_between(exact[output], rounded[output]))
+            exact, rounded = self._run(feeds, {}), self._run(feeds, scales)
+            for params, output in zip(self.outputs, self.graph.outputs):
+                worst = max(worst, params.steps_between(exact[output], rounded[output]))
         if not worst <= limit:
             raise Refusal(f"its quantised replacement would be off by {worst:.0f} steps")
-        return grids
+        return scales
 
     def with_input_twice(self, x: Value) -> dict[Value, QuantParams] | None:
-        """For an activation with two slopes: each of the two readers of `x` gets its own grid.
+        """For an activation with two slopes: each of the two readers of `x` gets its own scale.
 
-        One grid for both would be several times coarser than the output's.
+        One scale for both would be several times coarser than the output's.
         """
         readers, output = [node for node in self.graph.nodes if x in node.inputs], self.outputs[0]
         if len(readers) != 2:
@@ -76,9 +74,9 @@ class Calibrator:
     def with_free_input(
         self, x: Value, seen: Range | None
     ) -> tuple[dict[Value, QuantParams], bool]:
-        """For an activation fused to the node before it, whose input so has no grid yet.
+        """For an activation fused to the node before it, whose input so has no scale yet.
 
-        Also tells whether the input's grid covers every value that matters.
+        Also tells whether the input's range covers every value that matters.
         """
         output, (low, high) = self.outputs[0], (matters := self._unsaturated(x))
         if seen:
@@ -87,15 +85,17 @@ class Calibrator:
                 min(high, max(seen[1], 0) * _HEADROOM),
             )
         limits, span = np.iinfo(output.dtype), output.range[1] - output.range[0]
-        refusal = Refusal("its input is too wide for one grid")
+        refusal = Refusal("its input is too wide for one scale")
         for factor in range(min(math.ceil((high - low) / span), _MAX_COARSENESS), 0, -1):
             step, codes = factor * output.step, limits.max - limits.min
             below = math.ceil(-low / step) if -low < high else codes - math.ceil(high / step)
-            grid = QuantParams(step, limits.min + int(np.clip(below, 0, codes)), output.dtype)
-            if seen and not _covers(grid, (max(seen[0], low), min(seen[1], high))):
+            params = QuantParams(step, limits.min + int(np.clip(below, 0, codes)), output.dtype)
+            if seen and not _covers(params, (max(seen[0], low), min(seen[1], high))):
                 break
             try:
-                return self.calibrate({x: grid}, {x: anywhere(grid.range)}), _covers(grid, matters)
+                return self.calibrate({x: params}, {x: anywhere(params.range)}), _covers(
+                    params, matters
+                )
             except Refusal as too_coarse:
                 refusal = too_coarse
         raise refusal
@@ -118,7 +118,7 @@ class Calibrator:
 
         return edge(-1), edge(1)
 
-    def _grids(
+    def _scales(
         self, given: Mapping[Value, QuantParams], fills: Mapping[Value, Fill]
     ) -> dict[Value, QuantParams]:
         ranges: dict[Value, Range] = {}
@@ -130,15 +130,16 @@ class Calibrator:
                         float(np.min(array, initial=low)),
                         float(np.max(array, initial=high)),
                     )
-        grids = dict(given) | dict(zip(self.graph.outputs, self.outputs))
+        scales = dict(given) | dict(zip(self.graph.outputs, self.outputs))
         for node in self.graph.nodes:
-            shared = grids.get(node.operands[0]) if node.op in _KEEP_THEIR_GRID else None
+            copies = info_of(node.op).copies == slice(1)
+            shared = scales.get(node.operands[0]) if copies else None
             for value in (v for v in (*node.operands, *node.results) if v in ranges):
-                if value not in grids and (value.is_constant or value not in self.graph.inputs):
-                    grids[value] = shared or QuantParams.covering(
+                if value not in scales and (value.is_constant or value not in self.graph.inputs):
+                    scales[value] = shared or QuantParams.covering(
                         *ranges[value], self.outputs[0].dtype
                     )
-        return grids
+        return scales
 
     def _feeds(self, fills: Mapping[Value, Fill], seed: int) -> Iterator[Arrays]:
         random = np.random.default_rng(seed)
@@ -146,11 +147,11 @@ class Calibrator:
         for _ in range(min(-(-_MIN_VALUES // max(size, 1)), _MAX_RUNS)):
             yield {v: np.asarray(fill(random, _shape(v)), v.dtype) for v, fill in fills.items()}
 
-    def _run(self, feeds: Arrays, grids: Mapping[Value, QuantParams]) -> Arrays:
+    def _run(self, feeds: Arrays, scales: Mapping[Value, QuantParams]) -> Arrays:
         arrays = dict(self.weights)
 
         def store(value: Value, array: np.ndarray) -> None:
-            arrays[value] = grids[value].snap(array) if value in grids else array
+            arrays[value] = scales[value].snap(array) if value in scales else array
 
         for value, array in feeds.items():
             store(value, array)
@@ -171,13 +172,13 @@ class Calibrator:
         return arrays
 
 
-def anywhere(limits: Range, grid: QuantParams | None = None) -> Fill:
+def anywhere(limits: Range, params: QuantParams | None = None) -> Fill:
     """Values over the whole range, with its ends over-represented."""
 
     def fill(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         margin = (limits[1] - limits[0]) / 16
         values = np.clip(random.uniform(limits[0] - margin, limits[1] + margin, shape), *limits)
-        return values if grid is None else grid.snap(np.asarray(values, np.float32))
+        return values if params is None else params.snap(np.asarray(values, np.float32))
 
     return fill
 
@@ -187,5 +188,5 @@ def _shape(value: Value) -> tuple[int, ...]:
     return tuple(dim if isinstance(dim, int) else _OPEN_SIZE for dim in dims)
 
 
-def _covers(grid: QuantParams, wanted: Range) -> bool:
-    return grid.range[0] - grid.step <= wanted[0] and wanted[1] <= grid.range[1] + grid.step
+def _covers(params: QuantParams, wanted: Range) -> bool:
+    return params.range[0] - params.step <= wanted[0] and wanted[1] <= params.range[1] + params.step

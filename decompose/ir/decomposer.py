@@ -1,0 +1,36 @@
+"""What passes and rules need of the planner: a node as simpler ones, and a way to write more."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Protocol
+
+from decompose.errors import Refusal
+from decompose.ir.conditions import Conditions
+from decompose.ir.node import Graph, Node
+
+if TYPE_CHECKING:
+    from decompose.ir.builder import Builder
+
+Definition = Callable[[Node], Graph | None]
+
+
+class Typer(Protocol):
+    def infer(self, node: Node) -> str | None:
+        """Update the node's results in place. Returns why the node is invalid, if it is."""
+
+
+class Decomposer(Protocol):
+    @property
+    def conditions(self) -> Conditions: ...
+
+    @property
+    def inference(self) -> Typer: ...
+
+    def builder(self, node: Node) -> Builder: ...
+
+    def define(self, node: Node) -> Graph | None:
+        """By the first pattern that holds."""
+
+    def definitions(self, node: Node) -> Iterator[Graph | Refusal]:
+        """By each pattern in turn."""

@@ -1,0 +1,71 @@
+"""What the passes share: the graph, what was asked for, and what has happened to it so far."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+
+from decompose.errors import Refusal, Remedy
+from decompose.formats.base import Dialect, Document
+from decompose.ir.node import Node
+from decompose.ir.quantisation import QuantisationRecord
+from decompose.ir.value import Value
+from decompose.options import Options
+from decompose.planning.planner import Chooser, Planner
+from decompose.planning.replacement import Replacement
+from decompose.planning.target_model import Acceptance, TargetModel
+from decompose.planning.tracing import Tracer
+from decompose.targets.target import Rules
+
+
+@dataclasses.dataclass(eq=False)
+class Fitting:
+    """One attempt to fit a model. Given `dialects`, it writes the first of them."""
+
+    document: Document
+    rules: Rules
+    options: Options
+    tracer: Tracer
+    dialects: list[Dialect] = dataclasses.field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.graph = self.document.read(self.rules)
+        self.nodes_before = sum(1 for _ in self.graph.walk())
+        self.pinned: list[Value] = []  # the inputs that `shapes` and `constants` changed
+        self.count: Value | None = None  # the output that max_detections added
+        self.faults: dict[Node, str] = {}  # why each invalid node is so
+        self.kept: list[Node] = []
+        self.acceptances: list[Acceptance] = []  # what a finished plan must pass
+        self.quantisation = QuantisationRecord()
+        self.replacements: list[Replacement] = []
+        self.folded: list[Node] = []
+        self.judged: set[Node] = set()  # whose legality is settled
+        self.causes: dict[Node, Refusal] = {}  # what to say of a node, should it be blocked
+        self.blocked: dict[Node, Refusal] = {}
+        self.limits: dict[Remedy, int] = {}  # those that would lift the refusals
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.dialects[0]
+
+    @functools.cached_property
+    def planner(self) -> Planner:
+        return Planner(self.tracer, TargetModel(self.dialect, self.acceptances), self._chooser())
+
+    @property
+    def unpinned(self) -> list[Value]:
+        """The inputs whose shapes the target needs and does not have."""
+        if not self.rules.facts.static_shapes:
+            return []
+        return [value for value in self.graph.inputs if not value.is_static]
+
+    @property
+    def fits(self) -> bool:
+        return not self.blocked and not self.unpinned
+
+    def _chooser(self) -> Chooser | None:
+        if not self.options.measure:
+            return None
+        from decompose.planning.autotuning import Autotuner
+
+        return Autotuner(self.options.measure, self.dialect)

@@ -1,0 +1,32 @@
+"""The three questions that the planner asks of a target."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from decompose.errors import Refusal
+from decompose.formats.base import Dialect
+from decompose.ir.node import Graph, Node
+from decompose.planning.cost import work_of
+
+# (the model's node, a plan for it): the plan as it is to be placed. Raises Refusal to reject it.
+Acceptance = Callable[[Node, Graph], Graph]
+
+
+@dataclasses.dataclass(frozen=True)
+class TargetModel:
+    dialect: Dialect
+    acceptances: Sequence[Acceptance] = ()
+
+    def why_illegal(self, node: Node) -> Refusal | None:
+        return self.dialect.why_illegal(node)
+
+    def cost(self, node: Node) -> float:
+        return work_of(node, self.dialect.rules.costs)
+
+    def accept(self, node: Node, plan: Graph) -> Graph:
+        """Raises Refusal, and the search goes on to the next plan."""
+        for acceptance in self.acceptances:
+            plan = acceptance(node, plan)
+        return plan

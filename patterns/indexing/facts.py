@@ -1,0 +1,123 @@
+"""What the engine may assume about this family's operators."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from decompose.ir.node import Node
+from decompose.ir.op_info import Trait, op_info
+from decompose.ir.value import elements_in
+from decompose.patterns.control import sequences
+from decompose.patterns.indexing import bounded
+from decompose.patterns.support import axis_rules, bound_rules, interval_rules, shape_rules
+from decompose.patterns.support.facts import (
+    ALL,
+    FIRST,
+    moving,
+    view,
+)
+
+_EXACT, _FOLDS = Trait.EXACT, Trait.FOLDS
+_PICKS = Trait.SELECTS | Trait.READS_PART
+
+
+def _lookups(node: Node) -> int:
+    data, indices = node.operands
+    return elements_in((data.dims or ())[: node.attributes.get("axis", 0)]) * elements_in(
+        indices.dims
+    )
+
+
+VIEWS = (
+    view("Identity", dissolve=sequences.hand_on),
+    view("Flatten"),
+    view("Reshape", shape_input=1, refine=shape_rules.reshaped),
+    view("Squeeze", bounded=bounded.name_squeezed_axes),
+    view("Unsqueeze", fold=lambda data, axes: np.expand_dims(data, axes.ravel().tolist())),
+)
+MOVES = (
+    moving("Transpose", _FOLDS, axes=axis_rules.transposed),
+    moving("Tile", _FOLDS, axes=axis_rules.tiled),
+    moving("Split", _FOLDS, axes=axis_rules.beside_its_axis),
+    moving(
+        "Expand",
+        _FOLDS,
+        axes=axis_rules.expanded,
+        shape_input=1,
+        refine=shape_rules.filled,
+        bounded=bounded.fill,
+    ),
+    moving(
+        "Concat",
+        _FOLDS,
+        copies=ALL,
+        axes=axis_rules.joined,
+        fold=lambda *parts, axis: np.concatenate(parts, axis),
+        bounded=bounded.join_rows,
+    ),
+    moving(
+        "Slice",
+        _FOLDS | _PICKS,
+        axes=axis_rules.sliced,
+        refine=shape_rules.sliced,
+        bounded=bounded.slice_rows,
+    ),
+    moving(
+        "Gather",
+        _FOLDS | _PICKS | Trait.KEEPS_EMPTY,
+        axes=axis_rules.gathered,
+        fold=lambda data, indices, axis: np.take(data, indices, axis),
+        lookups=_lookups,
+        bounded=bounded.gather,
+    ),
+    moving("GatherElements GatherND", _PICKS, bounded=bounded.gather),
+    moving("ReverseSequence"),
+    op_info("Pad", _EXACT, axes=axis_rules.padded, interval=interval_rules.padded),
+    op_info("CenterCropPad Trilu Scatter ScatterElements ScatterND", _EXACT),
+)
+SHAPES = (
+    op_info(
+        "Shape",
+        Trait.READS_SHAPE | Trait.READS_PART,
+        refine=shape_rules.read_shape,
+        bounds=bound_rules.size,
+        bounded=bounded.measure,
+    ),
+    op_info(
+        "Size", Trait.READS_SHAPE, refine=shape_rules.read_shape, bounded=bounded.count_elements
+    ),
+    op_info(
+        "ConstantOfShape",
+        _FOLDS,
+        shape_input=0,
+        interval=interval_rules.filled,
+        refine=shape_rules.filled,
+        bounded=bounded.fill,
+    ),
+    op_info("Range", _EXACT | _FOLDS | Trait.JUMPS, shape_input=1, bounded=bounded.count_up),
+    op_info("OneHot", _EXACT | Trait.JUMPS, axes=axis_rules.one_hot),
+)
+ORDERS = (
+    op_info(
+        "ArgMax ArgMin", Trait.RANKS | _FOLDS, axes=axis_rules.searched, bounds=bound_rules.position
+    ),
+    op_info(
+        "TopK",
+        _EXACT | Trait.RANKS,
+        copies=FIRST,
+        shape_input=1,
+        axes=axis_rules.beside_its_axis,
+        bounds=bound_rules.ranked,
+        bounded=bounded.rank_rows,
+    ),
+)
+FILTERS = (
+    op_info(
+        "NonZero",
+        _EXACT | Trait.JUMPS | Trait.FILTERS,
+        bounds=bound_rules.size,
+        bounded=bounded.find_nonzero,
+    ),
+    moving("Compress", Trait.SELECTS | Trait.FILTERS),
+    op_info("Unique", _EXACT | Trait.JUMPS),
+)

@@ -1,0 +1,87 @@
+"""What the engine may assume about this family's operators."""
+
+from __future__ import annotations
+
+from decompose.ir.node import Node
+from decompose.ir.op_info import Trait, op_info
+from decompose.ir.value import elements_in
+from decompose.patterns.support import axis_rules, interval_rules, shape_rules
+from decompose.patterns.support.facts import (
+    FIRST,
+    elementwise,
+    has_short_weights,
+    moving,
+)
+
+_EXACT = Trait.EXACT
+
+
+def _products(node: Node) -> int:
+    (x, weights), y = node.operands[:2], node.results[0]
+    return elements_in((y if node.op == "Conv" else x).dims) * elements_in((weights.dims or ())[1:])
+
+
+ACTIVATIONS = (
+    elementwise("Relu", _EXACT | Trait.SELECTS | Trait.FOLDS, interval=interval_rules.rectified),
+    elementwise("LeakyRelu PRelu", _EXACT),
+    elementwise("ThresholdedRelu Shrink", _EXACT | Trait.JUMPS),
+    elementwise("Sigmoid HardSigmoid", interval=interval_rules.within(0, 1)),
+    elementwise("Tanh", interval=interval_rules.within(-1, 1)),
+    elementwise("Softplus", interval=interval_rules.positive),
+    elementwise("Celu Elu Gelu HardSwish Mish Selu Softsign Swish"),
+)
+NORMALISATIONS = (
+    op_info("Softmax", axes=axis_rules.beside_its_axis, interval=interval_rules.shares),
+    op_info("Softmax@11", axes=axis_rules.before_its_axis, interval=interval_rules.shares),
+    op_info("LogSoftmax LpNormalization", axes=axis_rules.beside_its_axis),
+    op_info("LogSoftmax@11 LayerNormalization", axes=axis_rules.before_its_axis),
+    op_info("Hardmax", Trait.RANKS, axes=axis_rules.beside_its_axis),
+    op_info("Hardmax@11", Trait.RANKS, axes=axis_rules.before_its_axis),
+    op_info("BatchNormalization", axes=axis_rules.batch, settings_from=1),
+    op_info("InstanceNormalization LRN", axes=axis_rules.batch),
+)
+WINDOWS = (
+    op_info(
+        "Conv ConvTranspose",
+        _EXACT,
+        exact_if=has_short_weights,
+        axes=axis_rules.batch,
+        products=_products,
+    ),
+    op_info(
+        "MaxPool",
+        _EXACT | Trait.SELECTS,
+        copies=FIRST,
+        axes=axis_rules.batch,
+        refine=shape_rules.pooled,
+        bounds=lambda *_: None,
+    ),
+    op_info("GlobalMaxPool", _EXACT | Trait.SELECTS, copies=FIRST, axes=axis_rules.batch),
+    op_info(
+        "AveragePool",
+        _EXACT,
+        axes=axis_rules.batch,
+        interval=interval_rules.averaged,
+        refine=shape_rules.pooled,
+    ),
+    op_info("GlobalAveragePool", _EXACT, axes=axis_rules.batch, interval=interval_rules.averaged),
+    op_info("LpPool", axes=axis_rules.batch, refine=shape_rules.pooled),
+    op_info("Col2Im MaxUnpool", _EXACT),
+    moving("DepthToSpace SpaceToDepth", axes=axis_rules.batch),
+)
+SAMPLERS = (
+    op_info(
+        "Resize Resize@10 Upsample",
+        _EXACT,
+        exact_if=lambda node: node.attributes["mode"] == "nearest",
+        axes=axis_rules.resized,
+        refine=shape_rules.resized,
+        settings_from=1,
+    ),
+    op_info(
+        "GridSample com.microsoft::GridSample mmcv::grid_sampler mmdeploy::grid_sampler",
+        Trait.SAMPLES,
+        axes=axis_rules.batch_of_both,
+    ),
+    op_info("DeformConv", Trait.SAMPLES),
+)

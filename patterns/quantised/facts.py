@@ -1,0 +1,11 @@
+"""What the engine may assume about this family's operators."""
+
+from __future__ import annotations
+
+from decompose.ir.op_info import Trait, op_info
+from decompose.patterns.support import axis_rules
+
+FACTS = (
+    op_info("QuantizeLinear", axes=axis_rules.same, settings_from=1),
+    op_info("DequantizeLinear", Trait.EXACT, axes=axis_rules.same, settings_from=1),
+)
