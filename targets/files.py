@@ -13,13 +13,11 @@ from decompose.ir import dtypes, schema
 from decompose.targets.devices import DEVICES, Costs
 from decompose.targets.limits import BROADCASTS, Limits
 from decompose.targets.lists import listed_operators
-from decompose.targets.names import canonical
+from decompose.targets.names import canonical, removed
 
 FORMAT = 1
 OLDEST_OPSET = 7
 _FOLDER = Path(__file__).parent
-_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-_TYPES = ["bool", *_INTEGERS, *map(str, dtypes.FLOATS)]
 _FACT_KEYS: dict[str, type] = {
     **dict.fromkeys(("description", "source", "evidence", "framework", "device"), str),
     **dict.fromkeys(("min_opset", "max_opset", "max_rank"), int),
@@ -133,7 +131,7 @@ def _parse(
         alternatives = given if isinstance(given, list) and given else [given]
         limits[op] = tuple(_limits(op, entry, facts.framework) for entry in alternatives)
     for name in table.get("without", ()):
-        limits.pop(canonical(name, facts.framework, limits), None)
+        limits.pop(removed(name, facts.framework, limits), None)
     if "types" in table:
         limits = _with_types(limits, _types(table["types"]))
     if not limits:
@@ -182,7 +180,7 @@ def _types(names: Any) -> tuple[str, ...]:
     if not isinstance(names, list):
         raise DecomposeError(f"types are given as a list, not as {names!r}")
     for name in names:
-        _check_choice("type", name, _TYPES)
+        _check_choice("type", name, list(dtypes.NAMES))
     return tuple(names)
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+import warnings
+from collections.abc import Collection, Iterable
 
-from decompose.errors import DecomposeError, unknown
+from decompose.errors import DecomposeError, DecomposeWarning, unknown
 from decompose.ir import schema
 
 
@@ -32,3 +33,12 @@ def canonical(name: str, framework: str = "onnx", listed: Iterable[str] = ()) ->
         return wanted
     error = unknown("operator", name, [*schema.standard_ops(), *known.values()])
     raise DecomposeError(f"{error} A custom one is written 'domain::{wanted}'.")
+
+
+def removed(name: str, framework: str, listed: Collection[str]) -> str:
+    """The operator that `without` names. Outside ONNX's standard, only the list shows a typo."""
+    op = canonical(name, framework, listed)
+    if op not in listed and (framework != "onnx" or op not in schema.standard_ops()):
+        message = f"without removes nothing from the target: {unknown('operator', name, listed)}"
+        warnings.warn(message, DecomposeWarning, stacklevel=4)
+    return op

@@ -14,7 +14,7 @@ from decompose.ir.node import Node
 from decompose.targets import files
 from decompose.targets.devices import DEVICES
 from decompose.targets.limits import Limits, highest_rank
-from decompose.targets.names import canonical
+from decompose.targets.names import canonical, removed
 
 _UNLIMITED = (Limits(),)
 _COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
@@ -51,7 +51,7 @@ class Target:
 
     def without(self, *ops: str) -> Target:
         """A copy that lacks `ops`."""
-        dropped = [canonical(op, self._facts.framework, self._limits) for op in ops]
+        dropped = [removed(op, self._facts.framework, self._limits) for op in ops]
         target = copy.copy(self)
         target.name = f"{self.name} without {', '.join(dropped)}" if dropped else self.name
         target._limits = {op: limits for op, limits in self._limits.items() if op not in dropped}

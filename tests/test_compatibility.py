@@ -11,9 +11,17 @@ import decompose
 import decompose.authoring
 import decompose.testing
 from decompose.cli.main import build_parser
+from decompose.ir.value import Value
+from decompose.planning.registry import Registry
 
 RELEASED = Path(__file__).parent / "released"
 MODEL = """(float[n,2] x) => (float[n,2] y) { a = LeakyRelu <alpha = 0.5> (x) y = Elu (a) }"""
+AUTHORS = {  # what patterns are written with, and the members that only the engine uses
+    decompose.authoring.Builder: {"__init__", "adopt", "finish"},
+    decompose.authoring.Tensor: {"__init__", *dir(Value)}
+    - {"axis", "dims", "dtype", "is_constant", "is_static", "rank", "shape", "size", "value"},
+    decompose.authoring.Draw: {"__init__"},
+}
 
 
 def described(name, item):
@@ -35,6 +43,13 @@ def surface():
         for name in module.__all__:
             yield from described(f"{module.__name__}.{name}", getattr(module, name))
     yield from described("decompose.authoring.equation", decompose.authoring.equation)
+    for name in decompose.authoring.__all__:
+        yield f"decompose.authoring.{name}"
+    for kind, internal in AUTHORS.items():
+        for member, value in inspect.getmembers(kind):
+            symbolic = member.startswith("__") and member in vars(kind) and callable(value)
+            if member not in internal and (symbolic or not member.startswith("_")):
+                yield from described(f"{kind.__name__}.{member}", value)
     for command, parser in build_parser()._subparsers._group_actions[0].choices.items():
         for action in parser._actions:
             yield from (f"{command} {flag}" for flag in action.option_strings or [action.dest])
@@ -83,3 +98,8 @@ def test_a_report_still_has_every_key_of_format_1(tmp_path):
     fresh = json.loads((tmp_path / "report.json").read_text())
     assert fresh["format"] == stored["format"]
     assert {key for key in keys(stored) - keys(fresh) if ".blocked." not in key} == set()
+
+
+def test_every_released_pattern_name_can_still_be_avoided():
+    names = (RELEASED / "patterns.txt").read_text().split()
+    assert list(Registry(avoid=names).idle_entries()) == []

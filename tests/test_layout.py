@@ -4,7 +4,9 @@ import ast
 import configparser
 from pathlib import Path
 
-import networkx
+import pytest
+
+from decompose.ir import schema
 
 ROOT = Path(__file__).parent.parent
 FOLDERS = {
@@ -12,6 +14,11 @@ FOLDERS = {
     "patterns": "decompose.patterns",
     "targets": "decompose.targets",
 }
+LAYERS = [
+    *("errors", "files", "ir", "analysis", "authoring", "options", "targets", "runtime"),
+    *("patterns", "formats", "planning", "passes", "advice", "fitting", "verify", "report"),
+    *("testing", "pipeline", "tools", "vendors", "api", "cli"),
+]
 
 
 def modules():
@@ -29,22 +36,40 @@ def imports(tree):
 
 
 def layer(module):
-    parts = module.split(".")
-    adapters = parts[1:3] in (["targets", "custom"], ["targets", "toolchains"])
-    return ".".join(parts[1 : 2 + adapters])
+    return "vendors" if ".for_" in module else module.split(".")[1]
 
 
-def test_no_cycle_between_packages():
-    graph = networkx.DiGraph(
-        (layer(module), layer(used))
+@pytest.mark.parametrize("index", range(len(LAYERS)), ids=LAYERS)
+def test_a_layer_imports_only_those_below_it(index):
+    used = {
+        layer(name)
         for module, path in modules()
-        for used in imports(ast.parse(path.read_text(encoding="utf-8")))
-        if used.startswith("decompose.") and layer(used) != layer(module)
-    )
-    assert graph.has_edge("rewriting", "planning")
-    assert [
-        group for group in networkx.strongly_connected_components(graph) if len(group) > 1
-    ] == []
+        if layer(module) == LAYERS[index]
+        for name in imports(ast.parse(path.read_text(encoding="utf-8")))
+        if name.startswith("decompose.")
+    }
+    assert used <= set(LAYERS[: index + 1])
+
+
+def test_every_module_is_in_a_layer():
+    assert {layer(module) for module, _ in modules()} == {*LAYERS, "__init__", "__main__"}
+
+
+def test_the_engine_holds_no_list_of_operators():
+    def operators_in(tree):
+        items = getattr(tree, "elts", None) or getattr(tree, "keys", None) or [tree]
+        texts = [item.value for item in items if isinstance(getattr(item, "value", 0), str)]
+        words = [word for text in texts for word in text.split()]
+        return words if set(words) <= schema.standard_ops() else []
+
+    lists = [
+        (module, found)
+        for module, path in modules()
+        if module.split(".")[1] not in ("formats", "patterns", "targets")
+        for tree in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if len(found := operators_in(tree)) > 2
+    ]
+    assert lists == []
 
 
 def test_every_package_is_listed_for_installation():

@@ -14,6 +14,10 @@ from decompose.errors import DecomposeError
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 HALVES = (np.dtype(np.float16), BFLOAT16)
 FLOATS = (*HALVES, np.dtype(np.float32), np.dtype(np.float64))
+NAMES = (
+    *("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))),
+    *map(str, FLOATS),
+)
 
 
 def is_float(dtype: np.dtype | None) -> bool:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from decompose.authoring import Cases, Pattern
 from decompose.errors import DecomposeError, unknown
-from decompose.ir import schema, terms
+from decompose.ir import dtypes, schema, terms
 from decompose.ir.op_info import declared, flatten
 
 # NAME__part was split off from NAME, so what avoids NAME avoids it too. Targets of format 1 that
@@ -74,10 +74,8 @@ class Registry:
 
     def __init__(self, own: Iterable[Pattern] = (), avoid: Collection[str] = ()) -> None:
         own = flatten(own)
-        scoped = (entry.rpartition(" on ") for entry in avoid)
-        self._avoided = {
-            f"{use} on {name.strip()}" for use, _, on in scoped if use for name in on.split(",")
-        }
+        self._avoid, self._own_names = avoid, [getattr(p, "name", "") for p in own]
+        self._avoided = {scope for entry in avoid for scope in _scopes(entry)}
         self._builtin = {
             op: [p for p in patterns if {p.name, p.name.partition("__")[0]}.isdisjoint(avoid)]
             for op, patterns in _builtin_by_op().items()
@@ -107,4 +105,28 @@ class Registry:
             return False
         name = use.pattern.name
         names = {name, name.partition("__")[0]} if name not in _PROBED_APART else {name}
-        return any(f"{name} for {use.op} on {use.data_type}" in self._avoided for name in names)
+        scopes = ((name, use.op, kind) for name in names for kind in (use.data_type, ""))
+        return not self._avoided.isdisjoint(scopes)
+
+    def idle_entries(self) -> Iterator[str]:
+        """A message for each entry of `avoid` that names nothing, and so avoids nothing."""
+        names = {*self._own_names, *(pattern.name for pattern in builtin_patterns())}
+        names |= {name.partition("__")[0] for name in names}
+        ops = {*self.own, *self._builtin}
+        for entry in (entry for entry in self._avoid if entry not in names | {*self.terms}):
+            parts: list[tuple[str, str, Collection[str]]] = []
+            for name, op, data_type in _scopes(entry):
+                parts += [("pattern", name, names), ("operator", op, ops)]
+                parts += [("type", data_type, (*dtypes.NAMES, "None"))] * bool(data_type)
+            if not parts:
+                whole = terms.is_term(entry)
+                parts = [("expression", entry, self.terms) if whole else ("pattern", entry, names)]
+            for kind, given, known in [part for part in parts if part[1] not in part[2]][:1]:
+                yield f"the target's avoid has {entry!r}, with an {unknown(kind, given, known)}"
+
+
+def _scopes(entry: str) -> list[tuple[str, str, str]]:
+    """(pattern, operator, type or '') for 'NAME for Op' and 'NAME for Op on int32, int64'."""
+    name, _, scope = entry.partition(" for ")
+    op, _, types = scope.partition(" on ")
+    return [(name, op, kind.strip()) for kind in types.split(",")] if scope else []

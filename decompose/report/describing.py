@@ -38,7 +38,11 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
         ways_out=remedies.ways_out(rules.facts.framework) if stuck else (),
         kept=tuple(node.label for node in fitting.kept),
         interface=tuple(_interface(fitting)),
-        warnings=(*_risks(fitting), *_quantisation(fitting.quantisation)),
+        warnings=(
+            *fitting.tracer.registry.idle_entries(),
+            *_risks(fitting),
+            *_quantisation(fitting.quantisation),
+        ),
     )
 
 

@@ -7,12 +7,10 @@ from onnx import TensorProto, helper
 
 from decompose.formats.onnx.running import with_float16_rounding
 from decompose.ir.naming import Namespace
+from decompose.ir.op_info import Trait, has, info_of
 from decompose.ir.ordering import in_running_order, names_read
 
 _WIDE = (TensorProto.FLOAT, TensorProto.DOUBLE)
-_READ_SHAPES = ("Shape", "Size")
-# Their other inputs are settings, which a converter reads at full precision.
-_ONE_DATA_INPUT = ("BatchNormalization", "DequantizeLinear", "QuantizeLinear", "Resize", "Upsample")
 
 
 class Float16Model:
@@ -51,10 +49,10 @@ class Float16Model:
     def _add(self, original: onnx.NodeProto) -> None:
         node = onnx.NodeProto()
         node.CopyFrom(original)
-        if node.op_type in _READ_SHAPES or self._varying.isdisjoint(names_read(node)):
+        if has(node.op_type, Trait.READS_SHAPE) or self._varying.isdisjoint(names_read(node)):
             self._nodes.append(node)
             return
-        for index in range(1 if node.op_type in _ONE_DATA_INPUT else len(node.input)):
+        for index in range(info_of(node.op_type).settings_from or len(node.input)):
             node.input[index] = self._read(node.input[index])
         self._nodes.append(node)
         for index, name in enumerate(original.output):

@@ -74,14 +74,14 @@ def test_a_few_refusals_do_not_cost_a_pattern_that_is_mostly_right():
     def avoided_after_refusing(ranks):
         def fault(nodes, results):
             ops = [node.op_type for node in nodes]
-            if "Abs" in ops or (ops == ["Neg", "Max"] and results[0].ndim in ranks):
+            if "Abs" in ops or (ops == ["Sub", "Max"] and results[0].ndim in ranks):
                 refused.append(ops)
                 raise Refused("no such layer")
             return results
 
         refused = []
-        learnt(fault, "Abs", "Max", "Neg", "Relu", "Add", draws=24)
-        assert ["Neg", "Max"] in refused
+        learnt(fault, "Abs", "Max", "Sub", "Relu", "Add", draws=24)
+        assert ["Sub", "Max"] in refused
         return " ".join(tomllib.loads(Path("faulty.toml").read_text()).get("avoid", ()))
 
     assert "float32" not in avoided_after_refusing({3})

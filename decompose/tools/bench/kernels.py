@@ -7,9 +7,8 @@ from collections.abc import Collection, Iterator
 
 import onnx
 
+from decompose.ir.op_info import Trait, has
 from decompose.runtime.timing import Entrant, Stopwatch
-
-_PLUMBING = ("Cast", "Constant", "Identity", "MemcpyFromHost", "MemcpyToHost", "Reshape")
 
 
 def nodes_in(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
@@ -47,8 +46,13 @@ def _written(entrant: Entrant) -> set[str]:
 
 def _strangers(kernels: list[tuple[str, str]], entrant: Entrant) -> collections.Counter[str]:
     """The operators that ran although the model does not hold them."""
-    known = _written(entrant).union(_PLUMBING)
-    return collections.Counter(op for op, _ in kernels if op not in known)
+    known = _written(entrant)
+    return collections.Counter(op for op, _ in kernels if op not in known and _computes(op))
+
+
+def _computes(op: str) -> bool:
+    """A runtime adds casts, views and copies of its own."""
+    return not (has(op, Trait.VIEW | Trait.CASTS) or op == "Constant" or op.startswith("Memcpy"))
 
 
 def _listed(counts: collections.Counter[str]) -> str:

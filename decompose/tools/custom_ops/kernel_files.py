@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from decompose.formats.c_kernel.code import function_body
+from decompose.formats.c_kernel.steps import PRIMITIVES, c_type
 from decompose.ir.value import Value
-from decompose.tools.custom_ops.kernel_code import function_body
-from decompose.tools.custom_ops.kernel_steps import PRIMITIVES, c_type
 from decompose.tools.custom_ops.meaning import Meanings, Reference
 from decompose.tools.custom_ops.operators import Operator
 from decompose.tools.custom_ops.package import Package

@@ -84,6 +84,7 @@ class _Study:
         usual = self.source.probes(main * self.draws, "typical", Style.TYPICAL)
         mixed = itertools.chain.from_iterable(itertools.zip_longest(usual, first, standard))
         self._ask(probe for probe in mixed if probe)
+        self._ask(usual, patience=_HOPELESS + self.draws)  # it may work in one usual form alone
         if any(len(probe.trial.feeds) > 1 and not v.right for probe, v in self._seen()):
             self._ask(self.source.probes(main * self.draws, "stored", Style.STORED))
         # Indices and masks need these three far more than the rest.
@@ -159,11 +160,11 @@ class _Study:
     def _seen(self) -> list[Observation]:
         return self.evidence.observations.get(self.source.op, [])
 
-    def _ask(self, probes: Iterable[Probe]) -> list[Outcome]:
+    def _ask(self, probes: Iterable[Probe], patience: int = _HOPELESS) -> list[Outcome]:
         outcomes = []
         for probe in probes:
             seen = self._seen()
-            if len(seen) >= _HOPELESS and not any(v.right for _, v in seen):
+            if len(seen) >= patience and not any(v.right for _, v in seen):
                 break
             verdict = drawn.examine(probe.trial, self.judge)
             self.evidence.add(probe, verdict)

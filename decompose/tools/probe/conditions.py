@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from decompose.ir import schema
+from decompose.ir.op_info import Trait, has
 from decompose.targets.limits import Limits, highest_rank, lowest_input_rank
 from decompose.tools.probe.probes import Probe
 
 # How far a limit is believed to be the cause of a failure, and not a coincidence.
 LIKELY, POSSIBLE, FAR_FETCHED = 1.0, 0.8, 0.5
 Condition = tuple[Limits, float]
-_BROADCASTING = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual
-    Less LessOrEqual Max Mean Min Mod Mul Or PRelu Pow Sub Sum Where Xor""".split()  # noqa: SIM905
 _BEARING_ON_VALUES = (
     *("types", "input_types", "input_values", "nonnegative", "absent", "present"),
     *("min_inputs", "max_inputs", "max_outputs"),
@@ -128,7 +127,8 @@ def _on_inputs(probes: Sequence[Probe]) -> Iterator[Condition]:
         yield Limits(nonnegative=(formal.name,)), POSSIBLE if position else FAR_FETCHED
     if len(later := definition.inputs[1:]) > 1:
         yield Limits(constant=tuple(formal.name for formal in later)), LIKELY
-    if probes[0].op in _BROADCASTING:
+    operands = definition.max_input > 1 and definition.min_input == len(definition.inputs)
+    if operands and has(probes[0].op, Trait.ELEMENTWISE) and not has(probes[0].op, Trait.CASTS):
         yield from ((Limits(broadcast=kind), POSSIBLE) for kind in ("channel", "scalar", "none"))
 
 

@@ -16,6 +16,7 @@ from onnx import helper
 
 from decompose.ir import dtypes, schema
 from decompose.ir.drawing import Case, Draw, Fixed
+from decompose.ir.op_info import Trait, has
 from decompose.patterns.cases.typical import TYPICAL
 from decompose.planning.registry import builtin_cases
 from decompose.runtime.session import ONNXRUNTIME, RunFailure, Session
@@ -28,9 +29,6 @@ TYPES = (
     *("float32", "int64", "int32", "bool", "float16", "float64", "uint8", "int8"),
     *("int16", "uint16", "uint32", "uint64"),
 )
-_ABOUT_EXTREMES = ("IsInf", "IsNaN")
-_WRAPPING = ("Add", "Sub", "Mul")
-_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _CHANGED_SHARE = 0.2
 _ATTEMPTS = 4  # for one probe: a drawn node may be one that the opset or onnxruntime lacks
 
@@ -157,7 +155,7 @@ class Source:
                     return None
                 fixed, formal = isinstance(given, Fixed), schema.formal(definition.inputs, index)
                 is_data = formal.type_str == variable and formal.is_homogeneous
-                if (is_data or not fixed) and self.op not in _ABOUT_EXTREMES:
+                if (is_data or not fixed) and not has(self.op, Trait.TESTS_FINITE):
                     array = _tamed(array)
                 array = _converted(array, dtype) if is_data else array
                 given = Fixed(array) if fixed or (stored and index > self._data) else array
@@ -167,12 +165,9 @@ class Source:
 
 def listed(op: str, opset: int) -> Iterator[Probe]:
     """What patterns rely on, and draws would miss."""
-    makers = {
-        "Cast": _conversions,
-        **dict.fromkeys(_COMPARISONS, _unordered),
-        **dict.fromkeys(_WRAPPING, _overflows),
-    }
-    for case in makers[op]() if op in makers else ():
+    makers = {Trait.COMPARES: _unordered, Trait.WRAPS: _overflows}
+    special = [case for trait, make in makers.items() if has(op, trait) for case in make()]
+    for case in _conversions() if op == "Cast" else special:
         document, feeds = model_of(op, case)
         model = at_opset(document.model, opset)
         trial = None if model is None else with_reference(model, feeds)
@@ -217,7 +212,7 @@ def examine(trial: Trial, judge: Judge) -> Verdict:
 def _on_mild_values(trial: Trial) -> Trial | None:
     """With normal random floats, positive ones if need be, or integers that cannot overflow."""
     integers = all(array.dtype.kind in "iu" for array in trial.feeds.values())
-    if integers and trial.model.graph.node[-1].op_type in _WRAPPING:
+    if integers and has(trial.model.graph.node[-1].op_type, Trait.WRAPS):
         ones = {name: np.ones_like(array) for name, array in trial.feeds.items()}
         return with_reference(copy.deepcopy(trial.model), ones)
     chance = np.random.default_rng(0)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import json
 import textwrap
 import types
 from collections.abc import Iterable
 from typing import Any
+
+import tomlkit
 
 from decompose.planning.registry import Use
 from decompose.targets.files import FORMAT, Facts
@@ -19,7 +20,7 @@ from decompose.tools.probe.covering import Observation
 from decompose.tools.probe.judging import Outcome, Verdict
 from decompose.tools.probe.probes import Probe
 
-_WIDTH = 100
+_WIDTH = 94
 
 
 @dataclasses.dataclass
@@ -77,26 +78,26 @@ class Evidence:
 
     def as_toml(self) -> str:
         """Each operator follows a comment with its counts and its first wrong answer."""
-        lines, unstated = [f"format = {FORMAT}"], vars(Facts())
+        document, unstated = tomlkit.document().add("format", FORMAT), vars(Facts())
         for key, value in vars(self.facts).items():
             if value != unstated[key]:
-                lines += _listing(key, value) if isinstance(value, tuple) else [_pair(key, value)]
+                listed = isinstance(value, tuple)
+                document[key] = tomlkit.item(list(value)).multiline(True) if listed else value
         if self.avoided:
-            lines.append("avoid = [")
+            document["avoid"] = avoid = tomlkit.array().multiline(True)
             for entry, use in _entries(self.avoided).items():
-                lines += [*_comment(self.avoided[use], "    "), f"    {_value(entry)},"]
-            lines.append("]")
+                for line in _wrapped(self.avoided[use]):
+                    avoid.add_line(comment=line)
+                avoid.add_line(entry)
         taken = [op for op in sorted(self.observations) if self.limits(op)]
-        left = [self._remark(op) for op in sorted(self.observations) if op not in taken]
-        if left:
-            lines += ["", "# Left out:", *(line for remark in left for line in remark)]
+        left = [
+            line for op in sorted(self.observations.keys() - taken) for line in self._remark(op)
+        ]
+        sections = [document, *([_commented(["Left out:", *left])] if left else [])]
         for op in taken:
-            lines += ["", *self._remark(op)]
-            for limits in self.limits(op):
-                stated = {k: v for k, v in vars(limits).items() if v != getattr(Limits(), k)}
-                stated |= stated.pop("attributes", {})
-                lines += [f"[[ops.{_key(op)}]]", *(_pair(*item) for item in stated.items())]
-        return "\n".join(lines) + "\n"
+            sections.append(_commented(self._remark(op)))
+            sections[-1]["ops"] = {op: list(map(_stated, self.limits(op)))}
+        return "\n".join(map(tomlkit.dumps, sections))
 
     def _remark(self, op: str) -> list[str]:
         remark = f"{op}: {tally(self.counts(op))}."
@@ -105,7 +106,7 @@ class Evidence:
             probe, verdict = wrong[0]
             inputs = ", ".join(repr(value) for value in probe.node.inputs if value is not None)
             remark += f" On {inputs} its result {verdict.detail}."
-        return _comment(remark)
+        return _wrapped(remark)
 
 
 def _entries(uses: Iterable[Use]) -> dict[str, Use]:
@@ -117,30 +118,26 @@ def _entries(uses: Iterable[Use]) -> dict[str, Use]:
     return {like[0].entry(sorted({use.data_type for use in like})): like[0] for like in ordered}
 
 
-def _comment(text: str, indent: str = "") -> list[str]:
-    first, later = f"{indent}# ", f"{indent}#   "
-    return textwrap.wrap(text, _WIDTH, initial_indent=first, subsequent_indent=later)
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(text, _WIDTH, subsequent_indent="  ")
+
+
+def _commented(lines: list[str]) -> tomlkit.TOMLDocument:
+    document = tomlkit.document()
+    for line in lines:
+        document.add(tomlkit.comment(line))
+    return document
+
+
+def _stated(limits: Limits) -> dict[str, Any]:
+    stated = {key: own for key, own in vars(limits).items() if own != getattr(Limits(), key)}
+    stated |= stated.pop("attributes", {})
+    for key in (key for key, value in stated.items() if isinstance(value, dict)):
+        inline = tomlkit.inline_table()
+        inline.update(stated[key])
+        stated[key] = inline
+    return stated
 
 
 def tally(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items() if count)
-
-
-def _listing(key: str, items: tuple[str, ...]) -> list[str]:
-    return [f"{key} = [", *(f"    {_value(item)}," for item in items), "]"]
-
-
-def _pair(key: str, value: Any) -> str:
-    return f"{_key(key)} = {_value(value)}"
-
-
-def _key(key: str) -> str:
-    return key if key.isidentifier() else _value(key)
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, dict):
-        return f"{{ {', '.join(_pair(*item) for item in value.items())} }}"
-    if isinstance(value, tuple):
-        return f"[{', '.join(map(_value, value))}]"
-    return repr(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)

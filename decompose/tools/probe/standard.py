@@ -11,6 +11,7 @@ import onnx
 from onnx import numpy_helper
 
 from decompose.ir import schema
+from decompose.ir.op_info import Trait, has, info_of
 from decompose.tools.probe.judging import Tolerance, Trial
 from decompose.tools.probe.localising import declared
 
@@ -23,7 +24,7 @@ _PARAMETERS = {
     *("num_mel_bins", "sample_rate", "lower_edge_hertz", "upper_edge_hertz"),
     *("TopK.K", "ConstantOfShape.input", "Loop.cond"),
 }
-_NOT_INFERENCE = ("Bernoulli", "Multinomial", "Random", "Loss", "training")
+_NOT_INFERENCE = ("Loss", "training")
 
 
 @functools.cache
@@ -42,7 +43,10 @@ def _is_usable(test: Any) -> bool:
     graph = test.model.graph
     words = " ".join([test.name, *(f"{node.domain} {node.op_type}" for node in graph.node)])
     tensors = all(info.type.HasField("tensor_type") for info in (*graph.input, *graph.output))
-    return tensors and not any(w in words for w in (*_NOT_INFERENCE, "_expanded"))
+    draws = any(
+        has(n.op_type, Trait.RANDOM) and not info_of(n.op_type).random_if for n in graph.node
+    )
+    return tensors and not draws and not any(w in words for w in (*_NOT_INFERENCE, "_expanded"))
 
 
 def _trial(test: Any) -> Trial | None:

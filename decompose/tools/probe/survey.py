@@ -10,6 +10,7 @@ import numpy as np
 from decompose.errors import DecomposeError
 from decompose.formats.onnx import kernels
 from decompose.ir.drawing import Case, Fixed
+from decompose.patterns.cases.basics import COMMON_FUNCTIONS, basics, ramp
 from decompose.targets.files import Facts
 from decompose.testing.case_models import model_of
 from decompose.tools.probe.drawn import with_reference
@@ -21,47 +22,26 @@ _USUAL_OLDEST = 11
 _HIGHEST_RANK = 8
 
 
-def _ramp(*shape: int, dtype: type = np.float32) -> np.ndarray:
-    return np.cos(np.arange(np.prod(shape))).reshape(shape).astype(dtype)
-
-
-def _basics(batch: int = 1) -> list[tuple[str, Case]]:
-    """Nodes that every model has, among them those whose conversion changes with the opset."""
-    image, axis = _ramp(batch, 2, 4, 4), Fixed(np.array([2]))
-    return [
-        ("Add", Case([image, image], {})),
-        ("Relu", Case([image], {})),
-        ("Conv", Case([image, Fixed(_ramp(3, 2, 3, 3))], {})),
-        ("AveragePool", Case([image], {"kernel_shape": (2, 2)})),
-        ("Reshape", Case([image, Fixed(np.array([batch, 2, 16]))], {})),
-        ("Softmax", Case([image], {"axis": -1})),
-        ("ReduceMax", Case([image, axis], {})),
-        ("ReduceSum", Case([image, axis], {})),
-        ("Pad", Case([image, Fixed(np.array([0, 0, 1, 1] * 2))], {})),
-        ("Split", Case([image, Fixed(np.array([1, 3]))], {"axis": 2}, 2)),
-        ("Unsqueeze", Case([image[0], axis], {})),
-    ]
-
-
 def survey(judge: Judge, max_opset: int | None) -> Facts:
     opset = max_opset or _best_opset(judge)
     fixed, left_open = (_passed(judge, opset, 2, dynamic) for dynamic in (False, True))
     if not _passed(judge, opset):
-        verdict = _ask(judge, *_basics()[0], opset)
+        verdict = _ask(judge, *basics()[0], opset)
         raise DecomposeError(
             f"the toolchain gets not even Add right ({verdict.outcome}: {verdict.detail})"
         )
-    stored = Fixed(_ramp(3))
-    nothing = "Identity", Case([Fixed(_ramp(2, 0))], {})
+    stored = Fixed(ramp(3))
+    nothing = "Identity", Case([Fixed(ramp(2, 0))], {})
     return Facts(
         min_opset=min(opset, _USUAL_OLDEST),
         max_opset=opset,
         max_rank=_max_rank(judge, opset),
         static_shapes=left_open < fixed,
-        empty_outputs=_ask(judge, "Relu", Case([_ramp(2, 0)], {}), opset).right,
+        empty_outputs=_ask(judge, "Relu", Case([ramp(2, 0)], {}), opset).right,
         stored_outputs=_ask(judge, "Identity", Case([stored], {}), opset).right
         or not _ask(judge, "Max", Case([stored, stored], {}), opset).right,
         stored_empty_outputs=_ask(judge, *nothing, opset).right,
+        device=judge.traits.device or None,
         computes_in_float16=judge.traits.float16,
         caveats=tuple(_caveats(judge, opset)),
     )
@@ -79,7 +59,7 @@ def _ask(judge: Judge, op: str, case: Case, opset: int, dynamic: bool = False) -
 
 
 def _passed(judge: Judge, opset: int, batch: int = 1, dynamic: bool = False) -> int:
-    return sum(_ask(judge, op, case, opset, dynamic).right for op, case in _basics(batch))
+    return sum(_ask(judge, op, case, opset, dynamic).right for op, case in basics(batch))
 
 
 def _best_opset(judge: Judge) -> int:
@@ -90,7 +70,7 @@ def _best_opset(judge: Judge) -> int:
 
 def _max_rank(judge: Judge, opset: int) -> int | None:
     def works(rank: int) -> bool:
-        x = _ramp(*[2] * rank)
+        x = ramp(*[2] * rank)
         nodes = ("Mul", Case([x, x], {})), ("Transpose", Case([x], {}))
         return any(_ask(judge, op, case, opset).right for op, case in nodes)
 
@@ -119,7 +99,7 @@ def _caveats(judge: Judge, opset: int) -> Iterator[str]:
     if is_wrong("Mul", np.array([np.inf, 1], np.float32), np.array([1e-20, 1], np.float32)):
         yield "Infinities are not kept."
     ends = Case([np.array([0, np.inf, -np.inf, np.nan], np.float32)], {})
-    trials = {op: _trial(op, ends, opset) for op in ("Exp", "Log", "Relu", "Sigmoid", "Tanh")}
+    trials = {op: _trial(op, ends, opset) for op in COMMON_FUNCTIONS}
     strict = {op: dataclasses.replace(t, tolerance=Tolerance()) for op, t in trials.items() if t}
     if lax := [op for op, trial in strict.items() if judge(trial).outcome is Outcome.WRONG]:
         yield f"On 0, infinity or NaN, these differ from onnxruntime: {', '.join(lax)}."

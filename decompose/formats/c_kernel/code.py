@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from decompose.formats.c_kernel.steps import STEPS, VIEWS, c_type
 from decompose.ir.node import Graph
 from decompose.ir.value import Value
-from decompose.tools.custom_ops.kernel_steps import STEPS, VIEWS, c_type
 
 _SHAPED_BY_CONSTANTS = ("Expand", "ReduceMax", "ReduceMin", "ReduceSum", "Slice")
 
