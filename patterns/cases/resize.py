@@ -1,4 +1,4 @@
-"""Test cases for Resize and its older conversions."""
+"""Test cases for Resize and its older versions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Deformable convolution in any number of dimensions, and its mmcv conversions."""
+"""Deformable convolution in any number of dimensions, and mmcv's forms of it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Spelled-out operators, for targets that have the whole and lack a part."""
+"""Operators written as their parts, for targets that have the whole and lack a part."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The gated linear units, and onnxruntime's conversions of Gelu."""
+"""The gated linear units, and onnxruntime's own forms of Gelu."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Resize as a plainer Resize, and to and from its older conversions."""
+"""Resize as a plainer Resize, and to and from its older versions."""
 
 from __future__ import annotations
 

@@ -29,4 +29,4 @@ def view(ops: str, **facts: Any) -> OpInfo:
 def has_short_weights(node: Node) -> bool:
     """A sum with longer ones is rounded, in an order that no standard fixes."""
     stored = (value.value.ravel()[:4096] for value in node.operands if value.is_constant)
-    return not any(np.fmod(weights, 2.0**-8).any() for weights in stored)
+    return not any(np.fmod(some[np.isfinite(some)], 2.0**-8).any() for some in stored)
