@@ -27,6 +27,8 @@ def unpacked(parts: tuple[str, tuple[int, ...], bytes]) -> np.ndarray:
 def _answer(adapter: dict[str, Any], option: str, request: Any) -> Any:
     if request is None:
         return adapter["version"](option)
+    if isinstance(request, str):
+        return adapter["estimate"](request, option)
     model, feeds, names = request
     results = adapter["run"](model, {k: unpacked(v) for k, v in feeds.items()}, names, option)
     return None if results is None else [packed(result) for result in results]

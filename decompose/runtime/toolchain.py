@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -22,12 +23,24 @@ _START_SECONDS = 300.0
 _NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 
 
+@dataclasses.dataclass(frozen=True)
+class Estimate:
+    """What a compiler says of a model. Each tells only some of these."""
+
+    cycles: int | None = None
+    unpriced: int = 0  # operators that `cycles` leaves out
+    layers: int | None = None
+    on_cpu: Sequence[str] = ()  # the kind of each layer that falls to the CPU
+
+
 class Toolchain:
     """`name` is an adapter with its option, such as 'htp', 'openvino:GPU' or 'command:...'."""
 
     def __init__(
-        self, name: str, python: str | None = None, timeout: float = TIMEOUT_SECONDS
+        self, name: str, python: str | None = None, timeout: float = TIMEOUT_SECONDS, float16: bool = False
     ) -> None:
+        if not isinstance(name, str):
+            raise DecomposeError(f"a toolchain is named by a string such as 'htp', not {name!r}")
         adapter, _, self._option = name.partition(":")
         self.name = adapter.lower()
         if self.name not in vendors.adapters():
@@ -35,7 +48,10 @@ class Toolchain:
         if not 0 < timeout < threading.TIMEOUT_MAX:
             raise DecomposeError(f"the timeout is a positive number of seconds, not {timeout}")
         self.traits = vendors.traits_of(self.name)
-        self._python, self._timeout = python or sys.executable, timeout
+        self.traits = dataclasses.replace(self.traits, float16=float16 or self.traits.float16)
+        self._variable = f"{self.name.upper()}_PYTHON"
+        self._python = python or os.environ.get(self._variable) or sys.executable
+        self.timeout = timeout
         self._child: Child | None = None
         self._scratch = tempfile.TemporaryDirectory(prefix="decompose-")
         self._version = ""
@@ -69,8 +85,17 @@ class Toolchain:
             path = os.path.join(folder, "model.onnx")
             onnx.save(model, path)
             names = [info.name for info in model.graph.output]
-            results = child.ask((path, packed, names), self._timeout)
+            results = child.ask((path, packed, names), self.timeout)
         return None if results is None else [adapter_host.unpacked(result) for result in results]
+
+    def estimate(self, model: onnx.ModelProto) -> Estimate:
+        """Raises Refused or Crashed."""
+        if not self.traits.estimates:
+            able = [name for name in vendors.adapters() if vendors.traits_of(name).estimates]
+            raise DecomposeError(f"{self.name} tells no costs, as {' and '.join(able)} do")
+        with tempfile.TemporaryDirectory(dir=self._scratch.name) as folder:
+            onnx.save(model, path := os.path.join(folder, "model.onnx"))
+            return Estimate(**self._start().ask(path, self.timeout))
 
     def _start(self) -> Child:
         if self._child is not None and self._child.is_usable:
@@ -87,7 +112,7 @@ class Toolchain:
             if isinstance(error, Crashed) or "No module named" in message:
                 message += (
                     f" Install it with `pip install numpy {self.traits.packages}`, or name an"
-                    " interpreter that has it with --python."
+                    f" interpreter that has it with --python or {self._variable}."
                 )
             raise DecomposeError(message) from None
 

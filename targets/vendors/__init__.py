@@ -7,7 +7,8 @@ the `TOOLCHAINS` of the folder's `__init__.py`. It defines:
     version(option) -> str
     run(model_path, feeds, output_names, option) -> a list of arrays, or None if it only converts
 
-`run` raises to refuse the model.
+`run` raises to refuse the model. One whose compiler tells a model's cost also defines
+`estimate(model_path, option)`, which gives the fields of an Estimate.
 
 A generator, `for_NAME.py`, defines `generate(extension) -> (the adjusted model, a Package)`.
 """
@@ -28,6 +29,7 @@ class Traits:
     device: str = ""  # the kind that it runs models on, where that is known
     float16: bool = False  # it computes in float16 whatever the model says
     drops_unit_axes: bool = False  # a result of shape [1, 3] comes back as [3]
+    estimates: bool = False
 
 
 def _by_name(prefix: str) -> dict[str, Path]:
