@@ -8,9 +8,7 @@ import math
 from decompose.errors import DecomposeError, Refusal, Remedy
 from decompose.formats.base import Dialect
 from decompose.ir.conditions import MAX_BYTES, MAX_NODES
-from decompose.ir.node import Graph, Node
-from decompose.ir.op_info import Trait, has
-from decompose.ir.value import Value
+from decompose.ir.node import Node
 from decompose.passes import run_passes
 from decompose.passes.state import Fitting
 from decompose.planning.cost import Looseness
@@ -25,11 +23,10 @@ _LIMITS = (Remedy.MAX_NODES, Remedy.MAX_BYTES)
 def advise(fitting: Fitting) -> None:
     """Give each refusal the remedy that works, or none."""
     blocked, options = fitting.blocked, fitting.options
-    steered = _steered_by_shapes(fitting.graph)
     for node, refusal in blocked.items():
         if refusal.remedy is Remedy.MAX_DETECTIONS and options.max_detections:
             blocked[node] = Refusal(refusal.reason)
-        elif refusal.remedy is Remedy.CONSTANTS and node in steered:
+        elif refusal.remedy is Remedy.CONSTANTS and node in fitting.steered:
             blocked[node] = Refusal(refusal.reason, Remedy.SHAPES)
     if not options.advise:
         return
@@ -38,21 +35,6 @@ def advise(fitting: Fitting) -> None:
     if not fitting.unpinned and not options.max_detections:
         _try_padding(fitting)
     fitting.limits = _limits_that_suffice(blocked, fitting.dialect, fitting.tracer)
-
-
-def _steered_by_shapes(graph: Graph) -> set[Node]:
-    """The nodes with an input that `shapes=` would turn into a constant."""
-    if all(value.is_static for value in graph.inputs):
-        return set()
-    sizes: set[Value] = set()
-    steered = set()
-    for node in graph.walk():
-        varying = {value for value in node.operands if not value.is_constant}
-        if varying & sizes:
-            steered.add(node)
-        if has(node.op, Trait.READS_SHAPE) or varying <= sizes:
-            sizes.update(node.results)
-    return steered
 
 
 def _try_padding(fitting: Fitting) -> None:

@@ -9,13 +9,16 @@ from typing import Any
 
 from decompose import pipeline
 from decompose.authoring import Pattern
-from decompose.errors import DecomposeWarning
+from decompose.errors import DecomposeError, DecomposeWarning
 from decompose.formats.opening import open_model
 from decompose.ir.conditions import MAX_BYTES, MAX_NODES
 from decompose.options import Arrays, Options, Samples, Shapes, progress_bar
 from decompose.report import text
 from decompose.report.report import Comparison, Report
+from decompose.runtime.toolchain import Toolchain
 from decompose.targets.target import Target
+from decompose.tools.repair import rewriting
+from decompose.tools.repair.loop import Loop
 from decompose.tools.split import splitter
 from decompose.tools.split.chain import Chain
 from decompose.verify.comparing import compare_models
@@ -37,6 +40,8 @@ def rewrite(
     patterns: Iterable[Pattern] = (),
     keep: Collection[str] = (),
     measure: bool | str = False,
+    on: str | None = None,
+    save_target: str | os.PathLike[str] | None = None,
     output: str | os.PathLike[str] | None = None,
     report: str | os.PathLike[str] | None = None,
     max_nodes: int = MAX_NODES,
@@ -55,6 +60,8 @@ def rewrite(
     patterns: your own, tried before the built-in ones.
     keep: names of nodes or operators to leave as they are.
     measure: pick among equally accurate patterns by timing them, on the CPU or a named provider.
+    on: run the result on this toolchain, such as "htp", and rewrite what it gets wrong.
+    save_target: write what that found as a target file that extends the one given.
     output, report: also write the model, or a report, to this path.
     max_nodes, max_bytes: the most nodes, and the largest tensor, in one replacement.
     """
@@ -73,7 +80,9 @@ def rewrite(
         max_bytes=max_bytes,
         progress=progress_bar,
     )
-    result, found = pipeline.run(open_model(model), target, options, output, report)
+    job = open_model(model), target, options, output, report
+    loop = _loop(on, save_target)
+    result, found = rewriting.run(*job, loop) if loop else pipeline.run(*job)
     _warn([*([] if found.fits else [text.refusal(found)]), *found.warnings])
     return result.unwrap()
 
@@ -119,6 +128,8 @@ def split(
     verify: bool = True,
     patterns: Iterable[Pattern] = (),
     keep: Collection[str] = (),
+    on: str | None = None,
+    save_target: str | os.PathLike[str] | None = None,
     max_nodes: int = MAX_NODES,
     max_bytes: int = MAX_BYTES,
 ) -> Chain:
@@ -138,7 +149,9 @@ def split(
         max_bytes=max_bytes,
         progress=progress_bar,
     )
-    chain, checked = splitter.run(open_model(model), target, options, output)
+    chain, checked = splitter.run(
+        open_model(model), target, options, output, _loop(on, save_target)
+    )
     _warn(checked.warnings)
     return chain
 
@@ -160,6 +173,12 @@ def compare(
     found = compare_models(open_model(original).runnable(), open_model(other).runnable(), options)
     _warn(found.warnings)
     return found
+
+
+def _loop(on: str | None, save_target: str | os.PathLike[str] | None) -> Loop | None:
+    if on is None and save_target is not None:
+        raise DecomposeError("save_target holds what a toolchain shows: name one with on=")
+    return None if on is None else Loop(Toolchain(on), save_target)
 
 
 def _warn(messages: Iterable[str]) -> None:

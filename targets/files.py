@@ -11,6 +11,7 @@ from typing import Any
 from decompose.errors import DecomposeError, unknown
 from decompose.ir import dtypes, schema
 from decompose.targets.devices import DEVICES, Costs
+from decompose.targets.faults import WrongValues, exclusion
 from decompose.targets.limits import BROADCASTS, Limits
 from decompose.targets.lists import listed_operators
 from decompose.targets.names import canonical, removed
@@ -26,12 +27,25 @@ _FACT_KEYS: dict[str, type] = {
 }
 _FILE_KEYS = _FACT_KEYS | {"format": int, "name": str, "extends": str, "ops": dict, "costs": dict}
 _FILE_KEYS |= dict.fromkeys(("operators", "without", "avoid", "caveats", "types"), list)
-_INPUT_LISTS = ("constant", "variable", "nonnegative", "single", "absent", "present")
+_FILE_KEYS |= dict.fromkeys(("exclude", "explicit", "wrong_values"), list)
+_FILE_KEYS |= dict.fromkeys(("also", "on_cpu"), dict)
+_INPUT_LISTS = ("constant", "stored", "variable", "nonnegative", "single", "absent", "present")
 _LIMIT_KEYS: dict[str, type] = {
     **dict.fromkeys(("min_rank", "max_rank", "min_input_rank", "min_opset", "max_opset"), int),
-    **dict.fromkeys(("min_inputs", "max_inputs", "max_outputs", "max_batch", "kept_axes"), int),
+    **dict.fromkeys(
+        (
+            "min_inputs",
+            "max_inputs",
+            "max_outputs",
+            "max_batch",
+            "kept_axes",
+            "max_size",
+            "min_outputs",
+        ),
+        int,
+    ),
     **dict.fromkeys(("types", *_INPUT_LISTS), list),
-    **dict.fromkeys(("input_types", "input_values"), dict),
+    **dict.fromkeys(("input_types", "input_values", "max_values", "input_ranks"), dict),
     **dict.fromkeys(("empty", "dynamic", "finite", "single_constants", "uneven_pads"), bool),
     "broadcast": str,
 }
@@ -58,6 +72,10 @@ class Facts:
     stored_outputs: bool = True  # whether it may be a constant that no node computes
     stored_empty_outputs: bool = True  # whether it may be both
     avoid: tuple[str, ...] = ()  # patterns whose nodes the toolchain gets wrong together
+    exclude: tuple[str, ...] = ()  # nodes, and combinations of nodes, that it gets wrong
+    explicit: tuple[str, ...] = ()  # operators whose default attributes it guesses differently
+    wrong_values: tuple[WrongValues, ...] = ()
+    on_cpu: tuple[tuple[str, tuple[str, ...]], ...] = ()  # by chip: what falls to its CPU
     caveats: tuple[str, ...] = ()  # what is known and no limit can say
 
     def __post_init__(self) -> None:
@@ -96,6 +114,11 @@ def read(
         raise DecomposeError(f"{path}: {error}") from error
 
 
+def reference(name: str) -> str | Path:
+    """What finds this target again from any folder."""
+    return name.lower() if name.lower() in shipped() else _locate(name, Path()).resolve()
+
+
 def _locate(name: str, folder: Path) -> Path:
     if name.lower() in shipped():
         return _FOLDER / f"{name.lower()}.toml"
@@ -117,10 +140,18 @@ def _parse(
     _check_keys(table, _FILE_KEYS)
     _, base, limits = read(table["extends"], within) if "extends" in table else ("", Facts(), {})
     own: dict[str, Any] = {key: table[key] for key in _FACT_KEYS if key in table}
-    for key in ("avoid", "caveats"):
+    for key in ("avoid", "caveats", "exclude", "explicit"):
         if not all(isinstance(item, str) for item in table.get(key, ())):
             raise DecomposeError(f"{key} is a list of strings, not {table[key]!r}")
         own[key] = (*getattr(base, key), *table.get(key, ()))
+    own["exclude"] = tuple(exclusion(text).text for text in own["exclude"])
+    own["explicit"] = tuple(map(canonical, own["explicit"]))
+    own["wrong_values"] = base.wrong_values
+    if "wrong_values" in table:
+        own["wrong_values"] = tuple(map(WrongValues.of, table["wrong_values"]))
+    chips = table.get("on_cpu", {})
+    _check_keys(chips, dict.fromkeys(chips, list))
+    own["on_cpu"] = tuple((k, tuple(map(canonical, v))) for k, v in chips.items()) or base.on_cpu
     own["costs"] = (*base.costs, *table.get("costs", {}).items())
     uninherited: dict[str, Any] = {"description": "", "source": "", "evidence": "stated"}
     facts = dataclasses.replace(base, **uninherited | own)
@@ -130,6 +161,11 @@ def _parse(
         op = canonical(name, facts.framework, limits)
         alternatives = given if isinstance(given, list) and given else [given]
         limits[op] = tuple(_limits(op, entry, facts.framework) for entry in alternatives)
+    for name, given in table.get("also", {}).items():
+        if (op := canonical(name, facts.framework, limits)) not in limits:
+            raise DecomposeError(f"also.{name} limits an operator that the target lacks")
+        further = _limits(op, given, facts.framework)
+        limits[op] = tuple(entry.with_also(further) for entry in limits[op])
     for name in table.get("without", ()):
         limits.pop(removed(name, facts.framework, limits), None)
     if "types" in table:
@@ -160,16 +196,18 @@ def _limits(op: str, table: Any, framework: str) -> Limits:
     if framework == "onnx" and (definition := schema.schema_of(op)):
         for key in attributes:
             _check_choice(f"key of ops.{op}", key, [*definition.attributes, *_LIMIT_KEYS])
-        for key in (*_INPUT_LISTS, "input_types", "input_values"):
+        for key in (*_INPUT_LISTS, "input_types", "input_values", "max_values", "input_ranks"):
             choices = [
                 *schema.input_names(op),
-                *(definition.attributes if key in ("absent", "present") else ()),
+                *(definition.attributes if key in ("absent", "present", "max_values") else ()),
             ]
             for name in own.get(key, ()):
                 if not isinstance(name, int):
                     _check_choice(f"input of {op}", name, choices)
     own |= {key: tuple(own.get(key, ())) for key in _INPUT_LISTS}
     own["input_values"] = {k: _numbers(v) for k, v in own.get("input_values", {}).items()}
+    own["input_ranks"] = {k: _numbers(v) for k, v in own.get("input_ranks", {}).items()}
+    own["max_values"] = {k: _numbers([v])[0] for k, v in own.get("max_values", {}).items()}
     own["input_types"] = {k: _types(v) for k, v in own.get("input_types", {}).items()}
     own["types"] = _types(own["types"]) if "types" in own else None
     allowed = {k: _frozen(v if isinstance(v, list) else [v]) for k, v in attributes.items()}
@@ -186,7 +224,7 @@ def _types(names: Any) -> tuple[str, ...]:
 
 def _numbers(given: Any) -> tuple[float, ...]:
     if not isinstance(given, list) or not all(isinstance(item, int | float) for item in given):
-        raise DecomposeError(f"input_values takes lists of numbers, not {given!r}")
+        raise DecomposeError(f"a limit on values or ranks takes numbers, not {given!r}")
     return tuple(given)
 
 

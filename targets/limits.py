@@ -32,6 +32,8 @@ class Limits:
     min_opset: int | None = None
     max_opset: int | None = None
     max_outputs: int | None = None
+    min_outputs: int | None = None  # so many of the first must be used
+    stored: tuple[str | int, ...] = ()  # inputs that must be constants, or dequantised ones
     constant: tuple[str | int, ...] = ()  # inputs, by name or position
     broadcast: str = "any"  # or "channel", "vector" along the last axis, "scalar", or "none"
     min_input_rank: int | None = None  # of every input
@@ -46,12 +48,27 @@ class Limits:
     present: tuple[str | int, ...] = ()  # and those that must be given
     input_values: Mapping[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
     input_types: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    input_ranks: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
+    max_values: Mapping[str, float] = dataclasses.field(default_factory=dict)  # attributes, inputs
+    max_size: int | None = None  # of each axis of the data input
     empty: bool = True  # whether a tensor may have no elements
     single_constants: bool = True  # whether an input may be a constant of one element
     uneven_pads: bool = True  # whether an axis may be padded more at one end
     dynamic: bool = True  # whether a size may be left open
     finite: bool = False  # whether it is wrong on infinities or NaN
     attributes: Mapping[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
+
+    def with_also(self, further: Limits) -> Limits:
+        """Lists of inputs and tables are joined. Any other limit is replaced."""
+        changed: dict[str, Any] = {}
+        for key, given in vars(further).items():
+            if isinstance(given, dict):
+                changed[key] = {**getattr(self, key), **given}
+            elif isinstance(given, tuple) and key != "types":
+                changed[key] = getattr(self, key) + given
+            elif given != getattr(Limits, key):
+                changed[key] = given
+        return dataclasses.replace(self, **changed)
 
     def constant_positions(self, op: str) -> list[int]:
         return _positions(op, self.constant)
@@ -86,6 +103,8 @@ class Limits:
             v is not None for v in node.outputs[self.max_outputs :]
         ):
             return f"with up to {self.max_outputs} outputs"
+        if self.min_outputs and None in [*node.outputs, None][: self.min_outputs]:
+            return f"with its first {self.min_outputs} outputs"
         if self.broadcast != "any" and self._broadcasts(node):
             return BROADCASTS[self.broadcast]
         pads = node.attributes.get("pads") or ()
@@ -117,7 +136,8 @@ class Limits:
             if name in node.attributes or _input(node, name) is not None:
                 return f"without {name!r}"
         for name in self.present:
-            if name not in node.attributes and _input(node, name) is None:
+            given = _input(node, name)
+            if name not in node.attributes and (given is None or given.dims == (0,)):
                 return f"with {name!r} given"
         for name, allowed in self.input_values.items():
             value = _input(node, name)
@@ -125,9 +145,25 @@ class Limits:
                 value.is_constant and np.isin(value.value, allowed).all()
             ):
                 return f"with a constant {name!r} of {' or '.join(map(str, allowed))}"
+        for name, most in self.max_values.items():
+            if _greatest(node, name) > most:
+                return f"with {name} up to {most}"
+        if self.max_size and node.data is not None:
+            sizes = [size for size in node.data.dims or () if isinstance(size, int)]
+            if max(sizes, default=0) > self.max_size:
+                return f"on axes of size up to {self.max_size}"
+        for name, ranks in self.input_ranks.items():
+            value = _input(node, name)
+            if value is not None and value.dims is not None and value.rank not in ranks:
+                return f"with {name!r} of rank {' or '.join(map(str, ranks))}"
         for name in self.variable:
             if (value := _input(node, name)) is not None and value.is_constant:
                 return f"with an input {name!r} that is not a constant"
+        for name in self.stored:
+            if (value := _input(node, name)) is not None and not (
+                value.is_constant or value.stored
+            ):
+                return f"with stored weights {name!r}"
         for name in self.single:
             if (value := _input(node, name)) is not None and not _is_single(value):
                 return f"with an input {name!r} of one element"
@@ -170,6 +206,15 @@ def _input(node: Node, name: str | int) -> Value | None:
     return next(
         (node.inputs[i] for i in _positions(node.op, (name,)) if i < len(node.inputs)), None
     )
+
+
+def _greatest(node: Node, name: str) -> float:
+    """Of an attribute, or of an input as far as it is known."""
+    if name == "kernel_shape" and name not in node.attributes:  # a convolution's weights tell it
+        return max((n for n in (node.operands[1].dims or ())[2:] if isinstance(n, int)), default=0)
+    if (value := _input(node, name)) is None:
+        return float(np.max(node.attributes.get(name, 0), initial=0))
+    return float(value.value.max(initial=0)) if value.is_constant else 0
 
 
 def _batch_within(data: Value | None, limit: int) -> bool:

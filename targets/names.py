@@ -6,8 +6,10 @@ import functools
 import warnings
 from collections.abc import Collection, Iterable
 
+from decompose.authoring import Pattern
 from decompose.errors import DecomposeError, DecomposeWarning, unknown
 from decompose.ir import schema
+from decompose.ir.op_info import declared
 
 
 @functools.cache
@@ -36,9 +38,13 @@ def canonical(name: str, framework: str = "onnx", listed: Iterable[str] = ()) ->
 
 
 def removed(name: str, framework: str, listed: Collection[str]) -> str:
-    """The operator that `without` names. Outside ONNX's standard, only the list shows a typo."""
+    """The operator that `without` names. One that nothing knows is likely a typo."""
     op = canonical(name, framework, listed)
-    if op not in listed and (framework != "onnx" or op not in schema.standard_ops()):
+    if op not in listed and not _is_known(op if framework == "onnx" else f"{framework}::{op}"):
         message = f"without removes nothing from the target: {unknown('operator', name, listed)}"
         warnings.warn(message, DecomposeWarning, stacklevel=4)
     return op
+
+
+def _is_known(op: str) -> bool:
+    return op in schema.standard_ops() or any(op in pattern.ops for pattern in declared(Pattern))

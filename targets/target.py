@@ -7,12 +7,14 @@ import dataclasses
 import os
 import types
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from decompose.errors import DecomposeError, Refusal, Remedy
 from decompose.ir import schema
 from decompose.ir.node import Node
 from decompose.targets import files
 from decompose.targets.devices import DEVICES
+from decompose.targets.faults import exclusion
 from decompose.targets.limits import Limits, highest_rank
 from decompose.targets.names import canonical, removed
 
@@ -40,6 +42,9 @@ class Target:
             max_opset=max_opset, max_rank=max_rank, static_shapes=static_shapes
         )
         self._limits: Mapping[str, tuple[Limits, ...]] = {canonical(op): _UNLIMITED for op in ops}
+        stated = {"max_opset": max_opset, "max_rank": max_rank, "static_shapes": static_shapes}
+        self._table: dict[str, Any] = {"operators": list(self._limits)}  # it, as a file would say
+        self._table |= {key: value for key, value in stated.items() if value}
 
     @classmethod
     def load(cls, name_or_path: str | os.PathLike[str]) -> Target:
@@ -47,6 +52,7 @@ class Target:
         name, facts, limits = files.read(name_or_path)
         target = cls(name, ())
         target._facts, target._limits = facts, types.MappingProxyType(limits)
+        target._table = {"extends": files.reference(os.fspath(name_or_path))}
         return target
 
     def without(self, *ops: str) -> Target:
@@ -55,6 +61,8 @@ class Target:
         target = copy.copy(self)
         target.name = f"{self.name} without {', '.join(dropped)}" if dropped else self.name
         target._limits = {op: limits for op, limits in self._limits.items() if op not in dropped}
+        gone = [*self._table.get("without", ()), *(op for op in dropped if op in self._limits)]
+        target._table = self._table | {"without": gone} if gone else self._table
         return target
 
     @property
@@ -88,6 +96,7 @@ class Rules:
                 raise DecomposeError(f"a target is a name, a path or a Target, not {target!r}")
             target = Target("the target", target)
         self.name, self.facts, self.limits = target.name, target._facts, target._limits
+        self.table = target._table
         self._unlimited = {op for op, limits in self.limits.items() if limits == _UNLIMITED}
         self.floats_only = _has_floats_only(self.limits)
         accelerated = self.facts.static_shapes or self.facts.computes_in_float16
@@ -103,6 +112,13 @@ class Rules:
         }
         return rules
 
+    def extended(self, exclude: Iterable[str] = (), avoid: Iterable[str] = ()) -> Rules:
+        rules = copy.copy(self)
+        rules.facts = dataclasses.replace(
+            self.facts, exclude=(*self.facts.exclude, *exclude), avoid=(*self.facts.avoid, *avoid)
+        )
+        return rules
+
     def why_illegal(self, node: Node, opset: int | None) -> Refusal | None:
         """Why the target does not take `node`."""
         op = schema.plain(node.op)
@@ -114,6 +130,9 @@ class Rules:
         if limited and all(refusals := [limits.why_illegal(node, opset) for limits in limited]):
             nearest = _nearest(node, limited, refusals)
             return Refusal(f"{self.name} takes {op} only {nearest.reason}", nearest.remedy)
+        for entry in map(exclusion, self.facts.exclude):
+            if len(entry.steps) == 1 and entry.steps[0].describes(node):
+                return Refusal(f"{self.name} fails on {entry.text}")
         # Reshapes to and from a high rank cancel once their neighbours are lowered.
         if node.op != "Reshape" and (refusal := self.why_rank_illegal(node)):
             return refusal

@@ -6,7 +6,9 @@ import argparse
 
 from decompose import pipeline
 from decompose.cli import arguments as shared
+from decompose.cli.toolchains import add_loop, loop_of
 from decompose.formats.opening import open_model
+from decompose.tools.repair import rewriting
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,12 +16,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", required=True, metavar="FILE")
     shared.add_samples(parser)
     shared.add_rewriting(parser)
+    add_loop(parser)
     shared.add_report(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     target, model = shared.target_of(arguments), open_model(arguments.model)
     options = shared.options_of(arguments, model)
-    _, report = pipeline.run(model, target, options, arguments.output, arguments.report)
+    job, loop = (model, target, options, arguments.output, arguments.report), loop_of(arguments)
+    _, report = rewriting.run(*job, loop) if loop else pipeline.run(*job)
     print(report.to_json() if arguments.json else f"{report}\nWrote {arguments.output}.")
     return 0

@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _check_on(toolchain: Toolchain, document: Document, options: Options) -> Comparison:
     from decompose.formats.onnx.document import OnnxDocument
-    from decompose.tools.probe.on_device import check_on
+    from decompose.tools.repair.on_device import check_on
 
     with toolchain:
         if not isinstance(document, OnnxDocument):

@@ -64,6 +64,7 @@ class OpInfo:
     axes: Callable[[Node, int, int], int | None] | None = None
     neutral: Callable[[Node], float] | None = None  # the fill that changes no reduction
     interval: Callable[..., Interval] | None = None  # of a float result, from those of the inputs
+    flat_outside: tuple[float, float] | None = None  # past these inputs, a float32 result stays
     bounds: Callable[[Node, int], tuple[int, int] | None] | None = None  # of an integer result
     refine: Callable[[Node], None] | None = None  # improves on the sizes that the schema infers
     fold: Callable[..., np.ndarray] | None = None  # in numpy, which starts faster than a runtime

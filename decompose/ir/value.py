@@ -46,7 +46,7 @@ class Value:
 
     __slots__ = (
         *("bounds", "constant", "container", "dims", "element", "entries", "hint", "name"),
-        *("exactness", "not_finite", "quantisation"),
+        *("exactness", "not_finite", "quantisation", "stored"),
     )
 
     def __init__(
@@ -60,6 +60,7 @@ class Value:
         self.entries: np.ndarray | None = None  # Dims held by a partly known shape vector
         self.bounds: tuple[int, int] | None = None  # proven range of an integer tensor
         self.container: Any = None  # the TypeProto of a sequence, map or optional
+        self.stored = False  # it is a quantised weight, which stays as its codes
         # These follow from the graph around the tensor, so `learn` leaves them alone.
         self.exactness = Exactness.FREE
         self.not_finite = NotFinite.NEVER
@@ -75,6 +76,7 @@ class Value:
         """Take over all that is known about `other`, but not its name."""
         self.element, self.dims, self.container = other.element, other.dims, other.container
         self.constant, self.entries, self.bounds = other.constant, other.entries, other.bounds
+        self.stored = other.stored
         return self
 
     def twin(self) -> Value:
@@ -89,7 +91,7 @@ class Value:
             return self.constant.key
         entries = None if self.entries is None else tuple(self.entries.flat)
         container = None if self.container is None else self.container.SerializeToString()
-        return self.type_key, entries, self.bounds, container, self.not_finite
+        return self.type_key, entries, self.bounds, container, self.not_finite, self.stored
 
     @property
     def type_key(self) -> Hashable:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from decompose.passes.bound_sizes import bound_sizes
+from decompose.passes.break_combinations import break_combinations
 from decompose.passes.check_legality import check_legality
 from decompose.passes.choose_opset import choose_opset
+from decompose.passes.clip_operands import clip_operands
 from decompose.passes.dissolve_sequences import dissolve_sequences
 from decompose.passes.fold_scales import fold_scales
 from decompose.passes.fuse import fuse
@@ -14,7 +16,9 @@ from decompose.passes.keep_quantised import keep_quantised
 from decompose.passes.legalise import legalise
 from decompose.passes.mark_precision import mark_precision
 from decompose.passes.pin_inputs import pin_inputs
+from decompose.passes.repair_float16 import repair_float16
 from decompose.passes.state import Fitting
+from decompose.passes.write_defaults import write_defaults
 
 PASSES = (
     pin_inputs,
@@ -24,10 +28,14 @@ PASSES = (
     bound_sizes,
     choose_opset,  # from here on, `fitting.dialect` tells what the target takes
     keep_quantised,
+    repair_float16,
     mark_precision,
     fuse,
     legalise,  # a pass before this one may write any operator
+    clip_operands,
+    break_combinations,
     fold_scales,
+    write_defaults,
     check_legality,
 )
 

@@ -38,7 +38,9 @@ class Fitting:
         self.acceptances: list[Acceptance] = []  # what a finished plan must pass
         self.quantisation = QuantisationRecord()
         self.replacements: list[Replacement] = []
+        self.repairs: list[str] = []  # changes to nodes that the target takes, for the report
         self.folded: list[Node] = []
+        self.steered: set[Node] = set()  # with an input that `shapes` would make a constant
         self.judged: set[Node] = set()  # whose legality is settled
         self.causes: dict[Node, Refusal] = {}  # what to say of a node, should it be blocked
         self.blocked: dict[Node, Refusal] = {}

@@ -62,7 +62,7 @@ class Planner:
         choose: Chooser | None = None,
         banned: frozenset[Use] = frozenset(),
     ) -> None:
-        self._tracer, self._target, self._choose = tracer, target, choose
+        self._tracer, self.target, self._choose = tracer, target, choose
         self._search = Search(tracer, target, banned)
         self._plans: dict[Goal, Lowering | Refusal] = {}
         self._narrowed: dict[frozenset[Use], Planner] = {}
@@ -85,7 +85,7 @@ class Planner:
         rejections = []
         for plan in itertools.islice(self._in_order(node, illegality, best), MAX_REJECTED):
             try:
-                return plan, self._target.accept(node, plan.graph)
+                return plan, self.target.accept(node, plan.graph)
             except Refusal as rejection:
                 rejections.append(rejection.with_traceback(None))
         return rejections[0]
@@ -100,7 +100,7 @@ class Planner:
             yield plan
             for fewer in (banned | {use} for use in plan.uses):
                 if fewer not in self._narrowed:
-                    self._narrowed[fewer] = Planner(self._tracer, self._target, None, fewer)
+                    self._narrowed[fewer] = Planner(self._tracer, self.target, None, fewer)
                 other = self._narrowed[fewer].plan(node, illegality)
                 if isinstance(other, Lowering) and other.uses not in seen:
                     seen.add(other.uses)

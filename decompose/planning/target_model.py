@@ -18,8 +18,11 @@ Acceptance = Callable[[Node, Graph], Graph]
 class TargetModel:
     dialect: Dialect
     acceptances: Sequence[Acceptance] = ()
+    without: str | None = None  # an operator to do without, although the target has it
 
     def why_illegal(self, node: Node) -> Refusal | None:
+        if node.op == self.without:
+            return Refusal(f"it must do without {node.op}")
         return self.dialect.why_illegal(node)
 
     def cost(self, node: Node) -> float:

@@ -38,6 +38,7 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
         ways_out=remedies.ways_out(rules.facts.framework) if stuck else (),
         kept=tuple(node.label for node in fitting.kept),
         interface=tuple(_interface(fitting)),
+        repairs=tuple(fitting.repairs),
         warnings=(
             *fitting.tracer.registry.idle_entries(),
             *_risks(fitting),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from decompose.report import sketch, text
 
 if TYPE_CHECKING:
-    from decompose.report.report import Blocker, Replaced, Report, TargetFit
+    from decompose.report.report import Blocker, Finding, Replaced, Report, TargetFit
 
 _MAX_LISTED = 200  # groups of a section, and names of a group; the JSON form has them all
 _MAX_OPENED = 4
@@ -29,6 +29,8 @@ def page(report: Report) -> str:
 def fragment(report: Report) -> str:
     """Its styles touch nothing around it, so it can stand in a notebook."""
     check = text.comparison(report.check) if report.check else "The whole model was not run."
+    if report.on_toolchain and report.on_toolchain.samples:
+        check += f" {text.comparison(report.on_toolchain)}"
     opened = len(report.replaced) <= _MAX_OPENED
     sections = [
         f'<h1 class="{"yes" if report.fits else "no"}">{escape(text.verdict(report))}</h1>',
@@ -38,6 +40,8 @@ def fragment(report: Report) -> str:
         _section("Ways out", _bullets(report.ways_out)),
         _section("Warnings, and what was not checked", _bullets(report.warnings)),
         _section("Changes to the interface", _bullets(report.interface)),
+        _section("Found on the toolchain", [_finding(item) for item in report.findings]),
+        _section("Repairs", _bullets(report.repairs)),
         _section("Replacements", [_replaced(item, opened) for item in report.replaced]),
         _section(
             "Computed ahead of time", _bullets([text.counts(report.folded)] * bool(report.folded))
@@ -65,6 +69,11 @@ def _bullets(lines: Sequence[str]) -> list[str]:
 def _nodes(names: Sequence[str]) -> str:
     listed = escape(", ".join(names[:_MAX_LISTED]))
     return f'<p class="note">Nodes: <code>{listed}</code></p>{_more(names)}'
+
+
+def _finding(item: Finding) -> str:
+    summary, model = escape(text.finding(item)), escape(item.model)
+    return f"<details><summary>{summary}</summary><pre>{model}</pre></details>"
 
 
 def _blocker(blocker: Blocker) -> str:

@@ -51,6 +51,19 @@ class TargetFit:
 
 
 @dataclasses.dataclass(frozen=True)
+class Finding:
+    """A fault that a real toolchain showed, on the fewest nodes that show it."""
+
+    toolchain: str
+    outcome: str  # refused, crashed or wrong
+    detail: str
+    nodes: tuple[str, ...]
+    model: str  # in ONNX's text form, with large weights as inputs
+    exclude: tuple[str, ...] = ()  # the entries of a target that avoid it; none if it stays
+    avoid: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
 class Report:
     model: str
     target: str
@@ -69,6 +82,9 @@ class Report:
     check: Comparison | None = None
     warnings: tuple[str, ...] = ()
     targets: tuple[TargetFit, ...] = ()  # only in a report that is written to a file
+    repairs: tuple[str, ...] = ()  # changes to nodes that the target takes
+    findings: tuple[Finding, ...] = ()
+    on_toolchain: Comparison | None = None
 
     def __str__(self) -> str:
         return text.summary(self)

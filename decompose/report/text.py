@@ -6,23 +6,27 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from decompose.report.report import Comparison, Replaced, Report
+    from decompose.report.report import Comparison, Finding, Replaced, Report
 
 INPUT = "Input"  # stands for the operator of a blocker that is an input
-_MAX_NAMED = 3
+_MAX_NAMED, _MAX_REPAIRS = 3, 8
+VERBS = {"refused": "refuses", "crashed": "crashes on", "wrong": "is wrong on"}
 
 
 def summary(report: Report) -> str:
     lines = [verdict(report), *_blockers(report)]
     if report.replaced:
         lines += ["Replacements:", *map(_replacement, report.replaced)]
+    lines += [f"Repaired: {repair}" for repair in report.repairs[:_MAX_REPAIRS]]
+    if (more := len(report.repairs) - _MAX_REPAIRS) > 0:
+        lines.append(f"Repaired: {more:,} more, which --report lists.")
+    lines += [f"Found: {finding(item)}" for item in report.findings]
     if report.folded:
         lines.append(f"Computed ahead of time: {counts(report.folded)}.")
     if report.kept:
         lines.append(f"Kept on purpose: {_names(report.kept)}.")
     lines += [f"Interface: {change}" for change in report.interface]
-    if report.check:
-        lines.append(comparison(report.check))
+    lines += [comparison(c) for c in (report.check, report.on_toolchain) if c and c.samples]
     return "\n".join(lines + [f"Warning: {warning}" for warning in report.warnings])
 
 
@@ -35,6 +39,12 @@ def comparison(check: Comparison) -> str:
     return f"Checked with {check.engine} on {samples}: largest relative error {check.error:.1e}."
 
 
+def finding(item: Finding) -> str:
+    entries = " and ".join(map(repr, (*item.exclude, *item.avoid)))
+    cure = f" The rewrite now does without {entries}." if entries else ""
+    return f"{item.toolchain} {VERBS[item.outcome]} {_names(item.nodes)}: {item.detail}.{cure}"
+
+
 def verdict(report: Report) -> str:
     if not report.fits:
         count = sum(len(item.nodes) for item in report.blockers if item.op != INPUT)
@@ -43,7 +53,8 @@ def verdict(report: Report) -> str:
         return f"{report.model} does not fit {report.target}: {why}."
     fits = f"{report.model} fits {report.target}{' but for the kept nodes' * bool(report.kept)}"
     versions = dict.fromkeys((report.version_before, report.version_after))
-    if not (report.replaced or report.folded or report.interface or len(versions) > 1):
+    changes = (report.replaced, report.folded, report.interface, report.repairs)
+    if not any(changes) and len(versions) == 1:
         return f"{fits} as it is."
     return (
         f"{fits} once rewritten: {report.nodes_before:,} nodes become"

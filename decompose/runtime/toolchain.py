@@ -37,7 +37,11 @@ class Toolchain:
     """`name` is an adapter with its option, such as 'htp', 'openvino:GPU' or 'command:...'."""
 
     def __init__(
-        self, name: str, python: str | None = None, timeout: float = TIMEOUT_SECONDS, float16: bool = False
+        self,
+        name: str,
+        python: str | None = None,
+        timeout: float = TIMEOUT_SECONDS,
+        float16: bool = False,
     ) -> None:
         if not isinstance(name, str):
             raise DecomposeError(f"a toolchain is named by a string such as 'htp', not {name!r}")
@@ -69,7 +73,7 @@ class Toolchain:
         return self._version
 
     def run(
-        self, model: onnx.ModelProto, feeds: Mapping[str, np.ndarray]
+        self, model: onnx.ModelProto, feeds: Mapping[str, np.ndarray], timeout: float = 0
     ) -> list[np.ndarray] | None:
         """The outputs, or None from a command that only converts. Raises Refused or Crashed."""
         child = self._start()
@@ -85,7 +89,7 @@ class Toolchain:
             path = os.path.join(folder, "model.onnx")
             onnx.save(model, path)
             names = [info.name for info in model.graph.output]
-            results = child.ask((path, packed, names), self.timeout)
+            results = child.ask((path, packed, names), timeout or self.timeout)
         return None if results is None else [adapter_host.unpacked(result) for result in results]
 
     def estimate(self, model: onnx.ModelProto) -> Estimate:

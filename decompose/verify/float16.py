@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from decompose.ir.ordering import names_read
 from decompose.runtime.batches import batches
 from decompose.runtime.runnable import Runnable
 from decompose.runtime.session import Feeds, RunFailure
+from decompose.targets.faults import WrongValues
 from decompose.verify import agreement
 from decompose.verify.float16_model import Float16Model
 from decompose.verify.reordering import is_reordering
@@ -26,19 +27,21 @@ _PREFIX = "in float16, which the target computes in,"
 _TIES = " Its inputs are within rounding, but nearly equal values change places."
 
 
-def float16_warnings(model: Runnable, samples: Iterable[Feeds]) -> list[str]:
+def float16_warnings(
+    model: Runnable, samples: Iterable[Feeds], faults: Sequence[WrongValues] = ()
+) -> list[str]:
     """What goes wrong on the first sample on which anything does."""
     try:
         if not isinstance(model, OnnxRunnable):
             raise RunFailure("that is done only for ONNX models")
-        simulation = _Simulation(model)
+        simulation = _Simulation(model, faults)
         return next(filter(None, map(simulation.warnings, samples)), [])
     except (RunFailure, onnx.shape_inference.InferenceError) as failure:
         return [f"float16 was not simulated: {failure}."]
 
 
 @dataclasses.dataclass(frozen=True)
-class _Pair:
+class Pair:
     """One tensor as the model declares it, and as the device computes it."""
 
     exact: Any
@@ -49,7 +52,7 @@ class _Pair:
         """Whether the same values are there, as when two detections of equal score swap rows."""
         if not isinstance(self.exact, np.ndarray):
             return True
-        return is_reordering(self.exact, self.rounded, lambda a, b: not _Pair(a, b).damage, LIMIT)
+        return is_reordering(self.exact, self.rounded, lambda a, b: not Pair(a, b).damage, LIMIT)
 
     @property
     def trace_of_damage(self) -> str | None:
@@ -92,13 +95,13 @@ def _overflow_as_declared(tensor: Any) -> str | None:
 
 
 class _Simulation:
-    def __init__(self, exact: OnnxRunnable) -> None:
-        self._exact, self._half = exact, Float16Model(exact.proto)
+    def __init__(self, exact: OnnxRunnable, faults: Sequence[WrongValues]) -> None:
+        self._exact, self._half = exact, Float16Model(exact.proto, faults)
         self._rounded = exact.sibling(self._half.model)
 
     def warnings(self, feeds: Feeds) -> list[str]:
         names, results = self._exact.outputs, self._rounded.run(feeds)
-        outputs = dict(zip(names, map(_Pair, self._exact.run(feeds), results)))
+        outputs = dict(zip(names, map(Pair, self._exact.run(feeds), results)))
         peaks = dict(zip(self._half.watched, map(float, results[len(names) :])))
         found, cause = [], None
         if spoilt := next((name for name, pair in outputs.items() if pair.damage), None):
@@ -163,7 +166,7 @@ class _Simulation:
         twins = {name: self._half.constants.get(name, name) for name in names}
         exact = self._exact.capture(twins, feeds)
         rounded = self._rounded.capture(list(twins.values()), feeds)
-        return {n: _Pair(exact[n], rounded[twin]).trace_of_damage for n, twin in twins.items()}
+        return {n: Pair(exact[n], rounded[twin]).trace_of_damage for n, twin in twins.items()}
 
     def _label(self, name: str) -> str:
         if node := self._half.producers.get(name):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import onnx
 from onnx import TensorProto, helper
 
@@ -9,6 +12,7 @@ from decompose.formats.onnx.running import with_float16_rounding
 from decompose.ir.naming import Namespace
 from decompose.ir.op_info import Trait, has, info_of
 from decompose.ir.ordering import in_running_order, names_read
+from decompose.targets.faults import WrongValues
 
 _WIDE = (TensorProto.FLOAT, TensorProto.DOUBLE)
 
@@ -20,7 +24,8 @@ class Float16Model:
     What follows from constants and shapes alone is rounded once, as a converter folds it first.
     """
 
-    def __init__(self, source: onnx.ModelProto) -> None:
+    def __init__(self, source: onnx.ModelProto, faults: Sequence[WrongValues] = ()) -> None:
+        self._faults = faults
         self.model = with_float16_rounding(_copy(source))
         self.watched: list[str] = []
         self.constants: dict[str, str] = {}  # the name of each one's rounded value
@@ -59,9 +64,23 @@ class Float16Model:
             self._varying.update(filter(None, [name]))
             if name in self._types:
                 node.output[index] = self._names.fresh(name)
-                self._round(name, node.output[index], name)
+                self._round(name, self._as_on_the_device(node, index, name), name)
                 self._watch(name, node.output[index])
                 self._inputs[name] = name
+
+    def _as_on_the_device(self, node: onnx.NodeProto, index: int, name: str) -> str:
+        result = node.output[index]
+
+        def constant(value: float) -> str:
+            tensor = helper.make_tensor("", self._types[name], [], [value])
+            return self._emit("Constant", value=tensor)
+
+        for fault in self._faults:
+            if fault.op == node.op_type and (x := node.input[fault.input :][:1]):
+                below = self._emit("Less", x[0], constant(fault.low))
+                outside = self._emit("Or", below, self._emit("Greater", x[0], constant(fault.high)))
+                result = self._emit("Where", outside, result, constant(fault.gives))
+        return result
 
     def _read(self, name: str) -> str:
         """The rounded value of an input or a constant, made when it is first read."""
@@ -84,9 +103,9 @@ class Float16Model:
         self.model.graph.output.add(name=peak)
         self.watched.append(name)
 
-    def _emit(self, op: str, name: str, **attributes: int) -> str:
+    def _emit(self, op: str, *inputs: str, **attributes: Any) -> str:
         result = self._names.fresh(op)
-        self._nodes.append(helper.make_node(op, [name], [result], **attributes))  # type: ignore[arg-type]
+        self._nodes.append(helper.make_node(op, inputs, [result], **attributes))
         return result
 
 

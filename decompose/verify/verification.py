@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from decompose.formats.base import Document
@@ -63,7 +63,7 @@ def verify(source: Document, result: Document, fitting: Fitting, options: Option
         except RunFailure as failure:
             found.warnings.append(f"the whole model was not checked: {failure}.")
     if references and fitting.dialect.rules.facts.computes_in_float16:
-        found.warnings += float16_warnings(check.other, _samples(references, options))
+        found.warnings += _in_float16(check.other, references, fitting)
     return found
 
 
@@ -74,11 +74,14 @@ def verify_unchanged(source: Document, fitting: Fitting, options: Options) -> Ve
         references = _model_check(model, model, fitting, options).references(options.inputs)
     except RunFailure as failure:
         return Verification(warnings=[f"float16 was not simulated: {failure}."])
-    return Verification(warnings=float16_warnings(model, _samples(references, options)))
+    return Verification(warnings=_in_float16(model, references, fitting))
 
 
-def _samples(references: list[tuple[Feeds, Any]], options: Options) -> Iterable[Feeds]:
-    return options.progress([sample for sample, _ in references], "simulating float16")
+def _in_float16(
+    model: Runnable, references: list[tuple[Feeds, Any]], fitting: Fitting
+) -> list[str]:
+    samples = fitting.options.progress([sample for sample, _ in references], "simulating float16")
+    return float16_warnings(model, samples, fitting.rules.facts.wrong_values)
 
 
 def _model_check(

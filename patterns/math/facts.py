@@ -116,7 +116,7 @@ LOGIC = (
     elementwise("BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor"),
 )
 FUNCTIONS = (
-    elementwise("Exp", _FOLDS, interval=interval_rules.exponential),
+    elementwise("Exp", _FOLDS, interval=interval_rules.exponential, flat_outside=(-88, 89)),
     elementwise("Expm1 Sinh Cosh", interval=interval_rules.hyperbolic),
     elementwise("Log", _FOLDS, interval=interval_rules.logarithm),
     elementwise("Log1p", interval=interval_rules.defined_between(-1 + 1e-16, 1e308)),

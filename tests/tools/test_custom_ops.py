@@ -79,28 +79,29 @@ def kernel_tests():
 
 def test_the_snpe_config_and_the_model_agree():
     adjusted = udo(parse(PRIVATE, my=1), "snpe", target="snpe-htp")
-    per_core = {"per_core_data_types": {"CPU": "FLOAT_32", "DSP": "FIXED_8"}}
+    per_core = {"per_core_data_types": {"CPU": "FLOAT_32", "DSP": "UINT_8"}}
     assert config("ScaleUdo") == {
         "type": "ScaleUdo",
         "inputs": [
-            {"name": "input0", **per_core, "tensor_layout": "NCHW"},
+            {"name": "input0", **per_core},
             {"name": "input1", **per_core, "static": True},
         ],
-        "outputs": [{"name": "output0", **per_core, "tensor_layout": "NCHW"}],
+        "outputs": [{"name": "output0", **per_core}],
         "scalar_params": [
             {"name": "p_gain", "data_type": "FLOAT_32"},
-            {"name": "p_mode", "data_type": "STRING"},
+            {"name": "p_mode", "data_type": "INT_32"},
             {"name": "p_signed", "data_type": "INT_32"},
         ],
         "tensor_params": [{"name": "p_window", "data_type": "INT_32"}],
         "core_types": ["CPU", "DSP"],
-        "dsp_arch_types": ["v68", "v69", "v73"],
+        "dsp_arch_types": ["v68", "v69", "v73", "v75"],
     }
     node = adjusted.graph.node[0]
     assert (node.op_type, node.input, node.output) == ("ScaleUdo", ["x", "scale"], ["a"])
     values = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
-    assert values == {"p_gain": 3, "p_mode": b"up", "p_signed": 1, "p_window": [1, 2]}
+    assert values == {"p_gain": 3, "p_mode": 0, "p_signed": 1, "p_window": [1, 2]}
     assert "Softplus" not in ops_of(adjusted)
+    assert "a" in {info.name for info in adjusted.graph.value_info}
 
 
 @needs_compiler

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 from typing import Any
@@ -54,6 +55,15 @@ class Origin:
 
     proto: onnx.NodeProto
     opset: int
+
+    def with_defaults(self) -> tuple[Origin, list[str]]:
+        """A copy that states each attribute that has a default, and the names of those added."""
+        proto, stated = copy.deepcopy(self.proto), {item.name for item in self.proto.attribute}
+        definition = schema.schema_at(schema.qualified(proto.domain, proto.op_type), self.opset)
+        declared = definition.attributes if definition else {}
+        added = [n for n in sorted(declared) if n not in stated and declared[n].default_value.type]
+        proto.attribute.extend(declared[name].default_value for name in added)
+        return Origin(proto, self.opset), added
 
 
 def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> Opsets:

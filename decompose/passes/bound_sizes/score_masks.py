@@ -21,7 +21,9 @@ def expose_masks(graph: Graph, tracer: Tracer) -> None:
     found: dict[Hashable, Value] = {}
     nodes: list[Node] = []
     for node in graph.nodes:
-        if has(node.op, Trait.VIEW) and _same_shape(node.operands[0], node.results[0]):
+        if has(schema.parts(node.op)[1], Trait.VIEW) and _same_shape(
+            node.operands[0], node.results[0]
+        ):
             copies[node.results[0]] = copies.get(node.operands[0], node.operands[0])
         definition = None if schema.schema_of(node.op) else tracer.define(node)
         if definition is None or not definition.nodes or definition.nodes[0].op != "NonZero":

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from decompose.errors import Refusal, Remedy
 from decompose.ir import schema
 from decompose.ir.node import Graph, Node, instantiate, redirect
@@ -16,9 +18,12 @@ from decompose.planning.replacement import Replacement
 
 
 class Legaliser:
-    """A node with no lowering stays, and is blocked."""
+    """A node with no lowering stays, and is blocked. With `plans`, only their nodes change."""
 
-    def __init__(self, fitting: Fitting) -> None:
+    def __init__(
+        self, fitting: Fitting, plans: Mapping[Node, tuple[Lowering, Graph]] | None = None
+    ) -> None:
+        self._plans = plans
         self._fitting, self._kept = fitting, set(fitting.kept)
         self._replacements: dict[Lowering, Replacement] = {}
         self._blocked: dict[Node, Refusal] = {}
@@ -45,7 +50,9 @@ class Legaliser:
         fitting.blocked = blocked | fitting.blocked
 
     def _lower(self, graph: Graph, progress: Progress, nested: bool) -> None:
-        if nested:  # most bodies are unrolled first, and fusion would come too early for them
+        if (
+            nested and self._plans is None
+        ):  # most bodies are unrolled first, and fusion would come too early for them
             fuse_graph(graph, self._fitting)
         live = set(graph.live_nodes())
         assembly = Assembly(graph, self._dialect, self._aliases)
@@ -54,7 +61,10 @@ class Legaliser:
                 redirect(node, self._aliases)
             if nested or (self._retyped and not self._retyped.isdisjoint(node.operands)):
                 self._retype(node)
-            illegality = self._dialect.why_illegal(node)
+            if self._plans and node in self._plans:
+                self._replace(node, *self._plans[node], assembly)
+                continue
+            illegality = None if self._plans else self._dialect.why_illegal(node)
             if node not in live:
                 assembly.add_unused(node, fits=not illegality and not node.bodies)
             elif node in self._kept:

@@ -51,7 +51,19 @@ class Extension:
                     raise refusal(old, f"it needs a {node.op} beside it, and {illegality.reason}")
         nodes = [node for old in self.graph.nodes for node in new.get(old, [old])]
         graph = dataclasses.replace(self.graph, nodes=nodes)
-        return self._source.write(graph, self._fitting.dialect)
+        document = self._source.write(graph, self._fitting.dialect)
+        custom = [node for node in nodes if schema.parts(node.op)[0] == DOMAIN]
+        _declare_results(document.model.graph, custom)
+        return document
+
+
+def _declare_results(graph: onnx.GraphProto, nodes: list[Node]) -> None:
+    """A converter cannot work out a custom operator's shapes."""
+    declared = {info.name for info in (*graph.output, *graph.value_info)}
+    for proto, node in zip((own for own in graph.node if own.domain == DOMAIN), nodes):
+        for name, value in zip(proto.output, node.outputs):
+            if value is not None and value.element is not None and name not in declared:
+                graph.value_info.add(name=name, type=schema.type_proto(value))
 
 
 def custom_node(

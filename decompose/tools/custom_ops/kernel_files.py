@@ -44,7 +44,11 @@ def add_kernels(package: Package, item: Operator, meanings: Meanings, carriers: 
         nodes = [use.node.label for use in uses]
         index.append({"function": kernel.name, "nodes": nodes, "expected_by": reference.judge})
     test += ["  return failures != 0;", "}"]
-    for file, lines in ((f"{name}.h", header), (f"{name}.cpp", code), (f"{name}_test.cpp", test)):
+    for file, lines in (
+        (f"{name}.h", header),
+        (f"{name}_kernel.cpp", code),
+        (f"{name}_test.cpp", test),
+    ):
         files[file] = "\n".join(lines).rstrip() + "\n"
     for file in ("kernel_support.h", "kernel_test.h"):
         files[file] = resources.files(__package__).joinpath(file).read_bytes()
@@ -52,7 +56,7 @@ def add_kernels(package: Package, item: Operator, meanings: Meanings, carriers: 
     package.add_json(f"{name}_kernels.json", index)
     package.steps += [
         f"# Test the reference kernels. {name}_kernels.json says which node each is for.",
-        f"g++ -std=c++11 -O1 -ffp-contract=off {name}.cpp {name}_test.cpp -o {name}_test",
+        f"g++ -std=c++11 -O1 -ffp-contract=off {name}_kernel.cpp {name}_test.cpp -o {name}_test",
         f"./{name}_test",
     ]
 

@@ -11,12 +11,15 @@ import numpy as np
 import onnx
 
 from decompose.ir import dtypes
+from decompose.ir.op_info import Trait, has
 from decompose.runtime.child import Crashed, Refused
 from decompose.runtime.session import Feeds
 from decompose.targets.vendors import Traits
 from decompose.verify import agreement
 from decompose.verify.agreement import Gap, Leeway
+from decompose.verify.float16 import Pair
 
+_GROSS = 0.25
 Run = Callable[[onnx.ModelProto, Feeds], list[np.ndarray] | None]
 
 
@@ -70,6 +73,9 @@ class Judge:
         except Refused as error:
             crashed = isinstance(error, Crashed)
             return Verdict(Outcome.CRASHED if crashed else Outcome.REFUSED, str(error))
+        return self.of(trial, results)
+
+    def of(self, trial: Trial, results: Sequence[np.ndarray] | None) -> Verdict:
         if results is None:
             return Verdict(Outcome.RIGHT)
         if len(results) != len(trial.expected):
@@ -93,6 +99,8 @@ class Judge:
             got = got.reshape(want.shape)
         if got.shape != want.shape:
             return Gap(fault=f"has the shape {list(got.shape)}, not {list(want.shape)}")
+        if self.whole and self.traits.float16:
+            return _gap_in_float16(trial, want, got)
         # Toolchains hand results back in types of their own choice: only the values count.
         if not dtypes.is_float(want.dtype):
             return agreement.gap(want.astype(object), got.astype(object), Leeway())
@@ -106,6 +114,24 @@ class Judge:
                 rest = np.where(_near(want, got, Tolerance()), want, got)
                 return Gap(gap.error, agreement.gap(want, rest, self._leeway(trial)).fault)
         return gap
+
+
+def _gap_in_float16(trial: Trial, want: np.ndarray, got: np.ndarray) -> Gap:
+    """As the simulation judges damage. One value far off is a fault too, however many are right."""
+    if dtypes.is_float(want.dtype):  # a device may have no infinity, and a mask is then just large
+        largest = dtypes.largest(np.float16)
+        got = np.where((abs(want) > largest) & (got * np.sign(want) >= largest), want, got)
+    pair, scale = Pair(want, got.astype(want.dtype)), agreement.peak([want])
+    error = agreement.distance(want, pair.rounded) / scale if scale else 0.0
+    fault = pair.damage or (
+        f"has a value off by {error:.0%} of its peak" if error > _GROSS else None
+    )
+    ranks = any(has(node.op_type, Trait.RANKS) for node in trial.model.graph.node)
+    if fault and ranks and pair.is_reordered:
+        return Gap()
+    if not (fault or ranks or dtypes.is_float(want.dtype) or agreement.peak(trial.feeds.values())):
+        fault = agreement.describe(want, got, want != got)  # no float was there to round
+    return Gap(error, fault)
 
 
 def _near(want: np.ndarray, got: np.ndarray, tolerance: Tolerance) -> np.ndarray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 import onnx
@@ -14,6 +14,7 @@ from onnx import helper, numpy_helper
 from decompose.formats.onnx.running import OnnxRunnable
 from decompose.ir import dtypes
 from decompose.ir.ordering import in_running_order, names_read
+from decompose.runtime.session import RunFailure
 from decompose.tools.probe.judging import Judge, Trial, Verdict
 
 
@@ -26,7 +27,7 @@ class Culprit:
 
 def first_failure(trial: Trial, verdict: Verdict, judge: Judge) -> Culprit | None:
     """None for a model of constants. Raises RunFailure if onnxruntime cannot run the model."""
-    parts = _Parts(trial)
+    parts = Parts(trial)
     if not parts.live:
         return None
 
@@ -42,7 +43,7 @@ def declared(name: str, array: np.ndarray) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, dtypes.to_code(array.dtype), array.shape)
 
 
-class _Parts:
+class Parts:
     """`live` are the nodes that depend on an input and that an output depends on."""
 
     def __init__(self, trial: Trial) -> None:
@@ -69,6 +70,34 @@ class _Parts:
         results = {name: values[name] for name in made if isinstance(values[name], np.ndarray)}
         return self._trial_of(self._needed_for(made), self._trial.feeds, self._stored, results)
 
+    def only(self, nodes: Sequence[onnx.NodeProto]) -> Trial:
+        """These live nodes, on the right values of what the others give them."""
+        made = [name for node in nodes for name in node.output if name]
+        ours = set(made)
+        others = (node for node in self.live if ours.isdisjoint(node.output))
+        wanted = {*self._outputs, *(name for node in others for name in names_read(node))}
+        read = dict.fromkeys(name for node in nodes for name in names_read(node))
+        given = [name for name in read if name in self._varying and name not in ours]
+        results = [name for name in made if name in wanted]
+        values = self._values(given + results)
+        if not all(isinstance(values[name], np.ndarray) for name in given + results):
+            raise RunFailure("a sequence or a map cannot be handed to a toolchain")
+        settled = self._needed_for([name for name in read if name not in self._varying])
+        feeds, expected = ({name: values[name] for name in side} for side in (given, results))
+        return self._trial_of([*settled, *nodes], feeds, self._stored, expected)
+
+    def outputs_given(self, known: dict[str, np.ndarray]) -> list[np.ndarray]:
+        """The model's outputs in onnxruntime, if these tensors had these values."""
+        left = {n: a for n, a in zip(self._outputs, self._trial.expected) if n not in known}
+        if not left:
+            return [known[name] for name in self._outputs]
+        nodes = self._needed_for(list(left), known)
+        rest = self._trial_of(nodes, self._trial.feeds | known, self._stored, left)
+        for info in rest.model.graph.output:
+            info.type.tensor_type.ClearField("shape")
+        found = known | dict(zip(left, OnnxRunnable(rest.model).run(rest.feeds)))
+        return [found[name] for name in self._outputs]
+
     def alone(self, node: onnx.NodeProto) -> Trial:
         read, made = list(dict.fromkeys(names_read(node))), list(filter(None, node.output))
         values = {k: v for k, v in self._values(read + made).items() if isinstance(v, np.ndarray)}
@@ -78,11 +107,11 @@ class _Parts:
         }
         return self._trial_of([node], feeds, stored, {n: values[n] for n in made if n in values})
 
-    def _needed_for(self, names: Sequence[str]) -> list[onnx.NodeProto]:
+    def _needed_for(self, names: Sequence[str], known: Container[str] = ()) -> list[onnx.NodeProto]:
         wanted, nodes = set(names), []
         for node in reversed(self._nodes):
             if not wanted.isdisjoint(node.output):
-                wanted.update(names_read(node))
+                wanted.update(name for name in names_read(node) if name not in known)
                 nodes.append(node)
         return nodes[::-1]
 

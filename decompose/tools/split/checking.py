@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -78,6 +79,18 @@ class _ChainRunnable:
             given = {v.name: made[v.name] for v in part.inputs if v.name and v.name in made}
             yield part, given
             made |= zip(part.outputs, part.run(given))
+
+
+def samples_of_parts(
+    original: Runnable, found: Partition, manifest: manifests.Manifest, options: Options
+) -> list[list[Feeds]]:
+    """What each part reads when the chain runs. Nothing, where it does not."""
+    chain = _ChainRunnable(found, manifest, original)
+    whole = ModelCheck(original, chain, chain.inputs, constant_arrays(found.pinned))
+    with contextlib.suppress(RunFailure):
+        for feeds, _ in whole.references(options.inputs):
+            chain.run(feeds)
+    return chain.fed
 
 
 def check(

@@ -12,21 +12,28 @@ from typing import Any
 from decompose.errors import DecomposeError
 from decompose.files import make_folder, replacing, writable_folder
 from decompose.formats.base import Document
+from decompose.formats.onnx import files
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.ir import schema
 from decompose.ir.value import Value
 from decompose.options import Options
+from decompose.runtime.session import Feeds
 from decompose.targets.target import Rules
+from decompose.tools.repair.loop import Loop, Piece
 from decompose.tools.split import manifest as manifests
 from decompose.tools.split.chain import Chain
-from decompose.tools.split.checking import check
+from decompose.tools.split.checking import check, samples_of_parts
 from decompose.tools.split.parts import Partition, partition
 from decompose.tools.split.stages import is_untyped
 from decompose.verify.verification import Verification
 
 
 def run(
-    source: Document, target: Any, options: Options, output: str | os.PathLike[str]
+    source: Document,
+    target: Any,
+    options: Options,
+    output: str | os.PathLike[str],
+    loop: Loop | None = None,
 ) -> tuple[Chain, Verification]:
     rules, folder = Rules(target), writable_folder(output)
     if not isinstance(source, OnnxDocument):
@@ -38,8 +45,18 @@ def run(
         )
     if (folder / manifests.NAME).exists():
         manifests.read(folder)  # another program's file of this name must not be replaced
-    found, original = partition(source, rules, options), source.runnable()
+    original = source.runnable()
     optional = {value.name for value in original.inputs if value.is_constant}
+
+    def build(narrower: Rules) -> tuple[Partition, list[Piece]]:
+        parts = partition(source, narrower, options)
+        described = manifests.describe(parts, source.label, rules.name, optional)
+        return parts, list(_pieces(parts, samples_of_parts(original, parts, described, options)))
+
+    repaired = loop and loop.run(rules, build)
+    if repaired and repaired.error:
+        raise repaired.error
+    found = repaired.product if repaired else partition(source, rules, options)
     manifest = manifests.describe(found, source.label, rules.name, optional)
     written = {(folder / entry["file"]).resolve() for entry in manifest["parts"]}
     if source.folder and Path(source.folder, source.label).resolve() in written:
@@ -55,9 +72,20 @@ def run(
             " reads it is on the CPU. Declare its type and shape in the model's value_info."
         )
     manifest["check"] = checked.whole and dataclasses.asdict(checked.whole)
+    if repaired and repaired.check:
+        checked.warnings += repaired.check.warnings
+        manifest["findings"] = list(map(dataclasses.asdict, repaired.findings))
+        manifest["on_toolchain"] = dataclasses.asdict(repaired.check)
     manifest["warnings"] = checked.warnings
     _save(found, manifest, folder)
     return Chain(folder), checked
+
+
+def _pieces(found: Partition, samples: list[list[Feeds]]) -> Iterator[Piece]:
+    for part, fed in zip(found.parts, samples):
+        if part.fitting:
+            model = files.with_data_loaded(part.result.model, part.result.folder, shared=False)
+            yield Piece(model, Options(inputs=fed or None), part.fitting.replacements)
 
 
 def _undeclared(found: Partition, static_shapes: bool) -> Iterator[Value]:

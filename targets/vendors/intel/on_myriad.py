@@ -1,4 +1,4 @@
-"""The Myriad X compiler of OpenVINO 2021.4.2. With no stick it tells only whether a model builds."""
+"""The Myriad X compiler of OpenVINO 2021.4.2. It tells only whether a model builds."""
 
 from __future__ import annotations
 

@@ -38,7 +38,7 @@ _TYPES = {
 _SCALARS = {
     AttributeProto.INT: "INT_32",
     AttributeProto.FLOAT: "FLOAT_32",
-    AttributeProto.STRING: "STRING",
+    AttributeProto.STRING: "INT_32",  # a string crashes the converter of release 2.25
 }
 _LISTS = {AttributeProto.INTS: "INT_32", AttributeProto.FLOATS: "FLOAT_32"}
 # Beside the CPU, which the quantiser always needs.
@@ -56,6 +56,14 @@ def generate(extension: Extension) -> tuple[Document, Package]:
             add_kernels(package, item, extension.meanings, _CARRIERS)
         except Refusal as refusal:
             package.warnings.append(f"{item.name} has no reference kernel: {refusal.reason}.")
+        for name in (name for name in item.parameters() if _words(item, name)):
+            codes = ", ".join(f"{i} for {w.decode()!r}" for i, w in enumerate(_words(item, name)))
+            package.notes.append(f"{item.name}'s {name} is {codes}.")
+        if any(port.is_image for port in item.inputs + item.outputs):
+            package.notes.append(
+                f"{item.name}'s kernels take images as NCHW. tensor_layout would say so, but it"
+                " crashes the generator: check the converter's graph, which may hand them NHWC."
+            )
         if any(_type(item, port.dtype) == "INT_32" for port in item.inputs + item.outputs):
             package.notes.append(
                 f"{item.name} has INT_32 tensors, a type that the manual shows only for scalars."
@@ -64,9 +72,8 @@ def generate(extension: Extension) -> tuple[Document, Package]:
     package.steps += [
         "# This needs Mako, and QNN_SDK_ROOT and SNPE_UDO_ROOT in the environment.",
         *(f"snpe-udo-package-generator -p {config} -o ." for config in configs),
-        "# Fill in each package's kernels and build it. Then convert; the last flag's name",
-        "# depends on the SDK's release.",
-        f"snpe-onnx-to-dlc --input_network {MODEL} --udo {' '.join(configs)}",
+        "# Fill in each package's kernels and build it. Then convert.",
+        f"snpe-onnx-to-dlc --input_network {MODEL} --udo_config_paths {' '.join(configs)}",
     ]
     return model, package
 
@@ -76,7 +83,8 @@ def _config(item: Operator, extension: Extension) -> dict[str, Any]:
     cores = ["CPU", *_CORES.get(target, ["GPU", "DSP"])]
     if not all(dtypes.is_float(port.dtype) for port in item.inputs + item.outputs):
         cores = [core for core in cores if core != "GPU"]
-    fixed = f"FIXED_{_quantised_bits(item, extension)}"
+    # The manual has FIXED_8, on which the generator crashes. Its own examples use UINT_8.
+    fixed = f"UINT_{_quantised_bits(item, extension)}"
     operator = {
         "type": item.name,
         "inputs": [_tensor(item, port, cores, fixed) for port in item.inputs],
@@ -85,7 +93,9 @@ def _config(item: Operator, extension: Extension) -> dict[str, Any]:
         "core_types": cores,
     }
     if "DSP" in cores:
-        operator["dsp_arch_types"] = ["v66"] if target == "snpe-dsp" else ["v68", "v69", "v73"]
+        operator["dsp_arch_types"] = (
+            ["v66"] if target == "snpe-dsp" else ["v68", "v69", "v73", "v75"]
+        )
     return {"UdoPackage_0": {"Operators": [operator], "UDO_PACKAGE_NAME": f"{item.name}Package"}}
 
 
@@ -112,8 +122,6 @@ def _tensor(item: Operator, port: Port, cores: list[str], fixed: str) -> dict[st
         entry["per_core_data_types"] = {core: by_core[core] for core in cores}
     else:
         entry["data_type"] = own
-    if port.is_image:
-        entry["tensor_layout"] = "NCHW"  # the axes as they are in the ONNX model
     return entry | ({"static": True} if port.is_stored else {})
 
 
@@ -147,11 +155,19 @@ def _nodes(item: Operator, use: Use) -> list[Node]:
         outputs.append(_carrier(typed) if typed.dtype in _CARRIERS else value)
         if outputs[-1] is not value:
             after.append(_cast(outputs[-1], value, typed.dtype))
-    parameters = {name: _parameter(item, a) for name, a in item.parameters(use).items()}
+    parameters = {name: _parameter(item, name, a) for name, a in item.parameters(use).items()}
     return [*before, custom_node(item.name, use, inputs, outputs, parameters), *after]
 
 
-def _parameter(item: Operator, attribute: AttributeProto) -> AttributeProto:
+def _words(item: Operator, name: str) -> list[bytes]:
+    """The values of a string attribute. Each travels as its position here."""
+    given = (item.parameters(use)[name] for use in item.uses)
+    return sorted({attribute.s for attribute in given if attribute.type == AttributeProto.STRING})
+
+
+def _parameter(item: Operator, name: str, attribute: AttributeProto) -> AttributeProto:
+    if attribute.type == AttributeProto.STRING:
+        return AttributeProto(type=AttributeProto.INT, i=_words(item, name).index(attribute.s))
     _carried(item, np.array([attribute.i, *attribute.ints], np.int64))
     if attribute.type != AttributeProto.TENSOR:
         return attribute

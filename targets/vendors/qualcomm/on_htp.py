@@ -34,7 +34,12 @@ def run(model: str, feeds: dict[str, Any], names: list[str], chip: str) -> list[
 def estimate(model: str, chip: str) -> dict[str, Any]:
     """Compiling is enough. The profile is written when the session ends."""
     path = f"{model}.csv"
-    _session(model, soc_model=chip or _ESTIMATING_CHIP, profiling_level="detailed", profiling_file_path=path)
+    _session(
+        model,
+        soc_model=chip or _ESTIMATING_CHIP,
+        profiling_level="detailed",
+        profiling_file_path=path,
+    )
     with open(path, newline="") as profile:
         events = [(row["Event Identifier"], row["Time"]) for row in csv.DictReader(profile)]
     cycles, unpriced = (

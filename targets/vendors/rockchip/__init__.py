@@ -2,4 +2,6 @@
 
 from decompose.targets.vendors import Traits
 
-TOOLCHAINS = {"rknn": Traits("rknn-toolkit2", "npu", float16=True, drops_unit_axes=True, estimates=True)}
+TOOLCHAINS = {
+    "rknn": Traits("rknn-toolkit2", "npu", float16=True, drops_unit_axes=True, estimates=True)
+}

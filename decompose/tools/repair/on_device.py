@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 import numpy as np
 import onnx
 
@@ -11,27 +13,65 @@ from decompose.ir.node import Graph
 from decompose.ir.value import Value, constant_arrays
 from decompose.options import Options
 from decompose.passes.pin_inputs import pin
+from decompose.report.text import VERBS
 from decompose.runtime import samples
 from decompose.runtime.session import RunFailure
 from decompose.runtime.toolchain import Toolchain
 from decompose.tools.probe.judging import Judge, Outcome, Trial, Verdict
-from decompose.tools.probe.localising import first_failure
+from decompose.tools.repair.shrinking import Shrunk, shrink
 from decompose.verify.comparison import Comparison
+from decompose.verify.float16 import float16_warnings
 
-_VERBS = {Outcome.REFUSED: "refuses", Outcome.CRASHED: "crashes on", Outcome.WRONG: "is wrong on"}
+_MAX_NAMED = 6
+
+
+@dataclasses.dataclass(frozen=True)
+class Failure:
+    toolchain: str
+    verdict: Verdict  # on the whole model
+    shrunk: Shrunk
+    precision: str | None  # why float16 is the cause, and not the toolchain
+
+    @property
+    def labels(self) -> list[str]:
+        return [node.name or next(filter(None, node.output)) for node in self.shrunk.nodes]
+
+    def error(self, then: str = "") -> VerificationError:
+        named = [f"{n.op_type} {label!r}" for n, label in zip(self.shrunk.nodes, self.labels)]
+        message = (
+            f"{self.toolchain} {VERBS[self.verdict.outcome]} the model, first at {named[-1]}:"
+            f" {why(self.verdict)}"
+        )
+        if len(named) > 1:
+            listed = ", ".join(named[-_MAX_NAMED:])
+            message += f"\n  It takes {len(named):,} nodes together, which end in {listed}."
+        notes = filter(None, (self.precision, then))
+        return VerificationError("\n  ".join([message, *notes]), self.labels[-1])
 
 
 def check_on(toolchain: Toolchain, model: onnx.ModelProto, options: Options) -> Comparison:
-    """Raises VerificationError, which names the first node that goes wrong."""
+    """Raises VerificationError, which names the fewest nodes that show the fault."""
+    if isinstance(found := examine(toolchain, model, options), Failure):
+        raise found.error()
+    return found
+
+
+def examine(toolchain: Toolchain, model: onnx.ModelProto, options: Options) -> Comparison | Failure:
     judge, errors = Judge(toolchain.run, toolchain.traits, whole=True), []
     trials = _trials(model, options)
-    for trial in trials:
+    for trial in options.progress(trials, f"running on {toolchain.name}"):
         verdict = judge(trial)
         if not verdict.right:
-            raise _explained(toolchain.version, trial, verdict, judge)
+            shrunk = shrink(trial, verdict, toolchain)
+            rounds = verdict.outcome is Outcome.WRONG and toolchain.traits.float16
+            return Failure(
+                toolchain.version, verdict, shrunk, _precision(shrunk) if rounds else None
+            )
         errors.append(verdict.error)
     if None in errors:
-        warning = "the command accepts the model but writes no {outputs}: no result was compared."
+        warning = (
+            f"{toolchain.version} accepts the model but gives no outputs: no result was compared."
+        )
         return Comparison(toolchain.version, 0, 0.0, (warning,))
     warnings = [
         f"the output {info.name!r} was always empty or NaN, so comparing it proved nothing."
@@ -65,22 +105,12 @@ def _trials(model: onnx.ModelProto, options: Options) -> list[Trial]:
     return [Trial(model, feeds | constants, results) for feeds, results in references]
 
 
-def _explained(version: str, trial: Trial, verdict: Verdict, judge: Judge) -> VerificationError:
-    try:
-        culprit = first_failure(trial, verdict, judge)
-    except RunFailure:
-        culprit = None
-    if culprit is None:
-        return VerificationError(f"{version} {_VERBS[verdict.outcome]} the model: {_why(verdict)}")
-    label = culprit.node.name or next(filter(None, culprit.node.output))
-    message = (
-        f"{version} {_VERBS[culprit.verdict.outcome]} the model, first at"
-        f" {culprit.node.op_type} {label!r}: {_why(culprit.verdict)}"
-    )
-    if judge(culprit.alone).right:
-        message += "\n  By itself that node is right: the cause is rounding or a fusion before it."
-    return VerificationError(message, label)
+def _precision(shrunk: Shrunk) -> str | None:
+    if shrunk.verdict.right:
+        return "Those results are within rounding, and the rest of the model magnifies that."
+    damage = float16_warnings(OnnxRunnable(shrunk.trial.model), [shrunk.trial.feeds])
+    return next((f"Even {text}" for text in damage if text.startswith("in float16")), None)
 
 
-def _why(verdict: Verdict) -> str:
+def why(verdict: Verdict) -> str:
     return f"a result {verdict.detail}" if verdict.outcome is Outcome.WRONG else verdict.detail

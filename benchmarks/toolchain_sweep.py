@@ -1,0 +1,163 @@
+"""Run operators and short chains at real sizes on a real toolchain, rewritten for a target.
+
+python benchmarks/toolchain_sweep.py operators --on htp --target snpe
+python benchmarks/toolchain_sweep.py chains --on htp --target snpe
+
+Each failure is shrunk, and printed with the entry of `exclude` that would avoid it.
+"""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import contextlib
+import random
+import re
+import sys
+from collections.abc import Iterator
+
+import numpy as np
+import onnx
+
+from decompose import pipeline
+from decompose.cli.toolchains import add_toolchain, toolchain_of
+from decompose.errors import DecomposeError
+from decompose.formats.onnx.document import OnnxDocument
+from decompose.ir.drawing import Draw
+from decompose.options import Options
+from decompose.patterns.cases.typical import TYPICAL
+from decompose.planning.registry import builtin_cases
+from decompose.runtime.session import Feeds
+from decompose.targets.target import Rules
+from decompose.testing.case_models import model_of
+from decompose.tools.probe.drawn import drawable_ops
+from decompose.tools.repair.cures import cures
+from decompose.tools.repair.on_device import Failure, examine, why
+
+SHAPES = {
+    1: [(96,), (576,)],
+    2: [(1, 128), (1, 768), (49, 192)],
+    3: [(1, 1, 128), (1, 16, 576), (1, 49, 96)],
+    4: [(1, 32, 16, 16), (1, 64, 14, 14), (1, 192, 7, 7)],
+}
+# Each step reads x, keeps its shape, and keeps it moderate. z is another input of that shape.
+STEPS = {
+    **{op: f"y = {op}(x)" for op in "Sigmoid Tanh Relu Abs Neg Elu HardSwish Softmax Sin".split()},  # noqa: SIM905
+    **{op: f"y = {op}(x, z)" for op in ("Add", "Sub", "Mul", "Max", "Min")},
+    "Bias": "y = Add(x, row)",
+    "Scale": "y = Mul(x, half)",
+    "Gain": "y = Mul(row, x)",
+    "Clip": "y = Clip(x, low, two)",
+    "Square": "y = Pow(x, two)",
+    "Exp": "a = Min(x, two) y = Exp(a)",
+    "Log": "a = Abs(x) b = Add(a, half) y = Log(b)",
+    "Rsqrt": "a = Abs(x) b = Add(a, half) c = Sqrt(b) y = Reciprocal(c)",
+    "Div": "a = Abs(x) b = Add(a, half) y = Div(z, b)",
+    "Where": "a = Greater(z, half) y = Where(a, x, z)",
+    "Centre": "a = ReduceMean<axes=[-1]>(x) y = Sub(x, a)",
+    "Peak": "a = ReduceMax<axes=[-1]>(x) y = Sub(x, a)",
+    "Norm": "y = LayerNormalization(x, row, row)",
+    "MatMul": "y = MatMul(x, matrix)",
+    "Split": "a, b = Split<axis=-1>(x, parts) y = Concat<axis=-1>(b, a)",
+    "Gate": "a, b = Split<axis=-1>(x, parts) c = Neg(a) y = Concat<axis=-1>(c, b)",
+    "Slice": "a = Slice(x, zero, cut, last) b = Slice(x, cut, end, last) y = Concat<axis=-1>(b, a)",
+    "Turn": "a = Transpose(x) b = Relu(a) y = Transpose(b)",
+    "View": "a = Flatten<axis=0>(x) b = Neg(a) y = Reshape(b, shape)",
+}
+_PER_MODEL = 12
+
+
+class RealSizes(Draw):
+    def shape(self, min_rank: int = 0, max_rank: int = 4, low: int = 1, high: int = 4) -> list[int]:
+        ranks = [rank for rank in SHAPES if max(min_rank, 2) <= rank <= max_rank]
+        if not ranks or min_rank == max_rank:  # a part of a shape, such as a kernel's
+            return super().shape(min_rank, max_rank, low, high)
+        return [max(size, low) for size in self.choice(*SHAPES[self.choice(*ranks)])]
+
+    def float_type(self) -> np.dtype:
+        return np.dtype(np.float32)
+
+
+def operators(draws: int, chance: random.Random) -> Iterator[tuple[str, onnx.ModelProto, Feeds]]:
+    for op in (op for op in drawable_ops() if op in builtin_cases()):
+        for number in range(draws):
+            draw = TYPICAL[op] if op in TYPICAL and number % 2 else builtin_cases()[op].draw
+            with contextlib.suppress(ValueError, IndexError, MemoryError):
+                document, feeds = model_of(op, draw(RealSizes(op, chance.randint)))
+                floats = {array.dtype for array in feeds.values() if array.dtype.kind == "f"}
+                if floats == {np.dtype(np.float32)}:
+                    yield op, onnx.shape_inference.infer_shapes(document.model), feeds
+
+
+def chains(count: int, chance: random.Random) -> Iterator[tuple[str, onnx.ModelProto, Feeds]]:
+    """Several to a model, since starting the compiler takes longer than a chain does."""
+    numbers = np.random.default_rng(chance.randrange(2**32))
+    for _ in range(count // _PER_MODEL):
+        shape = chance.choice(SHAPES[chance.choice([2, 3, 3, 4])])
+        width, kind = shape[-1], f"float{list(shape)}"
+        lines, drawn = [], [chance.choices(list(STEPS), k=3) for _ in range(_PER_MODEL)]
+        for c, steps in enumerate(drawn):
+            for s, step in enumerate(steps):
+                names = {"x": f"t{c}_{s}", "y": f"t{c}_{s + 1}", "z": f"z{c}"}
+                names |= {own: f"{own}{c}_{s}" for own in "abc"}
+                lines.append(re.sub(r"\b[a-cx-z]\b", lambda m: names[m[0]], STEPS[step]))  # noqa: B023
+        text = " ".join(lines)
+        inputs = [
+            n
+            for c in range(_PER_MODEL)
+            for n in (f"t{c}_0", f"z{c}")
+            if re.search(rf"\b{n}\b", text)
+        ]
+        signature = [
+            ", ".join(f"{kind} {n}" for n in side)
+            for side in (inputs, [f"t{c}_3" for c in range(_PER_MODEL)])
+        ]
+        model = onnx.parser.parse_model(
+            f'<ir_version: 8, opset_import: ["": 17]> g ({signature[0]}) => ({signature[1]}) {{{text}}}'
+        )
+        floats = {"half": 0.5, "two": 2, "low": -1, "row": numbers.normal(size=width)}
+        floats["matrix"] = numbers.normal(size=(width, width)) / width**0.5
+        whole = {"zero": [0], "cut": [width // 2], "end": [width], "last": [-1], "shape": shape}
+        whole["parts"] = [width // 2, width - width // 2]
+        for constants, dtype in ((floats, np.float32), (whole, np.int64)):
+            for name in (name for name in constants if re.search(rf"\b{name}\b", text)):
+                array = np.asarray(constants[name], dtype)
+                model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+        yield kind, model, {name: numbers.normal(size=shape).astype(np.float32) for name in inputs}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["operators", "chains"])
+    add_toolchain(parser, timeout=30, required=True)
+    parser.add_argument("--target", required=True)
+    parser.add_argument("--count", type=int, help="draws of each operator (2), or chains (1200)")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    rules, toolchain = Rules(arguments.target), toolchain_of(arguments)
+    assert toolchain is not None
+    source, usual = (operators, 2) if arguments.what == "operators" else (chains, 1200)
+    counts, patterns = collections.Counter[str](), set()
+    with toolchain:
+        for name, model, feeds in source(arguments.count or usual, random.Random(arguments.seed)):
+            options = Options(inputs=feeds, verify=False, advise=False, max_nodes=600)
+            try:
+                result, fitting, _ = pipeline.rewritten(OnnxDocument(model), rules, options, None)
+                found = examine(toolchain, result.unwrap(), options)
+            except DecomposeError:
+                counts["did not fit or run"] += 1
+                continue
+            patterns |= {p.name for item in fitting.replacements for p in item.lowering.patterns}
+            if not isinstance(found, Failure):
+                counts["right"] += 1
+                continue
+            counts["lost to float16" if found.precision else found.verdict.outcome] += 1
+            shapes = [f"{a.dtype}{list(a.shape)}" for a in found.shrunk.trial.feeds.values()]
+            cure = found.precision or next(cures(found, []), "")
+            print(name, found.verdict.outcome, cure, *shapes, why(found.verdict)[:110], flush=True)
+    print(f"{dict(counts.most_common())}, with {len(patterns)} patterns")
+    return int(counts["wrong"] > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Running a model on a real toolchain, and rewriting what that gets wrong."""

@@ -1,0 +1,80 @@
+"""The entries of a target that might keep a rewrite clear of a failure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import onnx
+from onnx import helper
+
+from decompose.ir import schema
+from decompose.ir.ordering import names_read
+from decompose.planning.replacement import Replacement
+from decompose.report.report import Finding
+from decompose.tools.repair.on_device import Failure, why
+from decompose.tools.repair.shrinking import Shrunk
+
+_LONGEST_CHAIN = 8
+_MAX_SHOWN_ELEMENTS, _MAX_SHOWN_NODES = 16, 40
+
+
+def finding_of(failure: Failure) -> Finding:
+    return Finding(
+        failure.toolchain,
+        str(failure.verdict.outcome),
+        why(failure.verdict if failure.shrunk.verdict.right else failure.shrunk.verdict),
+        tuple(failure.labels),
+        _as_text(failure.shrunk.trial.model),
+    )
+
+
+def cures(failure: Failure, replacements: Sequence[Replacement]) -> Iterator[dict[str, Any]]:
+    """The narrowest first. Each is the `exclude` or the `avoid` of a Finding."""
+    if failure.precision is None:
+        yield from ({"exclude": (entry,)} for entry in _exclusions(failure.shrunk))
+    stems = {label.rpartition("/")[0] for label in failure.labels}
+    for item in replacements:  # another pattern may also keep more digits
+        if any(node.label in stems for node in item.nodes):
+            yield from ({"avoid": (use.entry([use.data_type]),)} for use in item.lowering.uses[:3])
+
+
+def _exclusions(shrunk: Shrunk) -> Iterator[str]:
+    import networkx
+
+    nodes = shrunk.nodes
+    ops = [schema.qualified(node.domain, node.op_type) for node in nodes]
+    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    graph: networkx.DiGraph[int] = networkx.DiGraph()
+    graph.add_nodes_from(range(len(nodes)))
+    for index, node in enumerate(nodes):
+        graph.add_edges_from((makers[name], index) for name in names_read(node) if name in makers)
+    readers: dict[tuple[str, str], int] = {}
+    for index, node in enumerate(nodes):
+        if node.input[1:] and readers.setdefault((ops[index], node.input[0]), index) != index:
+            yield f"{ops[index]} & {ops[index]}"
+    if len(chain := networkx.dag_longest_path(graph)[-_LONGEST_CHAIN:]) > 1:
+        yield " -> ".join(ops[index] for index in chain)
+    shapes = {name: array.shape for name, array in shrunk.trial.feeds.items()}
+    shapes |= {tensor.name: tuple(tensor.dims) for tensor in shrunk.trial.model.graph.initializer}
+    for op, node in zip(ops, nodes):
+        if (data := node.input[op == "Where" :][:1]) and data[0] in shapes:
+            yield f"{op}[{','.join(map(str, shapes[data[0]]))}]"
+
+
+def _as_text(model: onnx.ModelProto) -> str:
+    source = model.graph
+    if len(source.node) > _MAX_SHOWN_NODES:
+        return f"{len(source.node):,} nodes, too many to show."
+    graph = helper.make_graph(source.node, "failing", source.input, source.output)
+    for tensor in source.initializer:
+        if len(tensor.raw_data or tensor.SerializeToString()) <= 8 * _MAX_SHOWN_ELEMENTS:
+            graph.initializer.append(tensor)
+        else:
+            graph.input.append(
+                helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            )
+    shown = onnx.ModelProto(
+        ir_version=model.ir_version, opset_import=model.opset_import, graph=graph
+    )
+    return onnx.printer.to_text(shown)

@@ -1,0 +1,129 @@
+"""Rewrite, run on the toolchain, exclude what it fails on, and repeat."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+import onnx
+import tomlkit
+
+from decompose.errors import DecomposeError, UnsupportedError, VerificationError
+from decompose.files import replacing, writable
+from decompose.options import Options
+from decompose.planning.replacement import Replacement
+from decompose.report import text
+from decompose.report.report import Finding
+from decompose.runtime.toolchain import Toolchain
+from decompose.targets.files import FORMAT
+from decompose.targets.target import Rules
+from decompose.tools.repair.cures import cures, finding_of
+from decompose.tools.repair.on_device import Failure, examine
+from decompose.verify.comparison import Comparison
+
+MAX_FINDINGS = 12
+Product = TypeVar("Product")
+
+
+class Piece(NamedTuple):
+    """A model that is to run on the toolchain. `options` hold its samples."""
+
+    model: onnx.ModelProto
+    options: Options
+    replacements: Sequence[Replacement]
+
+
+@dataclasses.dataclass
+class Repaired(Generic[Product]):
+    product: Product
+    findings: list[Finding]
+    check: Comparison | None = None
+    error: VerificationError | None = None  # if a fault stays
+
+
+@dataclasses.dataclass(frozen=True)
+class Loop:
+    toolchain: Toolchain
+    save_target: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.save_target is not None and writable(self.save_target).suffix.lower() != ".toml":
+            raise DecomposeError(f"a target is written as .toml, not as {self.save_target}")
+
+    def run(
+        self, rules: Rules, build: Callable[[Rules], tuple[Product, list[Piece]]]
+    ) -> Repaired[Product]:
+        """`build` raises UnsupportedError where the model does not fit."""
+        if self.save_target and Path(self.save_target).resolve() == rules.table.get("extends"):
+            raise DecomposeError("the saved target extends the one given: name another file")
+        with self.toolchain:
+            repaired = self._repaired(rules, build)
+        if self.save_target is not None:
+            _save(rules, repaired.findings, Path(self.save_target))
+        return repaired
+
+    def _repaired(
+        self, rules: Rules, build: Callable[[Rules], tuple[Product, list[Piece]]]
+    ) -> Repaired[Product]:
+        if self.toolchain.traits.float16:
+            rules = rules.extended()
+            rules.facts = dataclasses.replace(rules.facts, computes_in_float16=True)
+        self.toolchain.version  # noqa: B018  (one that is not installed fails before any work)
+        (product, pieces), findings = build(rules), list[Finding]()
+        seen = {_digest(pieces)}
+        while isinstance(found := self._examined(pieces), Failure):
+            finding = finding_of(found)
+            replacements = [item for piece in pieces for item in piece.replacements]
+            for cure in cures(found, replacements) if len(findings) < MAX_FINDINGS else ():
+                try:
+                    attempt = build(narrower := rules.extended(**cure))
+                except UnsupportedError:
+                    continue
+                if (digest := _digest(attempt[1])) not in seen:
+                    seen.add(digest)
+                    rules, (product, pieces) = narrower, attempt
+                    findings.append(dataclasses.replace(finding, **cure))
+                    break
+            else:
+                tried = f" {len(findings)} other faults were rewritten away." * bool(findings)
+                error = found.error(f"No other form of it is left to try.{tried}")
+                return Repaired(product, [*findings, finding], error=error)
+        return Repaired(product, findings, found)
+
+    def _examined(self, pieces: list[Piece]) -> Comparison | Failure:
+        checks = [Comparison(self.toolchain.version, 0, 0.0)]
+        for piece in pieces:
+            if isinstance(found := examine(self.toolchain, piece.model, piece.options), Failure):
+                return found
+            checks.append(found)
+        warnings = tuple(dict.fromkeys(warning for check in checks for warning in check.warnings))
+        worst = max(checks, key=lambda check: (check.error, check.samples))
+        return dataclasses.replace(worst, warnings=warnings)
+
+
+def _digest(pieces: list[Piece]) -> bytes:
+    nodes = (node for piece in pieces for node in piece.model.graph.node)
+    return hashlib.blake2b(b"".join(node.SerializeToString() for node in nodes)).digest()
+
+
+def _save(rules: Rules, findings: list[Finding], path: Path) -> None:
+    document = tomlkit.document().add("format", FORMAT)
+    for key, value in rules.table.items():
+        relative = isinstance(value, Path) and Path(os.path.relpath(value, path.resolve().parent))
+        document[key] = relative.as_posix() if relative else value
+    if findings:
+        document["source"] = f"What {findings[0].toolchain} showed on one model."
+    for key in ("exclude", "avoid"):
+        entries = tomlkit.array().multiline(True)
+        for finding in findings:
+            for entry in getattr(finding, key):
+                said = f"It {text.VERBS[finding.outcome]} this: {finding.detail}"
+                entries.add_line(entry, comment=" ".join(filter(str.isprintable, said.split())))
+        if entries:
+            document[key] = entries
+    with replacing(path) as file:
+        file.write(tomlkit.dumps(document).encode())

@@ -1,0 +1,119 @@
+"""From a model that a toolchain fails on to the fewest nodes that show the failure."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import dataclasses
+import difflib
+import functools
+import re
+
+import onnx
+
+from decompose.ir.ordering import names_read
+from decompose.runtime.child import LATE, Refused
+from decompose.runtime.session import RunFailure
+from decompose.runtime.toolchain import Toolchain
+from decompose.tools.probe.judging import Judge, Outcome, Trial, Verdict
+from decompose.tools.probe.localising import Parts
+
+_MAX_TRIALS = 80
+_LEAST_PATIENCE = 20.0  # seconds, for a part of a model that hangs
+_ALIKE = 0.6  # how like the whole model's message a part's must be
+Subset = tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Shrunk:
+    nodes: list[onnx.NodeProto]
+    trial: Trial
+    verdict: Verdict  # on these nodes' own results
+
+
+def shrink(trial: Trial, verdict: Verdict, toolchain: Toolchain) -> Shrunk:
+    """A part counts as wrong only if its results spoil the whole model's outputs."""
+    search = _Search(trial, verdict, toolchain)
+    if not (nodes := search.parts.live):
+        return Shrunk(list(trial.model.graph.node), trial, verdict)
+    places = tuple(range(len(nodes)))
+    end = 1 + bisect.bisect(places[:-1], False, key=lambda i: search.fails(places[: i + 1]))
+    start = bisect.bisect(places[1:end], False, key=lambda i: not search.fails(places[i:end]))
+    kept = places[start:end]
+    if search.fails(ancestors := _ancestors_of_last(kept, nodes)):
+        kept = ancestors
+    kept = search.thinned(kept)
+    if len(kept) == len(nodes):
+        return Shrunk(nodes, trial, verdict)
+    small = search.parts.only([nodes[index] for index in kept])
+    return Shrunk([nodes[index] for index in kept], small, search.verdicts[kept])
+
+
+def _ancestors_of_last(subset: Subset, nodes: list[onnx.NodeProto]) -> Subset:
+    wanted, kept = set(nodes[subset[-1]].output), []
+    for index in reversed(subset):
+        if not wanted.isdisjoint(nodes[index].output):
+            wanted.update(names_read(nodes[index]))
+            kept.append(index)
+    return tuple(reversed(kept))
+
+
+class _Search:
+    def __init__(self, trial: Trial, verdict: Verdict, toolchain: Toolchain) -> None:
+        self._trial, self._verdict, self._toolchain = trial, verdict, toolchain
+        self._judge = Judge(toolchain.run, toolchain.traits, whole=True)
+        self.parts = Parts(trial)
+        self.verdicts: dict[Subset, Verdict] = {}
+        self.fails = functools.cache(self._fails)
+
+    def thinned(self, subset: Subset) -> Subset:
+        """Drop runs of nodes, ever shorter, while the failure stays."""
+        size = len(subset)
+        while size > 1:
+            size, start = (size + 1) // 2, 0
+            while start < len(subset) and self.fails.cache_info().currsize < _MAX_TRIALS:
+                rest = subset[:start] + subset[start + size :]
+                if rest and self.fails(rest):
+                    subset = rest
+                else:
+                    start += size
+        return subset
+
+    def _fails(self, subset: Subset) -> bool:
+        if len(subset) == len(self.parts.live):
+            return True
+        with contextlib.suppress(RunFailure):
+            part = self.parts.only([self.parts.live[index] for index in subset])
+            try:
+                results = self._toolchain.run(part.model, part.feeds, self._patience(subset))
+            except Refused as error:
+                self.verdicts[subset] = Verdict(self._verdict.outcome, str(error))
+                return self._verdict.outcome is not Outcome.WRONG and self._is_alike(str(error))
+            self.verdicts[subset] = own = self._judge.of(part, results)
+            if self._verdict.outcome is not Outcome.WRONG or results is None:
+                return False
+            return self._spoils_outputs(part, results, own)
+        return False
+
+    def _spoils_outputs(self, part: Trial, results: list, own: Verdict) -> bool:
+        names = [info.name for info in part.model.graph.output]
+        try:
+            given = zip(names, results, part.expected, strict=True)
+            known = {name: got.astype(want.dtype).reshape(want.shape) for name, got, want in given}
+            return not self._judge.of(self._trial, self.parts.outputs_given(known)).right
+        except (ValueError, RunFailure):  # such as a wrong shape, or an index out of range
+            return not own.right
+
+    def _patience(self, subset: Subset) -> float:
+        most = self._toolchain.timeout
+        if not self._verdict.detail.startswith(LATE):
+            return most
+        return min(most, max(_LEAST_PATIENCE, most * len(subset) / len(self.parts.live)))
+
+    def _is_alike(self, message: str) -> bool:
+        """A part can be refused for another reason, such as a type that is now an input's."""
+        own, whole = (re.findall(r"[A-Za-z_]+", text) for text in (message, self._verdict.detail))
+        shared = sum(
+            m.size for m in difflib.SequenceMatcher(None, own, whole).get_matching_blocks()
+        )
+        return shared >= _ALIKE * len(own)

@@ -1,0 +1,1 @@
+"""Repairs of the user's own arithmetic, for devices that compute in float16."""
