@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 import collections
 import contextlib
+import functools
 import random
 import re
 import sys
@@ -31,7 +32,7 @@ from decompose.runtime.session import Feeds
 from decompose.targets.target import Rules
 from decompose.testing.case_models import model_of
 from decompose.tools.probe.drawn import drawable_ops
-from decompose.tools.repair.cures import cures
+from decompose.tools.repair.cures import cures, finding_of
 from decompose.tools.repair.on_device import Failure, examine, why
 
 SHAPES = {
@@ -64,7 +65,7 @@ STEPS = {
     "Turn": "a = Transpose(x) b = Relu(a) y = Transpose(b)",
     "View": "a = Flatten<axis=0>(x) b = Neg(a) y = Reshape(b, shape)",
 }
-_PER_MODEL = 12
+_PER_MODEL, _MAX_ELEMENTS = 12, 1 << 17
 
 
 class RealSizes(Draw):
@@ -78,14 +79,17 @@ class RealSizes(Draw):
         return np.dtype(np.float32)
 
 
-def operators(draws: int, chance: random.Random) -> Iterator[tuple[str, onnx.ModelProto, Feeds]]:
-    for op in (op for op in drawable_ops() if op in builtin_cases()):
+def operators(
+    ops: list[str], draws: int, chance: random.Random
+) -> Iterator[tuple[str, onnx.ModelProto, Feeds]]:
+    for op in (op for op in ops or drawable_ops() if op in builtin_cases()):
         for number in range(draws):
             draw = TYPICAL[op] if op in TYPICAL and number % 2 else builtin_cases()[op].draw
             with contextlib.suppress(ValueError, IndexError, MemoryError):
                 document, feeds = model_of(op, draw(RealSizes(op, chance.randint)))
                 floats = {array.dtype for array in feeds.values() if array.dtype.kind == "f"}
-                if floats == {np.dtype(np.float32)}:
+                small = all(array.size <= _MAX_ELEMENTS for array in feeds.values())
+                if small and floats == {np.dtype(np.float32)}:
                     yield op, onnx.shape_inference.infer_shapes(document.model), feeds
 
 
@@ -112,8 +116,9 @@ def chains(count: int, chance: random.Random) -> Iterator[tuple[str, onnx.ModelP
             ", ".join(f"{kind} {n}" for n in side)
             for side in (inputs, [f"t{c}_3" for c in range(_PER_MODEL)])
         ]
+        header = '<ir_version: 8, opset_import: ["": 17]>'
         model = onnx.parser.parse_model(
-            f'<ir_version: 8, opset_import: ["": 17]> g ({signature[0]}) => ({signature[1]}) {{{text}}}'
+            f"{header} g ({signature[0]}) => ({signature[1]}) {{{text}}}"
         )
         floats = {"half": 0.5, "two": 2, "low": -1, "row": numbers.normal(size=width)}
         floats["matrix"] = numbers.normal(size=(width, width)) / width**0.5
@@ -123,7 +128,11 @@ def chains(count: int, chance: random.Random) -> Iterator[tuple[str, onnx.ModelP
             for name in (name for name in constants if re.search(rf"\b{name}\b", text)):
                 array = np.asarray(constants[name], dtype)
                 model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-        yield kind, model, {name: numbers.normal(size=shape).astype(np.float32) for name in inputs}
+        yield (
+            kind,
+            model,
+            {name: np.float32(np.float16(numbers.normal(size=shape))) for name in inputs},
+        )
 
 
 def main() -> int:
@@ -132,11 +141,13 @@ def main() -> int:
     add_toolchain(parser, timeout=30, required=True)
     parser.add_argument("--target", required=True)
     parser.add_argument("--count", type=int, help="draws of each operator (2), or chains (1200)")
+    parser.add_argument("--ops", nargs="+", default=[])
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     rules, toolchain = Rules(arguments.target), toolchain_of(arguments)
     assert toolchain is not None
-    source, usual = (operators, 2) if arguments.what == "operators" else (chains, 1200)
+    every = functools.partial(operators, arguments.ops)
+    source, usual = (every, 2) if arguments.what == "operators" else (chains, 1200)
     counts, patterns = collections.Counter[str](), set()
     with toolchain:
         for name, model, feeds in source(arguments.count or usual, random.Random(arguments.seed)):
@@ -155,6 +166,7 @@ def main() -> int:
             shapes = [f"{a.dtype}{list(a.shape)}" for a in found.shrunk.trial.feeds.values()]
             cure = found.precision or next(cures(found, []), "")
             print(name, found.verdict.outcome, cure, *shapes, why(found.verdict)[:110], flush=True)
+            print("   ", *finding_of(found).model.partition("failing")[2].split()[:90])
     print(f"{dict(counts.most_common())}, with {len(patterns)} patterns")
     return int(counts["wrong"] > 0)
 

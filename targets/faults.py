@@ -12,6 +12,7 @@ from decompose.errors import DecomposeError
 from decompose.ir import schema
 from decompose.ir.links import Links
 from decompose.ir.node import Node
+from decompose.ir.value import Value
 from decompose.targets.names import canonical
 
 _STEP = re.compile(r"([\w.:|\s]+?)\s*(?:\[([\d,\s]*)\])?")
@@ -56,9 +57,15 @@ class Exclusion:
         if len(end) == len(self.steps):
             yield end
             return
-        for node in dict.fromkeys(map(links.producer, end[0].operands)):
+        for node in dict.fromkeys(_source(value, links) for value in end[0].operands):
             if node and self.steps[-len(end) - 1].describes(node):
                 yield from self._chains([node, *end], links)
+
+
+def _source(value: Value, links: Links) -> Node | None:
+    """Every toolchain sees through an Identity."""
+    node = links.producer(value)
+    return _source(node.operands[0], links) if node and node.op == "Identity" else node
 
 
 def _is_steered(node: Node) -> bool:

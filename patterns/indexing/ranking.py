@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from decompose.authoring import Builder, Case, Draw, Tensor, cases, dtypes, pattern
+from decompose.authoring import Builder, Case, Draw, Tensor, cases, pattern
 from decompose.patterns.cases.indices import fixed_ints, number_type
 from decompose.patterns.support.float16_range import largest_count
 from decompose.patterns.support.index_math import extremes, iota, mirrored, scalar
@@ -111,24 +111,29 @@ def top_k_by_full_sort(
 
 
 def _rounds_case(d: Draw) -> Case:
-    x = d.array(d.shape(1, 3, low=2, high=6), d.float_type())
+    x = d.array(d.shape(1, 3, low=2, high=6), number_type(d))
     axis = d.axis(x.ndim)
     return d.case(x, fixed_ints([d.integer(2, x.shape[axis])]), outputs=2, axis=axis)
 
 
 @pattern("TopK", draw=_rounds_case)
 def top_k_in_rounds(b: Builder, x: Tensor, k: Tensor, *, axis: int) -> list[Tensor]:
-    """Take the best half of k, strike those out, and take the other half."""
+    """Take the best half of k, close the gaps that those leave, and take the other half."""
     axis, count = x.axis(axis), int(k.value.item())
-    b.only_if(count > 1 and dtypes.is_float(x.dtype) and b.conditions.lists_any("TopK"))
-    b.only_if(not b.conditions.float16)  # where the lowest float32 is -inf too
-    first = b.emit_many("TopK", 2, x, [count // 2], axis=axis)[1]
-    struck = b.constant(-np.inf, x.dtype).expand(*first.extents)
-    # -inf marks what is taken, so the data's own rises to the lowest number, and ties with that.
-    left = b.ScatterElements(b.Max(x, -dtypes.largest(x.dtype)), first, struck, axis=axis)
-    rest = b.emit_many("TopK", 2, left, [count - count // 2], axis=axis)[1]
-    indices = b.concat([first, rest], axis)
-    return [b.GatherElements(x, indices, axis=axis), indices]
+    b.only_if(count > 1 and b.conditions.lists_any("TopK") and x.is_static)
+    b.only_if(count <= x.size(axis) <= largest_count(b))
+    best, first = b.emit_many("TopK", 2, x, [count // 2], axis=axis)
+    # No value can mark what is taken, since the data may hold it too.
+    left, ones = x.size(axis) - count // 2, b.constant(1, np.float32).expand(*x.shape)
+    free = b.ScatterElements(ones, first, first.cast(np.float32) * 0, axis=axis)
+    slots = (b.CumSum(free, axis) - 1) * free + (1 - free) * left
+    places = iota(b, x.size(axis), np.float32, x.rank - 1 - axis).expand(*x.shape)
+    order = b.ScatterElements(ones, slots.cast(np.int64), places, axis=axis)
+    order = order.along(axis, slice(left)).cast(np.int64)
+    rest = b.GatherElements(x, order, axis=axis)
+    next_best, second = b.emit_many("TopK", 2, rest, [count - count // 2], axis=axis)
+    indices = [first, b.GatherElements(order, second, axis=axis)]
+    return [b.concat([best, next_best], axis), b.concat(indices, axis)]
 
 
 @pattern("TopK")

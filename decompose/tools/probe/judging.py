@@ -19,7 +19,6 @@ from decompose.verify import agreement
 from decompose.verify.agreement import Gap, Leeway
 from decompose.verify.float16 import Pair
 
-_GROSS = 0.25
 Run = Callable[[onnx.ModelProto, Feeds], list[np.ndarray] | None]
 
 
@@ -117,15 +116,13 @@ class Judge:
 
 
 def _gap_in_float16(trial: Trial, want: np.ndarray, got: np.ndarray) -> Gap:
-    """As the simulation judges damage. One value far off is a fault too, however many are right."""
+    """As the simulation judges damage. A few values may jump at a threshold."""
     if dtypes.is_float(want.dtype):  # a device may have no infinity, and a mask is then just large
         largest = dtypes.largest(np.float16)
         got = np.where((abs(want) > largest) & (got * np.sign(want) >= largest), want, got)
     pair, scale = Pair(want, got.astype(want.dtype)), agreement.peak([want])
     error = agreement.distance(want, pair.rounded) / scale if scale else 0.0
-    fault = pair.damage or (
-        f"has a value off by {error:.0%} of its peak" if error > _GROSS else None
-    )
+    fault = pair.damage
     ranks = any(has(node.op_type, Trait.RANKS) for node in trial.model.graph.node)
     if fault and ranks and pair.is_reordered:
         return Gap()

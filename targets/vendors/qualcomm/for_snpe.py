@@ -56,9 +56,12 @@ def generate(extension: Extension) -> tuple[Document, Package]:
             add_kernels(package, item, extension.meanings, _CARRIERS)
         except Refusal as refusal:
             package.warnings.append(f"{item.name} has no reference kernel: {refusal.reason}.")
-        for name in (name for name in item.parameters() if _words(item, name)):
-            codes = ", ".join(f"{i} for {w.decode()!r}" for i, w in enumerate(_words(item, name)))
-            package.notes.append(f"{item.name}'s {name} is {codes}.")
+        words = {name: [w.decode() for w in _words(item, name)] for name in item.parameters()}
+        if words := {name: listed for name, listed in words.items() if listed}:
+            package.add_json(f"{item.name}_strings.json", words)
+            package.steps.append(
+                f"# A string parameter is its position in {item.name}_strings.json."
+            )
         if any(port.is_image for port in item.inputs + item.outputs):
             package.notes.append(
                 f"{item.name}'s kernels take images as NCHW. tensor_layout would say so, but it"
