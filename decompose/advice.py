@@ -38,9 +38,8 @@ def advise(fitting: Fitting) -> None:
 
 
 def _try_padding(fitting: Fitting) -> None:
-    """Suggest max_detections for the filters and shapes around an NMS too, where it would work."""
-    searches = [node for node in fitting.graph.walk() if "NonMaxSuppression" in node.op]
-    if not set(searches).difference(fitting.kept) or all(
+    """Suggest max_detections for every node that it would clear."""
+    if not fitting.sized_by_data or all(
         refusal.remedy is Remedy.MAX_DETECTIONS for refusal in fitting.blocked.values()
     ):
         return

@@ -34,6 +34,7 @@ def rewrite(
     constants: Arrays | None = None,
     inputs: Samples | None = None,
     max_detections: int | None = None,
+    max_candidates: int | None = None,
     approximate: bool = False,
     partial: bool = False,
     verify: bool = True,
@@ -54,7 +55,8 @@ def rewrite(
 
     shapes: fix the sizes of inputs. constants: turn inputs into constants.
     inputs: real samples for the check, as one dict of arrays or several.
-    max_detections: give NonMaxSuppression this many rows, and add an output that counts them.
+    max_detections: give this many rows to outputs whose size depends on the data, and add a count.
+    max_candidates: run NMS on this many of the best boxes, and add the output `is_exact`.
     approximate: allow patterns that are looser than the type's own rounding.
     partial: leave what cannot be lowered, with a warning.
     patterns: your own, tried before the built-in ones.
@@ -70,6 +72,7 @@ def rewrite(
         constants=constants,
         inputs=inputs,
         max_detections=max_detections,
+        max_candidates=max_candidates,
         approximate=approximate,
         partial=partial,
         verify=verify,
@@ -94,6 +97,7 @@ def analyze(
     shapes: Shapes | None = None,
     constants: Arrays | None = None,
     max_detections: int | None = None,
+    max_candidates: int | None = None,
     approximate: bool = False,
     patterns: Iterable[Pattern] = (),
     keep: Collection[str] = (),
@@ -106,6 +110,7 @@ def analyze(
         shapes=shapes,
         constants=constants,
         max_detections=max_detections,
+        max_candidates=max_candidates,
         approximate=approximate,
         patterns=patterns,
         keep=keep,
@@ -164,12 +169,20 @@ def compare(
     constants: Arrays | None = None,
     inputs: Samples | None = None,
     max_detections: int | None = None,
+    max_candidates: int | None = None,
 ) -> Comparison:
     """Check that two models compute the same thing, or raise VerificationError.
 
-    Give `constants` and `max_detections` as they were given to `rewrite`.
+    Give `constants`, `max_detections` and `max_candidates` as they were given to `rewrite`.
     """
-    options = Options(shapes, constants, inputs, max_detections, progress=progress_bar)
+    options = Options(
+        shapes,
+        constants,
+        inputs,
+        max_detections,
+        max_candidates=max_candidates,
+        progress=progress_bar,
+    )
     found = compare_models(open_model(original).runnable(), open_model(other).runnable(), options)
     _warn(found.warnings)
     return found

@@ -61,9 +61,13 @@ def _selects_finite_only(replacement: Replacement) -> bool:
 
 def _best_attempt(document: Document, rules: Rules, options: Options, tracer: Tracer) -> Fitting:
     best = run_passes(Fitting(document, rules, options, tracer))
+    asked = options.max_detections or options.max_candidates
+    if best.blocked and best.sized_by_data and not asked:
+        attempt = run_passes(Fitting(document, rules, options, tracer, bounds_unasked=True))
+        best = attempt if attempt.bounded and len(attempt.blocked) < len(best.blocked) else best
     for dialect in best.dialects[1:]:
         if _would_help(dialect, best):
-            attempt = run_passes(Fitting(document, rules, options, tracer, [dialect]))
+            attempt = run_passes(dataclasses.replace(best, dialects=[dialect]))
             best = attempt if len(attempt.blocked) < len(best.blocked) else best
     return best
 

@@ -48,6 +48,7 @@ class Options:
     max_bytes: int = MAX_BYTES
     measure: bool | str = False
     progress: Progress = silently
+    max_candidates: int | None = None
     advise: bool = True  # search again for what would help, if the model does not fit
 
     def __post_init__(self) -> None:
@@ -61,8 +62,10 @@ class Options:
             given = getattr(self, name)
             if given is not None and not isinstance(given, Mapping):
                 raise DecomposeError(f"{name} is a dict keyed by input name, not {given!r}")
-        for name in ("max_detections", "max_nodes", "max_bytes"):
+        for name in ("max_detections", "max_candidates", "max_nodes", "max_bytes"):
             given = getattr(self, name)
             whole = isinstance(given, numbers.Integral) and not isinstance(given, bool)
-            if not (whole and given > 0) and (name, given) != ("max_detections", None):
+            if not (whole and given > 0) and (
+                given is not None or name in ("max_nodes", "max_bytes")
+            ):
                 raise DecomposeError(f"{name} is a whole number from 1, not {given!r}")

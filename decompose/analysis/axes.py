@@ -57,6 +57,31 @@ def results_by_rows(
     return results
 
 
+def mixed_axes(node: Node, rule: AxisRule) -> dict[int, list[int]] | None:
+    """For each input, the bounded axes whose rows mix. Any number of them may be bounded.
+
+    None unless the types of the results already have all the others where `rule` puts them.
+    """
+    mixed: dict[int, list[int]] = {}
+    given = [(position, value) for position, value in enumerate(node.inputs) if value is not None]
+    placed: dict[int, BoundedDim] = {}
+    for position, value in given:
+        for axis, rows in value.bounded_axes:
+            if (place := rule(node, position, axis)) is None:
+                mixed.setdefault(position, []).append(axis)
+            elif placed.setdefault(place, rows) is not rows:
+                return None
+    for position, value in given:
+        for axis, size in enumerate(value.dims or ()):
+            place = None if size == 1 else rule(node, position, axis)
+            if place is not None and placed.get(place, size) != size:
+                return None
+    for result in node.results:
+        if result.dims is None or any(result.dims[p : p + 1] != (d,) for p, d in placed.items()):
+            return None
+    return mixed
+
+
 def _with_rows(node: Node, rows: BoundedDim, count: int) -> Node:
     def fixed(value: Value) -> Value:
         twin = Value().learn(value)

@@ -23,7 +23,8 @@ def add_interface(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--shape", action="append", metavar="INPUT=1,3,640,640", help="fix an input's sizes")
     add("--constant", action="append", metavar="INPUT=VALUES", help="numbers or a .npy file")
-    add("--max-detections", type=int, metavar="K", help="give NMS K rows and a count")
+    add("--max-detections", type=int, metavar="K", help="give outputs K rows and a count")
+    add("--max-candidates", type=int, metavar="M", help="run NMS on the best M boxes")
 
 
 def add_planning(parser: argparse.ArgumentParser) -> None:

@@ -2,47 +2,104 @@
 
 from __future__ import annotations
 
+import dataclasses
+import enum
 import itertools
-from typing import TYPE_CHECKING, Self
-
-from decompose.errors import Refusal, Remedy
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Protocol, Self
 
 if TYPE_CHECKING:
     from decompose.ir.value import Value
 
+UNBOUNDED = 2**31 - 1
+Lazy = Callable[[], "Value"]  # it emits its nodes when it is first called
 _numbers = itertools.count()
 
 
+class Order(enum.Enum):
+    """Which rows must be there, if not all are."""
+
+    ANY = enum.auto()  # they are only counted
+    FIRST = enum.auto()
+    BEST = enum.auto()  # by score
+
+
+@dataclasses.dataclass(frozen=True)
+class Need:
+    """The rows of a dimension on which the model's outputs depend."""
+
+    rows: int = UNBOUNDED
+    order: Order = Order.ANY
+    lanes: frozenset[int] | None = None  # of an NMS: the only classes that are read
+
+    def __or__(self, other: Need) -> Need:
+        if NOTHING in (self, other):
+            return other if self == NOTHING else self
+        orders = {self.order, other.order} - {Order.ANY}
+        if self.lanes != other.lanes:
+            return EVERY_ROW
+        if len(orders) > 1 or UNBOUNDED in (self.rows, other.rows):
+            return Need(lanes=self.lanes)
+        return Need(max(self.rows, other.rows), next(iter(orders), Order.ANY), self.lanes)
+
+
+NOTHING, EVERY_ROW = Need(0), Need()
+
+
+class Search(Protocol):
+    """What can be proven about tensors that are computed from the rows of an NMS."""
+
+    def is_score(self, keys: Value, fixed: int) -> bool:
+        """Whether `keys` holds each row's score, beside `fixed` other values."""
+
+    def narrowed(self, mask: Value) -> tuple[Search, frozenset[int]] | None:
+        """For a mask that keeps whole classes: the rows that are left, and those classes."""
+
+
 class BoundedDim(str):
-    """A named size, so that shape inference follows it. Its real rows always come first."""
+    """A named size, so that shape inference follows it.
 
+    Its real rows keep their order. Where it is `packed` they come first, and otherwise they stay
+    where they were before a filter, so that filtering moves no data.
+    """
+
+    key: Hashable  # the same in every run over one graph
     capacity: int  # the fixed length
-    length: Value  # int64[1]: how many rows are real
-    most: int | None  # how many the original can have, where that is known
-    nodes_for_all: int  # what computing them all would take, if max_nodes prevented that
+    least: int  # how many rows the original is sure to have
+    most: int  # and how many it can have
+    packed: bool
+    length: Lazy  # int32[1]: how many rows are real
+    mask: Lazy  # bool[capacity]: which
+    size: Hashable  # equal for dimensions that always have as many rows as each other
+    holds: Need = EVERY_ROW  # less, if it was cut short
+    scores: Lazy | None = None  # float[capacity], by which the best rows are told
+    ranked: bool = False  # the best rows are the first
+    search: Search | None = None
+    factors: tuple[int | BoundedDim, ...] = ()  # of a product, as Reshape merges axes
+    parts: tuple[int | BoundedDim, ...] = ()  # of a sum, as Concat joins them
+    rest_of: tuple[int, BoundedDim] | None = None  # it is this number less that dimension
 
-    def __new__(
-        cls, capacity: int, length: Value, most: int | None, nodes_for_all: int = 0
-    ) -> Self:
+    def __new__(cls, key: Hashable, capacity: int, most: int = UNBOUNDED) -> Self:
         dim = super().__new__(cls, f"decompose.bounded.{next(_numbers)}")
-        dim.capacity, dim.length, dim.most, dim.nodes_for_all = (
-            capacity,
-            length,
-            most,
-            nodes_for_all,
-        )
+        dim.key, dim.size, dim.capacity = key, key, capacity
+        dim.least, dim.most, dim.packed = 0, min(most, UNBOUNDED), True
         return dim
 
-    @property
-    def is_whole(self) -> bool:
-        """Whether no row of the original can have been cut off."""
-        return self.most is not None and self.most <= self.capacity
 
-    def require_all(self) -> None:
-        if self.is_whole:
-            return
-        reason = f"it needs every row that NonMaxSuppression keeps, not the first {self.capacity}"
-        if self.nodes_for_all:
-            reason += f", and they would take {self.nodes_for_all:,} nodes, over the limit"
-            raise Refusal(reason, Remedy.MAX_NODES, self.nodes_for_all)
-        raise Refusal(f"{reason}, and nothing in the graph bounds their number")
+Size = int | BoundedDim
+
+
+def capacity_of(size: Size) -> int:
+    return size.capacity if isinstance(size, BoundedDim) else size
+
+
+def most_of(size: Size) -> int:
+    return size.most if isinstance(size, BoundedDim) else size
+
+
+def least_of(size: Size) -> int:
+    return size.least if isinstance(size, BoundedDim) else size
+
+
+def key_of(size: Size) -> Hashable:
+    return size.key if isinstance(size, BoundedDim) else size

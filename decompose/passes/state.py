@@ -27,12 +27,16 @@ class Fitting:
     options: Options
     tracer: Tracer
     dialects: list[Dialect] = dataclasses.field(default_factory=list)
+    bounds_unasked: bool = False  # sizes that depend on the data are bounded, with no argument
 
     def __post_init__(self) -> None:
         self.graph = self.document.read(self.rules)
         self.nodes_before = sum(1 for _ in self.graph.walk())
         self.pinned: list[Value] = []  # the inputs that `shapes` and `constants` changed
         self.count: Value | None = None  # the output that max_detections added
+        self.proof: Value | None = None  # and the one that max_candidates added
+        self.sized_by_data = False  # the model has a size that depends on the data
+        self.bounded = False  # and such sizes are fixed now
         self.faults: dict[Node, str] = {}  # why each invalid node is so
         self.kept: list[Node] = []
         self.acceptances: list[Acceptance] = []  # what a finished plan must pass

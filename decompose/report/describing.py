@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from decompose.errors import Refusal, Remedy
 from decompose.formats.base import Document
 from decompose.ir.node import Node
+from decompose.ir.op_info import Trait, has
 from decompose.ir.quantisation import QuantisationRecord
 from decompose.ir.schema import plain
 from decompose.passes.state import Fitting
@@ -16,6 +17,8 @@ from decompose.report import remedies
 from decompose.report.report import Blocker, Replaced, Report
 from decompose.report.sketch import sketch
 from decompose.report.text import INPUT
+
+_LARGE_NMS = 2000  # nodes
 
 
 def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, float]) -> Report:
@@ -42,6 +45,7 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
         warnings=(
             *fitting.tracer.registry.idle_entries(),
             *_risks(fitting),
+            *_growth(fitting),
             *_quantisation(fitting.quantisation),
         ),
     )
@@ -101,6 +105,19 @@ def _interface(fitting: Fitting) -> Iterator[str]:
         yield f"the input {value.name!r} is now {now}."
     if count := fitting.count:
         yield f"detections have a fixed number of rows; the new output {count.name!r} counts them."
+    if proof := fitting.proof:
+        yield f"the new output {proof.name!r} is true when the shortlist of NMS changed nothing."
+
+
+def _growth(fitting: Fitting) -> Iterator[str]:
+    searches = [item for item in fitting.replacements if has(item.node.op, Trait.DETECTS)]
+    nodes = sum(len(item.lowering.graph.nodes) * len(item.nodes) for item in searches)
+    if nodes > _LARGE_NMS and not fitting.options.max_candidates:
+        yield (
+            f"NMS takes {nodes:,} nodes, which converters are slow to compile. With"
+            " max_candidates=1024 (--max-candidates 1024) it takes a few hundred, and a new output"
+            " tells when that changed the result."
+        )
 
 
 def _risks(fitting: Fitting) -> Iterator[str]:

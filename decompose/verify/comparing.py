@@ -28,12 +28,15 @@ def compare_models(original: Runnable, other: Runnable, options: Options) -> Com
         )
     ours = {value.name: value for value in (*graph.inputs, *pinned)}
     inputs = [_narrower(value, ours.get(name)) for name, value in theirs.items()]
+    added = len(other.outputs) - len(original.outputs)
+    proves = bool(options.max_candidates) and added > 0
     check = ModelCheck(
         original,
         other,
         inputs,
         constants,
-        rows=int(options.max_detections or 0) if len(other.outputs) > len(original.outputs) else 0,
+        rows=int(options.max_detections or 0) if added > proves else 0,
+        proves=proves,
         progress=options.progress,
     )
     try:

@@ -20,7 +20,7 @@ from decompose.verify import agreement
 from decompose.verify.agreement import Gap, Leeway
 from decompose.verify.comparison import Comparison
 from decompose.verify.divergence import Divergence
-from decompose.verify.row_counts import with_rows_cut
+from decompose.verify.row_counts import rows_kept, with_rows_cut
 
 _LARGE_SHARE = 0.3
 
@@ -40,6 +40,7 @@ class ModelCheck:
         default_factory=dict
     )  # of quantised results
     progress: Progress = silently
+    proves: bool = False  # max_candidates: one more output tells whether the others are exact
     warnings: list[str] = dataclasses.field(default_factory=list)
 
     def references(self, given: Samples | None) -> list[tuple[Feeds, list[Any]]]:
@@ -83,10 +84,17 @@ class ModelCheck:
             if self.other.rejection:
                 raise VerificationError(f"the new model is invalid: {self.other.rejection}")
             self.warnings.append("onnxruntime runs the original but not the new model.")
+        if self.proves and not np.all((got := list(got)).pop()):
+            self.warnings.append(
+                "a sample made is_exact false, so its results were not compared. A larger"
+                " max_candidates (--max-candidates) may prevent that."
+            )
+            return 0.0
         outputs = dict(zip(self.original.outputs, self._aligned(want, got)))
         wanted, leeway = dict(zip(self.original.outputs, want)), self._leeway(list(feeds.values()))
         if self.rows and int(got[-1].item()) == self.rows:
             wanted |= self._counts_within_rows(feeds, wanted, outputs, leeway)
+            wanted |= self._rows_kept(wanted, outputs)
         gaps = {name: self._gap(wanted[name], outputs[name], leeway) for name in outputs}
         faults = {name: gap.fault for name, gap in gaps.items() if gap.fault}
         tiny = {
@@ -113,6 +121,15 @@ class ModelCheck:
                     break
         return counts
 
+    def _rows_kept(self, wanted: dict[str, Any], outputs: dict[str, Any]) -> dict[str, Any]:
+        """Of the outputs that have too many rows: the same ones of each."""
+        excess = {name: self._excess(wanted[name], outputs[name]) for name in outputs}
+        axes = {name: axis for name, (axis, count) in excess.items() if count}
+        kept = rows_kept([(wanted[name], outputs[name], axis) for name, axis in axes.items()])
+        for name in axes:
+            self._warn_of_excess(excess[name][1])
+        return {name: wanted[name].take(kept, axis) for name, axis in axes.items()}
+
     def _leeway(self, inputs: list[Any]) -> Leeway:
         peak = agreement.peak(inputs)
         return Leeway(
@@ -137,7 +154,11 @@ class ModelCheck:
 
     def _trimmed(self, want: np.ndarray, got: np.ndarray, count: int) -> np.ndarray:
         axes = _differing_axes(want, got)
-        return got.take(range(min(count, got.shape[axes[0]])), axes[0]) if axes else got
+        return (
+            got[tuple(slice(count if axis in axes else None) for axis in range(got.ndim))]
+            if axes
+            else got
+        )
 
     def _excess(self, want: Any, got: Any) -> tuple[int, int]:
         """The axis on which the original has more rows than are kept, and their number."""
@@ -149,14 +170,14 @@ class ModelCheck:
     def _warn_of_excess(self, count: int) -> None:
         self.warnings.append(
             f"a sample gave {count} detections, more than max_detections:"
-            f" only the first {self.rows} are kept."
+            f" only {self.rows} are kept."
         )
 
     def _gap(self, want: Any, got: Any, leeway: Leeway) -> Gap:
         axis, count = self._excess(want, got)
         if count:
             self._warn_of_excess(count)
-            want = want.take(range(self.rows), axis)
+            want = want.take(rows_kept([(want, got, axis)]), axis)
         return agreement.gap(want, got, leeway)
 
     def _explain(

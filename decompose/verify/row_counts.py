@@ -1,9 +1,9 @@
-"""Outputs that count a detector's rows, when the original has more than `max_detections`."""
+"""What the outputs should be when the original has more rows than `max_detections`."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,34 @@ import numpy as np
 from decompose.ir.op_info import Trait, has
 from decompose.runtime.runnable import Runnable
 from decompose.runtime.session import Feeds, RunFailure
+from decompose.verify import agreement
 from decompose.verify.divergence import ancestors
+
+_NEAR = 1e-4  # of an output's peak. It only pairs rows, which are then compared as any others
+
+
+def rows_kept(outputs: Sequence[tuple[np.ndarray, np.ndarray, int]]) -> list[int]:
+    """Which of the original's rows are there, in order, from (want, got, axis) of each output.
+
+    The first ones, if the rows are not the original's.
+    """
+    tables = [[np.moveaxis(x, axis, 0) for x in pair] for *pair, axis in outputs]
+    first = list(range(min((len(got) for _, got in tables), default=0)))
+    if not tables or any(want.shape[1:] != got.shape[1:] for want, got in tables):
+        return first
+    limits = [_NEAR * agreement.peak([want]) for want, _ in tables]
+
+    def match(row: int, place: int) -> bool:
+        return all(
+            np.allclose(want[row], got[place], 0, limit, equal_nan=True)
+            for (want, got), limit in zip(tables, limits)
+        )
+
+    kept: list[int] = []
+    for row in range(min(len(want) for want, _ in tables)):
+        if len(kept) < len(first) and match(row, len(kept)):
+            kept.append(row)
+    return kept if len(kept) == len(first) else first
 
 
 def with_rows_cut(

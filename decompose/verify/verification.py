@@ -94,6 +94,7 @@ def _model_check(
         other.inputs,
         constant_arrays(fitting.pinned),
         rows=int(options.max_detections or 0) if fitting.count else 0,
+        proves=fitting.proof is not None,
         stated=sum(item.lowering.error * len(item.nodes) for item in fitting.replacements),
         coarsest=agreement.tolerance(types),
         scales=fitting.quantisation.results,

@@ -1,13 +1,16 @@
-"""Test cases for NonMaxSuppression and its padded form."""
+"""Test cases for NonMaxSuppression and its padded forms."""
 
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
-from decompose.authoring import Case, Draw, cases
+from decompose.authoring import Case, Draw, Fixed, cases
 from decompose.patterns.detection.nms import PADDED
+from decompose.patterns.detection.nms_best import BEST
+from decompose.patterns.detection.nms_matrix import ROUNDS, SHORTLIST, blocks_of
 from decompose.runtime.session import run_node
 
 
@@ -44,3 +47,80 @@ def padded_nms_cases(d: Draw) -> Case:
     case = nms_cases.draw(d)
     attributes = case.attributes | {"rows": d.integer(1, 8)}
     return dataclasses.replace(case, attributes=attributes, outputs=2)
+
+
+def _moved(inputs: tuple[np.ndarray | None, ...]) -> list[Any]:
+    """The five inputs of NonMaxSuppression."""
+    boxes, *others, labels, step = [*inputs, *[None] * 7][:7]
+    return [boxes if labels is None or step is None else boxes + labels[:, None] * step, *others]
+
+
+def _filled_up(kept: np.ndarray, rows: int) -> list[np.ndarray]:
+    kept = kept[:rows].astype(np.int64)
+    return [np.pad(kept, [(0, rows - len(kept)), (0, 0)]), np.array([len(kept)], np.int64)]
+
+
+def best_rows(*inputs: np.ndarray | None, rows: int, center_point_box: int = 0) -> list[np.ndarray]:
+    """The best rows of onnxruntime's own operator."""
+    boxes, scores, limit, *others = _moved(inputs)
+    given = [boxes, scores, None if limit is None else np.minimum(limit, rows), *others]
+    while given[-1] is None:
+        given.pop()
+    kept = run_node("NonMaxSuppression", given, center_point_box=center_point_box)
+    return _filled_up(kept[np.argsort(-scores[tuple(kept.T)], kind="stable")], rows)
+
+
+@cases(BEST, gentle=[3, 4, 5, 6], undefined=["nan"], reference=best_rows)
+def best_nms_cases(d: Draw) -> Case:
+    if d.integer(0, 3):
+        return padded_nms_cases.draw(d)
+    count = d.integer(1, 8)
+    boxes = d.integers([1, count, 4], -3, 3, np.float32) * d.choice(1, 100)
+    scores = d.integers([1, 1, count], -1, 3, np.float32) / 4
+    limit, iou = np.array([d.choice(2**63 - 1, 2)]), np.array([d.choice(0.3, 0.1, 0)], np.float32)
+    labels = d.integers([count], 0, 2, np.float32)
+    step = np.array(d.choice(1, 4, 400, 7680), np.float32)  # the least let classes overlap
+    settings = Fixed(limit), Fixed(iou), None, labels, d.maybe_fixed(step)
+    return d.case(boxes, scores, *settings, rows=d.integer(1, 8), outputs=2)
+
+
+def _beats(boxes: np.ndarray, threshold: float, centres: int) -> np.ndarray:
+    one, two = boxes[:, :2], boxes[:, 2:]
+    low, high = (one - two / 2, one + two / 2) if centres else np.sort([one, two], 0)
+    sides = np.minimum(high[:, None], high) - np.maximum(low[:, None], low)
+    shared, areas = sides.clip(0).prod(2), (high - low).prod(1)
+    return np.triu((shared > 0) & (shared / (areas[:, None] + areas - shared) > threshold), 1)
+
+
+def _shortlist_reference(
+    *inputs: np.ndarray | None, rows: int, candidates: int, center_point_box: int = 0
+) -> list[np.ndarray]:
+    """What a list that is too short gives is part of the meaning, so this takes the same rounds."""
+    boxes, scores, limit, iou, floor = _moved(inputs)
+    quota = 0 if limit is None else min(limit.item(), scores.shape[2])
+    if quota <= 0:
+        return [*_filled_up(np.zeros((0, 3)), rows), np.array([True])]
+    order = np.argsort(-scores.ravel(), kind="stable")[: candidates + 1]
+    live = scores.ravel()[order] > floor.item() if floor is not None else np.ones(len(order), bool)
+    triples = np.stack(np.unravel_index(order[:candidates], scores.shape), 1)
+    lanes = order[:candidates] // scores.shape[2]
+    together = lanes[:, None] == lanes
+    listed = boxes[triples[:, 0], triples[:, 2]]
+    beats = _beats(listed, 0 if iou is None else iou.ravel()[0], center_point_box) & together
+    keep, doubts = np.zeros(len(triples), bool), live.copy()
+    for block in blocks_of(len(triples)):
+        keep[block] = free = live[block] & ~(keep @ beats[:, block])
+        for _ in range(min(ROUNDS, len(free))):
+            again = free & ~(keep[block] @ beats[block, block])
+            doubts[block], keep[block] = again != keep[block], again
+    kept = np.flatnonzero(keep & (keep.astype(int) @ np.triu(together, 1) < quota))
+    wanted = min(rows, quota) if scores.shape[:2] == (1, 1) else rows
+    matter = doubts[: kept[wanted - 1] + 1] if len(kept) >= wanted else doubts
+    return [*_filled_up(triples[kept], rows), np.array([not matter.any()])]
+
+
+@cases(SHORTLIST, gentle=[3, 4, 5, 6], undefined=["nan"], reference=_shortlist_reference)
+def shortlist_nms_cases(d: Draw) -> Case:
+    case = best_nms_cases.draw(d)
+    attributes = case.attributes | {"candidates": d.integer(1, 12)}
+    return dataclasses.replace(case, attributes=attributes, outputs=3)

@@ -2,86 +2,195 @@
 
 from __future__ import annotations
 
+import functools
+import math
+
 import numpy as np
 
-from decompose.analysis.bounds import LONGEST_AXIS, bounds_of
+from decompose.analysis.bounds import bounds_of
 from decompose.errors import Refusal
-from decompose.ir import dtypes
+from decompose.ir.bounded import UNBOUNDED, BoundedDim, Need, Order
+from decompose.ir.builder import Builder
 from decompose.ir.node import Node
-from decompose.ir.padder import (
-    MIXING,
-    Padder,
-    capacity_of,
-    mark,
-    replace_input,
-    rows_of,
-)
+from decompose.ir.op_info import Trait, has
+from decompose.ir.padder import MIXING, Padder, fixed, replace_input, row_numbers, with_axis
+from decompose.ir.tensor import Tensor
 from decompose.ir.value import Value
 from decompose.patterns.detection.nms import PADDED
-
-_NODES_PER_PICK = 25  # with room for a target that lacks some of them
+from decompose.patterns.detection.nms_best import BEST
+from decompose.patterns.detection.nms_matrix import SHORTLIST
+from decompose.patterns.detection.row_keys import RowKeys
+from decompose.patterns.support.bounded_positions import give_positions
+from decompose.patterns.support.bounded_rows import align, losing_filler
+from decompose.patterns.support.index_math import scalar
+from decompose.patterns.support.orders import rising_order
 
 
 def suppress(padder: Padder, node: Node) -> bool:
-    node.inputs += [None] * (5 - len(node.inputs))
-    boxes, scores = node.operands[:2]
-    capacity, most = _capacity(padder, scores, node.inputs[2])
-    if boxes.bounded_axes or scores.bounded_axes:
-        _bar_filler_boxes(padder, node)
-    while node.inputs[-1] is None:
-        node.inputs.pop()
-    selected, count = node.results[0], Value(np.dtype(np.int64), (1,))
-    selected.element, selected.dims = count.element, (capacity, 3)
-    selected.bounds, count.bounds = (0, LONGEST_AXIS), (0, capacity)
-    attributes = node.attributes | {"rows": capacity}
-    padder.nodes.append(Node(PADDED, node.inputs, [selected, count], attributes, node.name))
-    padder.detections = padder.open(capacity, count, most)
-    padder.zero_filled.add(mark(selected, 0, padder.detections))
+    written = node.operands[1]
+    align(padder, node, lambda position, axis: 0 if axis == position + 1 else None)
+    boxes, scores, limit, iou, floor = [*node.inputs, None, None, None][:5]
+    assert boxes and scores
+    axes = scores.dims or (None,) * 3
+    lanes = axes[0] * axes[1] if isinstance(axes[0], int) and isinstance(axes[1], int) else 0
+    most, key = _most_rows(lanes, axes[2], limit), ("nms", padder.number(node.results[0]))
+    if padder.candidates:
+        most = min(most, padder.candidates + 1)  # the one more shows that the list was too short
+    need = padder.planned(key)
+    if padder.candidates and need.order is Order.FIRST and lanes != 1:
+        need = Need(lanes=need.lanes)
+    if need.rows >= UNBOUNDED <= most:  # sizing refuses, unless fewer turn out to be needed
+        need = Need(padder.wanted or 1, Order.FIRST)
+    room = max(min(need.rows, most), 1)
+    in_order = lanes != 1 and not padder.candidates and (room >= most or need.order is Order.FIRST)
+    offsets = _class_offsets(padder, node) if lanes == 1 else []
+    boxes, scores, floor = _without_filler(
+        padder, offsets[0] if offsets else boxes, scores, floor, need.lanes
+    )
+    inputs = [boxes, scores, limit, iou, floor, *offsets[1:]]
+    op = PADDED if in_order else SHORTLIST if padder.candidates else BEST
+    found, count = _emit(padder, node, op, inputs, room)
+    if lanes != 1 and not in_order:
+        found = padder.build(_by_lane, found, count, scores)
+
+    def make() -> BoundedDim:
+        rows = padder.packed(key, most, lambda: padder.build(_narrow, count), room)
+        order = Order.FIRST if in_order or lanes == 1 else Order.BEST
+        rows.holds = Need(lanes=need.lanes) if room >= most else Need(room, order, need.lanes)
+        rows.scores = functools.cache(lambda: padder.build(_scores_of, found, scores))
+        rows.ranked = lanes == 1
+        if written.is_static:
+            rows.search = RowKeys(padder.written, node.results[0], written, tuple(range(lanes)))
+        return rows
+
+    padder.detections = padder.derive(key, make)
+    give_positions(padder, node.results[0], found, axes, [padder.detections, 3], column_axis=1)
     return True
 
 
-def _capacity(padder: Padder, scores: Value, limit: Value | None) -> tuple[int, int | None]:
-    """The rows to compute, and the most that the original can have."""
-    batch, classes, boxes = map(capacity_of, scores.dims or [None] * 3)
-    if not (isinstance(batch, int) and isinstance(classes, int)):
-        return padder.wanted, None
-    bounds = (0, 0) if limit is None else bounds_of(limit) or (0, LONGEST_AXIS)
-    per_class = min(bounds[1], boxes if isinstance(boxes, int) else LONGEST_AXIS)
-    if per_class == LONGEST_AXIS:
-        return padder.wanted, None
-    most = batch * classes * max(per_class, 0)
-    affordable = per_class * _NODES_PER_PICK <= padder.decomposer.conditions.max_nodes
-    if not affordable:
-        padder.too_many = max(padder.too_many, per_class * _NODES_PER_PICK)
-    return max(1, most if padder.keep_all and affordable else min(most, padder.wanted)), most
+def shorten(padder: Padder, node: Node) -> bool:
+    """An operator with a fixed number of rows, as plugins have, also takes the shortlist."""
+    if any(value.bounded_axes for value in node.operands):
+        raise Refusal(MIXING)
+    if not padder.candidates or (node.op == PADDED and node.operands[1].shape[:2] != (1, 1)):
+        padder.emit(node)
+        return True
+    found = _emit(padder, node, SHORTLIST, node.inputs, node.attributes["rows"])
+    for result, value in zip(node.outputs, found):
+        if result is not None:
+            padder.build(lambda b, x: x, value, into=result)
+    return True
 
 
-def _bar_filler_boxes(padder: Padder, node: Node) -> None:
-    """Give them a score that passes no threshold."""
-    boxes, scores = node.operands[:2]
-    if (boxes.bounded_axis, scores.bounded_axis) != (1, 2) or (
-        (rows := rows_of(boxes)) is not rows_of(scores)
-    ):
-        raise Refusal("its boxes and its scores must have been filtered by the same mask")
-    rows.require_all()
-    floor = node.inputs[4]
-    if floor is None or floor.known_elements == 0:
-        lowest = -dtypes.largest(scores.dtype)
-        scores = mark(padder.build(lambda b, x: b.Max(x, lowest), scores), 2, rows)
-        node.inputs[4] = Value.of(np.array([-np.inf], np.float32))
-    node.inputs[:2] = padder.filled(boxes, 0), padder.filled(scores, -np.inf)
+def _most_rows(lanes: int, boxes: object, limit: Value | None) -> int:
+    per_lane = 0 if limit is None else (bounds_of(limit) or (0, UNBOUNDED))[1]
+    if isinstance(boxes, int | BoundedDim):
+        per_lane = min(per_lane, boxes.most if isinstance(boxes, BoundedDim) else boxes)
+    return min(lanes * max(per_lane, 0), UNBOUNDED) if lanes else UNBOUNDED
+
+
+def _emit(
+    padder: Padder, node: Node, op: str, inputs: list[Value | None], rows: int
+) -> list[Value]:
+    whole = np.dtype(np.int64)
+    results = [Value(whole, (rows, 3)), Value(whole, (1,))]
+    attributes = node.attributes | {"rows": rows}
+    if op == SHORTLIST:
+        attributes["candidates"] = padder.candidates
+        results.append(Value(np.dtype(bool), (1,)))
+        padder.proofs.append(results[-1])
+    inputs = inputs[: max(index for index, value in enumerate(inputs) if value) + 1]
+    padder.emit(Node(op, list(inputs), [*results], attributes, node.label))
+    results[0].bounds, results[1].bounds = (0, UNBOUNDED), (0, rows)
+    return results[:2]
+
+
+def _narrow(b: Builder, x: Tensor) -> Tensor:
+    return x.cast(np.int32)
+
+
+def _lanes_of(b: Builder, triples: Tensor, scores: Tensor) -> Tensor:
+    return triples[:, 0] * scalar(b, scores.extents[1]) + triples[:, 1]
+
+
+def _by_lane(b: Builder, triples: Tensor, count: Tensor, scores: Tensor) -> Tensor:
+    """From the order of the scores to that of NonMaxSuppression."""
+    rows, triples = triples.size(0), triples.cast(np.int32)
+    numbers, last = row_numbers(b, rows), scalar(b, scores.extents[0] * scores.extents[1])
+    lanes = b.Where(numbers < count.cast(np.int32), _lanes_of(b, triples, scores), last)
+    return triples.take(rising_order(b, lanes * rows + numbers))
+
+
+def _scores_of(b: Builder, triples: Tensor, scores: Tensor) -> Tensor:
+    triples = triples.cast(np.int32)
+    places = _lanes_of(b, triples, scores) * scalar(b, scores.extents[2]) + triples[:, 2]
+    return scores.reshape(-1).take(places)
+
+
+def _without_filler(
+    padder: Padder, boxes: Value, scores: Value, floor: Value | None, lanes: frozenset[int] | None
+) -> tuple[Value, Value, Value | None]:
+    """Filler, and classes that nothing reads, get a score that passes no threshold."""
+    rows, masks = dict(scores.bounded_axes).get(2), []
+    if scores.bounded_axes or boxes.bounded_axes:
+        if scores.bounded_axes != [(2, rows)] or boxes.bounded_axes != [(1, rows)] or not rows:
+            raise Refusal("its boxes and its scores must have been filtered by the same mask")
+        padder.needs.state(rows)
+        boxes, masks = padder.filled(boxes, 0), [rows.mask()]
+    if lanes is not None and len(lanes) < math.prod(scores.shape[:2]):
+        numbers = np.arange(math.prod(scores.shape[:2])).reshape(*scores.shape[:2], 1)
+        masks.append(Value.of(np.isin(numbers, list(lanes))))
+    if not masks:
+        return boxes, scores, floor
+    scores = padder.build(
+        lambda b, x, *each: losing_filler(b, x, functools.reduce(b.And, each), True), scores, *masks
+    )
+    if floor is None or not floor.known_elements:
+        floor = Value.of(np.array([-np.inf], np.float32))
+    return boxes, scores, floor
+
+
+def _class_offsets(padder: Padder, node: Node) -> list[Value]:
+    """[boxes, labels, step] of `boxes + labels * step`, a sum that float16 cannot hold."""
+    if not padder.decomposer.conditions.float16 or node.attributes["center_point_box"]:
+        return []
+    moved = node.operands[0]
+    shape = fixed(moved.dims or ())
+    addition = _made_by(padder, moved, "Add")
+    if not addition or not all(isinstance(size, int) for size in shape):
+        return []
+    for boxes, offsets in (addition.operands, addition.operands[::-1]):
+        product = _made_by(padder, offsets, "Mul")
+        column = (offsets.dims or ())[-2:] == (*(moved.dims or ())[1:2], 1)
+        if not (product and column and boxes.dims == addition.results[0].dims):
+            continue
+        for labels, step in (product.operands, product.operands[::-1]):
+            if step.is_static and step.known_elements == 1 and labels.dtype == boxes.dtype:
+                return [
+                    padder.build(lambda b, x: x.reshape(1, -1, 4), boxes, dims=moved.dims),
+                    padder.build(lambda b, x: x.reshape(-1), padder.filled(labels, 0)),
+                    padder.build(lambda b, x: x.reshape(), step),
+                ]
+    return []
+
+
+def _made_by(padder: Padder, value: Value, op: str) -> Node | None:
+    """Looking through the nodes that change no element."""
+    while node := padder.links.producer(value):
+        same = has(node.op, Trait.CASTS) and node.operands[0].element == value.element
+        if not (same or has(node.op, Trait.VIEW)):
+            return node if node.op == op else None
+        value = node.operands[0]
+    return None
 
 
 def pool_regions(padder: Padder, node: Node) -> bool:
-    rois, images = node.operands[1:]
-    if (
-        node.operands[0].bounded_axes
-        or rois.bounded_axis != 0
-        or rois.bounded_axes != images.bounded_axes
-    ):
+    align(padder, node, lambda position, axis: 0 if position and not axis else None)
+    data, rois, images = node.operands
+    rows = dict(rois.bounded_axes).get(0)
+    if data.bounded_axes or not rois.bounded_axes == images.bounded_axes == [(0, rows)]:
         raise Refusal(MIXING)
     replace_input(node, 1, padder.filled(rois, 0))
     replace_input(node, 2, padder.filled(images, 0))
-    mark(node.results[0], 0, rows_of(rois))
-    padder.nodes.append(node)
+    padder.emit(node, with_axis(node.results[0].dims, 0, rows))
     return True

@@ -12,12 +12,19 @@ from collections.abc import Callable
 import numpy as np
 
 from decompose.authoring import Builder, Extent, Remedy, Tensor, bounds_of, dtypes, pattern
-from decompose.patterns.support.box_overlap import Boxes, keeps_centres, measure, overlaps
+from decompose.patterns.support.box_overlap import (
+    Boxes,
+    keeps_centres,
+    measure,
+    measure_by_class,
+    overlaps,
+    relative,
+)
 from decompose.patterns.support.float16_range import falling_keys
 from decompose.patterns.support.index_math import iota, product, scalar
 
 PADDED = "decompose::PaddedNonMaxSuppression"
-_NODES_PER_PICK = 18
+NODES_PER_PICK = 18
 
 
 @dataclasses.dataclass
@@ -30,6 +37,7 @@ class Contest:
     out: Tensor  # the score of a box that is out; all others are above it
     iou_threshold: Tensor
     centres: bool
+    apart: Tensor | None = None  # [4, 1]: how far the edges move from one class to the next
 
     def __post_init__(self) -> None:
         self._places = iota(self.b, self.scores.extents[3])
@@ -42,22 +50,34 @@ class Contest:
         return scores.max(3) > self.out
 
     def strike(self, scores: Tensor, boxes: Boxes, pick: Tensor, picked: Boxes) -> Tensor:
-        """Put out the pick, which need not overlap itself, and all that it suppresses."""
-        b = self.b
-        scores = b.Where(b.Equal(self._places, pick.unsqueeze(3)), self.out, scores)
-        suppressed = overlaps(b, boxes, picked, self.iou_threshold, self.centres)
-        return b.Where(suppressed, self.out, scores)
+        return self.b.Where(self.spared(boxes, pick.unsqueeze(3), picked), scores, self.out)
+
+    def spared(self, boxes: Boxes, pick: Tensor, picked: Boxes) -> Tensor:
+        """All but the pick, which need not overlap itself, and those that it suppresses."""
+        return ~self.b.Equal(self._places, pick) & ~self.overlaps(boxes, picked)
+
+    def overlaps(self, these: Boxes, those: Boxes) -> Tensor:
+        if self.apart is not None:
+            these, those = relative(these, those, self.apart)
+        return overlaps(self.b, these, those, self.iou_threshold, self.centres)
 
 
-def _given(x: Tensor | None) -> Tensor | None:
+def given(x: Tensor | None) -> Tensor | None:
     """An optional input as a scalar."""
     return None if x is None or x.known_elements == 0 else x.reshape(-1)[0]
 
 
-def _contest(
-    b: Builder, boxes: Tensor, scores: Tensor, iou: Tensor | None, floor: Tensor | None, center: int
+def contest_of(
+    b: Builder,
+    boxes: Tensor,
+    scores: Tensor,
+    iou: Tensor | None,
+    floor: Tensor | None,
+    center: int,
+    labels: Tensor | None = None,
+    step: Tensor | None = None,
 ) -> Contest:
-    out = _given(floor)
+    out = given(floor)
     if out is None:  # every box competes. Both marks are finite, as toolchains may clamp -inf
         out = b.constant(-dtypes.largest(scores.dtype), scores.dtype)
         lowest = float(np.nextafter(out.value, np.zeros_like(out.value)))
@@ -69,12 +89,16 @@ def _contest(
     if isinstance(scores.extents[2], Tensor):  # there may be no box, and ArgMax needs one
         boxes = b.Pad(boxes, [0, 0, 0, 0, 1, 0])
         scores = b.concat([scores, out.expand(*scores.extents[:2], 1)], 2)
-    threshold = b.constant(0, boxes.dtype) if (given := _given(iou)) is None else given
-    measured, centres = measure(b, boxes, center), keeps_centres(b, center)
-    return Contest(b, measured, scores[:, :, None], out, threshold, centres)
+    threshold = b.constant(0, boxes.dtype) if (own := given(iou)) is None else own
+    if labels is None or step is None:
+        measured, apart = measure(b, boxes, center), None
+    else:
+        b.require(not center and boxes.size(0) == 1, "classes lie apart in one image, by corners")
+        measured, apart = measure_by_class(b, boxes, labels, step)
+    return Contest(b, measured, scores[:, :, None], out, threshold, keeps_centres(b, center), apart)
 
 
-def _most_picks(scores: Tensor, limit: Tensor | None) -> int:
+def most_picks(scores: Tensor, limit: Tensor | None) -> int:
     """A bound on the rows of one lane."""
     if limit is None or 0 in (limit.known_elements, scores.known_elements):
         return 0
@@ -83,7 +107,7 @@ def _most_picks(scores: Tensor, limit: Tensor | None) -> int:
     return max(0, min(bounds[1], boxes) if isinstance(boxes, int) else bounds[1])
 
 
-def _quota(limit: Tensor) -> Tensor:
+def quota_of(limit: Tensor) -> Tensor:
     """The limit in float32, where 2^63 - 1 does not wrap."""
     return limit.reshape(-1)[0].cast(np.float32)
 
@@ -93,7 +117,7 @@ def box_table(boxes: Boxes) -> Boxes:
     batch, _, _, count = boxes.edges.extents
     total = product([batch, count])
     edges = boxes.edges.transpose(0, 1, 3, 2).reshape(total, 4, 1)
-    return Boxes(edges, boxes.areas.reshape(total, 1, 1))
+    return Boxes(edges, boxes.areas.transpose(0, 1, 3, 2).reshape(total, boxes.areas.size(2), 1))
 
 
 def look_up(table: Boxes, row: Tensor) -> Boxes:
@@ -102,8 +126,8 @@ def look_up(table: Boxes, row: Tensor) -> Boxes:
     return Boxes(table.edges.take(row), table.areas.take(row))
 
 
-def _pick_in_all_lanes(contest: Contest, steps: int) -> tuple[Tensor, Tensor]:
-    """Each lane's picks in order, and which of them are real: [batch, classes, steps]."""
+def pick_in_all_lanes(contest: Contest, steps: int) -> tuple[Tensor, Tensor]:
+    """Each lane's picks in order, and their scores: [batch, classes, steps]."""
     b, scores, table = contest.b, contest.scores, box_table(contest.boxes)
     batch, _, _, count = scores.extents
     starts = iota(b, batch, trailing=2) * scalar(b, count, np.int32)
@@ -113,15 +137,20 @@ def _pick_in_all_lanes(contest: Contest, steps: int) -> tuple[Tensor, Tensor]:
         peaks.append(scores.max(3))
         picked = look_up(table, pick if batch == 1 else pick + starts)
         scores = contest.strike(scores, contest.boxes, pick, picked)
-    return b.concat(picks, 2), b.concat(peaks, 2) > contest.out
+    return b.concat(picks, 2), b.concat(peaks, 2)
+
+
+def _real_picks(contest: Contest, steps: int) -> tuple[Tensor, Tensor]:
+    picks, peaks = pick_in_all_lanes(contest, steps)
+    return picks, peaks > contest.out
 
 
 def _within(limit: Tensor, real: Tensor) -> Tensor:
     """A constant limit has already set the number of steps."""
-    return real if limit.is_constant else real & (_quota(limit) > np.arange(real.size(2)))
+    return real if limit.is_constant else real & (quota_of(limit) > np.arange(real.size(2)))
 
 
-def _triples(b: Builder, lane: Tensor, box: Tensor, classes: Extent) -> Tensor:
+def triples_of(b: Builder, lane: Tensor, box: Tensor, classes: Extent) -> Tensor:
     """int32 [rows, 3]: image, class, box."""
     per_image = scalar(b, classes, np.int32)
     image = lane / per_image
@@ -140,7 +169,7 @@ def nms_by_greedy_picks(
     center_point_box: int,
 ) -> Tensor:
     """Repeat: pick the ArgMax of the scores, and strike out the boxes that overlap it."""
-    return exact_rows(b, _pick_in_all_lanes, boxes, scores, limit, iou, floor, center_point_box)
+    return exact_rows(b, _real_picks, boxes, scores, limit, iou, floor, center_point_box)
 
 
 def exact_rows(
@@ -154,7 +183,7 @@ def exact_rows(
     center_point_box: int,
 ) -> Tensor:
     """The operator's result, from a way to make each lane's picks."""
-    steps = _most_picks(scores, limit)
+    steps = most_picks(scores, limit)
     if limit is None or not steps:
         return b.constant(np.zeros((0, 3), np.int64))
     b.require(
@@ -163,19 +192,19 @@ def exact_rows(
         Remedy.MAX_DETECTIONS,
     )
     b.require(
-        steps * _NODES_PER_PICK <= b.conditions.max_nodes,
+        steps * NODES_PER_PICK <= b.conditions.max_nodes,
         f"it may keep {f'{steps:,}' if steps < 2**31 - 1 else 'any number of'} boxes of a class,"
-        f" and at {_NODES_PER_PICK} nodes each that passes the limit of {b.conditions.max_nodes:,}",
+        f" and at {NODES_PER_PICK} nodes each that passes the limit of {b.conditions.max_nodes:,}",
         Remedy.MAX_DETECTIONS,
     )
-    contest = _contest(b, boxes, scores, iou, floor, center_point_box)
+    contest = contest_of(b, boxes, scores, iou, floor, center_point_box)
     picks, real = pick(contest, steps)
     slot = b.NonZero(_within(limit, real).reshape(-1)).reshape(-1).cast(np.int32)
     box = picks.reshape(-1).take(slot)
-    return _triples(b, slot / steps, box, scores.extents[1]).cast(np.int64)
+    return triples_of(b, slot / steps, box, scores.extents[1]).cast(np.int64)
 
 
-def _padded(b: Builder, triples: Tensor, real: Tensor, rows: int) -> list[Tensor]:
+def padded(b: Builder, triples: Tensor, real: Tensor, rows: int) -> list[Tensor]:
     """Zero the rows that are not real, fill up to `rows`, and count."""
     kept = triples * real.cast(np.int32)[:, None]
     if missing := rows - kept.size(0):
@@ -184,7 +213,7 @@ def _padded(b: Builder, triples: Tensor, real: Tensor, rows: int) -> list[Tensor
     return [kept.cast(np.int64), count.cast(np.int64)]
 
 
-def _nothing(b: Builder, rows: int) -> list[Tensor]:
+def nothing(b: Builder, rows: int) -> list[Tensor]:
     return [b.constant(np.zeros((rows, 3), np.int64)), b.constant([0], np.int64)]
 
 
@@ -201,15 +230,15 @@ def padded_nms_in_all_lanes(
     center_point_box: int = 0,
 ) -> list[Tensor]:
     """Pick greedily in every class and image at once, then close the gaps between their rows."""
-    steps = min(_most_picks(scores, limit), rows)
+    steps = min(most_picks(scores, limit), rows)
     if limit is None or not steps:
-        return _nothing(b, rows)
-    b.reserve(nodes=steps * _NODES_PER_PICK)
-    contest = _contest(b, boxes, scores, iou, floor, center_point_box)
-    picks, real = _pick_in_all_lanes(contest, steps)
+        return nothing(b, rows)
+    b.reserve(nodes=steps * NODES_PER_PICK)
+    contest = contest_of(b, boxes, scores, iou, floor, center_point_box)
+    picks, real = _real_picks(contest, steps)
     picks, real = picks.reshape(-1), _within(limit, real).reshape(-1)
     if product(scores.extents[:2]) == 1:
-        return _padded(b, b.stack([b.constant([0] * steps, np.int32)] * 2 + [picks], 1), real, rows)
+        return padded(b, b.stack([b.constant([0] * steps, np.int32)] * 2 + [picks], 1), real, rows)
     flags = real.cast(np.float32)
     if flags.is_static:  # falling keys, since an NPU's TopK may reorder ties
         flags = flags * falling_keys(b, flags.size(0))
@@ -218,8 +247,8 @@ def padded_nms_in_all_lanes(
     wanted = min(rows, flags.size(0)) if flags.is_static else rows
     flags, slot = b.emit_many("TopK", 2, flags, [wanted], axis=0)
     slot = slot.cast(np.int32)
-    triples = _triples(b, slot / steps, picks.take(slot), scores.extents[1])
-    return _padded(b, triples, flags > 0, rows)
+    triples = triples_of(b, slot / steps, picks.take(slot), scores.extents[1])
+    return padded(b, triples, flags > 0, rows)
 
 
 @pattern(PADDED)
@@ -240,12 +269,12 @@ def padded_nms_lane_by_lane(
     """
     batch, classes, count = scores.shape
     lanes = batch * classes
-    steps = min(_most_picks(scores, limit) * lanes, rows)
+    steps = min(most_picks(scores, limit) * lanes, rows)
     if limit is None or not steps:
-        return _nothing(b, rows)
-    b.reserve(nodes=steps * 2 * _NODES_PER_PICK, nbytes=4 * lanes * lanes)
-    contest = _contest(b, boxes, scores, iou, floor, center_point_box)
-    table, quota = box_table(contest.boxes), _quota(limit)
+        return nothing(b, rows)
+    b.reserve(nodes=steps * 2 * NODES_PER_PICK, nbytes=4 * lanes * lanes)
+    contest = contest_of(b, boxes, scores, iou, floor, center_point_box)
+    table, quota = box_table(contest.boxes), quota_of(limit)
     # One more lane, with no box left, follows the last and itself.
     empty = contest.out.expand(1, count)
     fresh = b.concat([contest.scores.reshape(lanes, count), empty], 0)
@@ -267,7 +296,7 @@ def padded_nms_lane_by_lane(
         lane, taken = b.Where(stay, lane, following.take(lane)), b.Where(stay, taken, 0)
         left = b.Where(stay, left, fresh.take(lane))
     lane, box = (b.concat(each, 2).reshape(-1) for each in (visited, picks))
-    return _padded(b, _triples(b, lane, box, classes), (lane < lanes) & (quota > 0), rows)
+    return padded(b, triples_of(b, lane, box, classes), (lane < lanes) & (quota > 0), rows)
 
 
 def _following_lanes(b: Builder, occupied: Tensor) -> Tensor:

@@ -1,273 +1,296 @@
-"""The operators that make a bounded dimension, change its length, or look rows up in it.
-
-Each rule appends nodes that give the node's own results, and marks their bounded axis.
-"""
+"""Cutting, joining and padding along a bounded dimension, or by one."""
 
 from __future__ import annotations
 
-import itertools
-import math
+import dataclasses
+import functools
+from collections.abc import Sequence
 
 import numpy as np
 
-from decompose.analysis.bounds import LONGEST_AXIS, bounds_of
+from decompose.analysis.symbols import entries_of
 from decompose.errors import Refusal
-from decompose.ir.bounded import BoundedDim
+from decompose.ir.bounded import (
+    EVERY_ROW,
+    UNBOUNDED,
+    BoundedDim,
+    Need,
+    Order,
+    Size,
+    capacity_of,
+    key_of,
+    most_of,
+)
 from decompose.ir.builder import Builder
 from decompose.ir.node import Node
 from decompose.ir.padder import (
     MIXING,
     Padder,
-    at_most,
-    mark,
-    only_rows,
+    fixed,
     replace_input,
     row_numbers,
-    rows_of,
+    size_along,
+    sizes_in,
+    with_axis,
 )
 from decompose.ir.tensor import Tensor
-from decompose.ir.value import Value
-from decompose.patterns.indexing.filtering import coordinates_of
-from decompose.patterns.support.index_math import extremes
+from decompose.ir.value import Dim, Value
+from decompose.patterns.support import bounded_sizes as sizes
+from decompose.patterns.support.bounded_rows import (
+    align,
+    become_copy,
+    front,
+    moved,
+    numbers_of,
+    packed,
+)
+
+_FAR = 2**30  # past every row, and safe to add to in int32
 
 
-def _true_places(padder: Padder, mask: Value) -> tuple[Value, BoundedDim]:
-    """The flat positions of the nonzero elements, in order, then of the others."""
-    own = rows_of(mask) if mask.bounded_axes else None
-    if own is not None:
-        own.require_all()
-    masked = mask if own is None else padder.filled(mask, 0)
-    flags = padder.build(lambda b, x: x.cast(bool).cast(np.float32).reshape(-1), masked)
-    size = flags.size(0)
-    if not size:
-        raise Refusal("its mask must not be empty")
+@dataclasses.dataclass(frozen=True)
+class _Edge:
+    """One element of a Slice's starts or ends."""
 
-    def order(b: Builder, x: Tensor) -> Tensor:
-        keys = x * (np.arange(size, 0, -1) / 1024)  # an NPU's TopK may reorder ties
-        return b.emit_many("TopK", 2, keys, [size], axis=0)[1].cast(np.int32)
+    vector: Value
+    index: int
 
-    def tally(b: Builder, x: Tensor) -> Tensor:
-        return x.sum(0, keepdims=True).cast(np.int32).cast(np.int64)
-
-    rows = padder.derive(mask, lambda: padder.open(size, padder.build(tally, flags), size))
-    return padder.build(order, flags), rows
-
-
-def find_nonzero(padder: Padder, node: Node) -> bool:
-    mask, result = node.operands[0], node.results[0]
-    if not mask.rank:
-        raise Refusal("its mask must have at least one axis")
-    places, rows = _true_places(padder, mask)
-    padder.build(lambda *given: coordinates_of(*given).cast(np.int64), places, mask, into=result)
-    mark(result, 1, rows).bounds = 0, rows.capacity
-    return True
-
-
-def count_up(padder: Padder, node: Node) -> bool:
-    """Range(0, number of rows, 1)"""
-    start, limit, step = node.operands
-    if not limit.bounded_entries or start.value != 0 or step.value != 1:
-        raise Refusal("a range over the detections must count from 0 in steps of 1")
-    padder.nodes.append(node)
-    node.results[0].dims = (*limit.bounded_entries,)
-    return True
-
-
-def measure(padder: Padder, node: Node) -> bool:
-    if node.results[0].entries is None and not node.results[0].is_constant:
-        raise Refusal("it must be known which of its entries is the number of detections")
-    padder.nodes.append(node)
-    return True
-
-
-def count_elements(padder: Padder, node: Node) -> bool:
-    def size(b: Builder, x: Tensor, length: Tensor) -> Tensor:
-        return length.reshape() * (math.prod(x.shape) // rows.capacity)
-
-    rows = rows_of(node.operands[0])
-    padder.counters.append((node, rows))
-    padder.build(size, node.operands[0], rows.length, into=node.results[0])
-    return True
-
-
-def fill(padder: Padder, node: Node) -> bool:
-    """Expand or ConstantOfShape, to a shape that has the rows."""
-    if not node.operands[-1].bounded_entries:
-        return False
-    if [dim for _, dim in node.results[0].bounded_axes] != [only_rows(node)]:
-        raise Refusal(MIXING)
-    padder.nodes.append(node)
-    return True
-
-
-def name_squeezed_axes(padder: Padder, node: Node) -> bool:
-    """Otherwise a capacity of 1 would be squeezed too."""
-    data, *axes = node.operands
-    if not axes:
-        if sum(not isinstance(dim, int) for dim in data.dims or ()) > 1:
-            raise Refusal("it must name the axes to squeeze")
-        ones = [index for index, dim in enumerate(data.dims or ()) if dim == 1]
-        node.op, node.origin = "Squeeze" if ones else "Identity", None
-        node.inputs = [data, Value.of(np.array(ones, np.int64))] if ones else [data]
-    return False
+    @property
+    def size(self) -> Dim:
+        entries = entries_of(self.vector)
+        return None if entries is None else entries.flat[self.index]
 
 
 def slice_rows(padder: Padder, node: Node) -> bool:
-    """A Slice of other axes, and perhaps of the first so many rows."""
-    data, result = node.operands[0], node.results[0]
-    if not data.bounded_axes:
-        return False
-    (axis, rows), given = data.bounded_axes[0], [*node.inputs[1:], None, None]
-    starts, ends, axes, steps = (None if v is None else v.value.tolist() for v in given[:4])
-    assert starts is not None and ends is not None
-    cuts = zip(axes or range(len(starts)), starts, ends, steps or itertools.repeat(1))
-    for position, (cut_axis, start, end, step) in enumerate(cuts):
-        if data.axis(cut_axis) != axis:
-            continue
-        if start or step != 1 or end < 0:
-            raise Refusal("a slice of the detections must start at the first, in steps of 1")
-        if end < min(LONGEST_AXIS, math.inf if rows.most is None else rows.most):
-            rows = _first_rows(padder, rows, end)
-        if not end:  # one row of filler stays, so that no tensor is empty
-            ends[position] = 1
-            replace_input(node, 2, Value.of(np.array(ends, node.operands[2].dtype)))
-    padder.nodes.append(node)
-    mark(result, axis, rows)
-    if data in padder.zero_filled and rows is rows_of(data):
-        padder.zero_filled.add(result)
-    return True
+    """Cuts that are fixed, and along fixed axes, stay in the node."""
+    data, starts, ends, listed, strides = [*node.inputs, None, None][:5]
+    assert data and starts and ends
+    count = starts.size(0)
+    axes = [data.axis(a) for a in (listed.value.tolist() if listed else range(count))]
+    steps = strides.value.tolist() if strides else [1] * count
+    left = []
+    for index, (axis, step) in enumerate(zip(axes, steps)):
+        start, end = _Edge(starts, index), _Edge(ends, index)
+        plain = isinstance(start.size, int) and isinstance(end.size, int)
+        if plain and axis not in dict(data.bounded_axes):
+            left.append((start.size, end.size, axis, step))
+        else:
+            data = _cut(padder, data, axis, start, end, step)
+    if not left:
+        become_copy(node, data)
+    elif len(left) < count:
+        node.inputs = [data, *(Value.of(np.array(column, np.int64)) for column in zip(*left))]
+        node.origin = None
+    return False
 
 
-def _first_rows(padder: Padder, rows: BoundedDim, end: int) -> BoundedDim:
+def _cut(padder: Padder, data: Value, axis: int, start: _Edge, end: _Edge, step: int) -> Value:
+    rows, low, high = size_along(data, axis), start.size, end.size
+    far = most_of(rows)
+    if step < 0:
+        from_last = isinstance(low, int) and (low == -1 or low >= far - 1)
+        if not (step == -1 and from_last and isinstance(high, int) and high < -far):
+            raise Refusal("backwards, it must take all the rows")
+        assert isinstance(rows, BoundedDim)
+        return _reversed(padder, data, axis, rows)
+    if (low, step) == (0, 1):
+        if sizes.are_equal(high, rows) or (isinstance(high, int) and high >= far):
+            return data
+        if isinstance(high, int) and high >= 0:
+            return front(padder, data, axis, sizes.first(padder, rows, high))
+        if isinstance(high, BoundedDim) and isinstance(rows, int) and not high.rest_of:
+            return front(padder, data, axis, sizes.first(padder, high, rows))
+    if step == 1 and isinstance(low, Size) and isinstance(high, Size):
+        whole, before, upto = (sizes.parts_of([size]) for size in (rows, low, high))
+        if whole[: len(upto)] == upto and upto[: len(before)] == before and upto[len(before) :]:
+            return _parts(padder, data, axis, before, upto[len(before) :])
+    return _window(padder, data, axis, start, end, step)
+
+
+def _parts(
+    padder: Padder, data: Value, axis: int, before: Sequence[Size], parts: Sequence[Size]
+) -> Value:
+    """Undo a Concat."""
+    size = parts[0] if len(parts) == 1 else sizes.joined(padder, parts)
+    begin = sum(map(capacity_of, before))
+    cut = slice(begin, begin + capacity_of(size))
+    dims = with_axis(data.dims, axis, size)
+    return moved(padder, data, lambda b, x: x.along(axis, cut), dims=dims)
+
+
+def _reversed(padder: Padder, data: Value, axis: int, rows: BoundedDim) -> Value:
     def make() -> BoundedDim:
-        count = padder.build(lambda b, x: at_most(b, x, end), rows.length)
-        return padder.open(max(1, min(end, rows.capacity)), count, end)
+        dim = padder.masked(
+            key, rows.capacity, rows.most, lambda: padder.build(lambda b, x: x[::-1], rows.mask())
+        )
+        dim.size, dim.least = rows.size, rows.least
+        padder.needs.state(rows)
+        return dim
 
-    return padder.derive((rows, end), make)
+    dims = with_axis(data.dims, axis, padder.derive(key := ("reversed", rows.key), make))
+    return moved(padder, data, lambda b, x: x.along(axis, slice(None, None, -1)), dims=dims)
+
+
+def _window(padder: Padder, data: Value, axis: int, start: _Edge, end: _Edge, step: int) -> Value:
+    """Any other Slice is a filter on the rows' numbers."""
+    rows = size_along(data, axis)
+
+    def inside(b: Builder, numbers: Tensor, real: Tensor, length: Tensor, *both: Tensor) -> Tensor:
+        edges = []
+        for edge, vector in zip((start, end), both):
+            at = b.Clip(vector[edge.index : edge.index + 1], -_FAR, _FAR).cast(np.int32)
+            counts_back = not at.is_constant or at.value < 0
+            edges.append(b.Max(b.Where(at < 0, at + length, at), 0) if counts_back else at)
+        steps = numbers - edges[0]
+        within = (steps > -1) & (numbers < edges[1]) & real
+        return within if step == 1 else within & b.Equal(steps / step * step, steps)
+
+    def mask() -> Value:
+        if isinstance(rows, BoundedDim):
+            numbers = numbers_of(padder, rows)
+        else:
+            numbers = padder.build(lambda b: row_numbers(b, rows))
+        known = numbers, sizes.mask_of(rows), sizes.length_of(rows)
+        return padder.build(inside, *known, start.vector, end.vector)
+
+    def make() -> BoundedDim:
+        most, need = most_of(rows), EVERY_ROW
+        if isinstance(start.size, int) and isinstance(end.size, int):
+            low, high = start.size, min(end.size, UNBOUNDED)
+            if min(low, high) >= 0:
+                most, need = min(most, max(high - low, 0)), Need(high, Order.FIRST)
+        if isinstance(rows, BoundedDim):
+            padder.needs.state(rows, need)
+        return padder.masked(key, capacity_of(rows), most, mask)
+
+    edges = [(padder.number(edge.vector), edge.index) for edge in (start, end)]
+    key = "window", key_of(rows), step, *edges
+    dims = with_axis(data.dims, axis, padder.derive(key, make))
+    return moved(padder, data, lambda b, x: x, dims=dims)
+
+
+def split_rows(padder: Padder, node: Node) -> bool:
+    """Into the parts that a Concat joined."""
+    data, *given = node.operands
+    axis = data.axis(node.attributes["axis"])
+    if len(node.outputs) == 1:
+        become_copy(node, data)
+    if len(node.outputs) == 1 or not given or not given[0].bounded_entries:
+        return False
+    lengths = sizes_in(given[0])
+    if sizes.parts_of(lengths) != sizes.parts_of([size_along(data, axis)]) or 0 in lengths:
+        raise Refusal("it must split the rows where they were joined")
+    for index, result in enumerate(node.outputs):
+        if result is not None:
+            part = _parts(padder, data, axis, lengths[:index], lengths[index : index + 1])
+            padder.build(lambda b, x: x, part, into=result, dims=part.dims)
+    return True
 
 
 def join_rows(padder: Padder, node: Node) -> bool:
-    """A Concat along the bounded axis, with the gaps closed."""
     axis = node.operands[0].axis(node.attributes["axis"])
-    if all(part.bounded_axis != axis for part in node.operands):
+    if len(node.operands) == 1:
+        become_copy(node, node.operands[0])
+    if len(node.operands) == 1 or all(axis not in dict(v.bounded_axes) for v in node.operands):
         return False
-    if any(part.bounded_axis not in (axis, None) for part in node.operands):
-        raise Refusal("it would give a tensor two axes that depend on the data")
-    lengths = [(part.dims or ())[axis] for part in node.operands]
-    parts = [
-        length if isinstance(length, BoundedDim) else _fixed_rows(part.size(axis))
-        for part, length in zip(node.operands, lengths)
-    ]
-    counts = [part.length for part in parts]
-    # Rows after a part that may have been cut off are known only up to that part's capacity.
-    cut = [part.capacity for part in parts if not part.is_whole]
-    capacity = min(cut, default=sum(part.capacity for part in parts))
-
-    def total(b: Builder, *each: Tensor) -> Tensor:
-        return at_most(
-            b, sum((c.cast(np.int32) for c in each[1:]), each[0].cast(np.int32)), capacity
-        )
-
-    def sources(b: Builder, *each: Tensor) -> Tensor:
-        place = row_numbers(b, capacity)
-        source, end = place, b.constant([0], np.int32)
-        for part, count in zip(parts[:-1], each):
-            end = end + count.cast(np.int32)
-            gap = part.capacity - count.cast(np.int32)
-            source = source + (place >= end).cast(np.int32) * gap
-        return b.Min(source, sum(part.capacity for part in parts) - 1)
-
-    def join(b: Builder, source: Tensor, *each: Tensor) -> Tensor:
-        return b.concat(each, axis).take(source, axis)
-
-    bounded = [part.most for part in parts if part.most is not None]
-    most = sum(bounded) if len(bounded) == len(parts) else None
-    rows = padder.derive(
-        tuple(lengths), lambda: padder.open(capacity, padder.build(total, *counts), most)
-    )
-    padder.build(join, padder.build(sources, *counts), *node.operands, into=node.results[0])
-    mark(node.results[0], axis, rows)
-    return True
+    align(padder, node, lambda _, own: None if own == axis else own)
+    become_copy(node, _joined(padder, node.operands, axis))
+    return False
 
 
-def _fixed_rows(size: int) -> BoundedDim:
-    return BoundedDim(size, Value.of(np.array([size], np.int64)), size)
+def _joined(padder: Padder, parts: Sequence[Value], axis: int) -> Value:
+    if len({with_axis(part.dims, axis) for part in parts}) > 1:
+        raise Refusal("its inputs must be known to agree along their other axes")
+    parts = [part for part in parts if size_along(part, axis) != 0]
+    if len(parts) == 1:
+        return parts[0]
+    lengths = [size_along(part, axis) for part in parts]
+    dims = with_axis(parts[0].dims, axis, sizes.joined(padder, lengths))
+    whole = padder.build(lambda b, *each: b.concat(each, axis), *parts, dims=dims)
+    if (total := _fixed_sum(padder, lengths)) is None:
+        return whole
+    padder.detections = None
+    return front(padder, whole, axis, total)
 
 
-def rank_rows(padder: Padder, node: Node) -> bool:
-    """TopK along the rows. Filler comes last, so it loses ties too."""
-    data, k = node.operands
-    axis = data.axis(node.attributes["axis"])
-    sorts_all = k.bounded_entries == [(data.dims or ())[axis]]
-    if k.bounded_entries and not sorts_all:
-        replace_input(node, 1, k := padder.counted(node, k))
-    if data.bounded_axis != axis:
+def _fixed_sum(padder: Padder, lengths: Sequence[Size]) -> int | None:
+    """For some rows and the rest up to a fixed number."""
+    for index, length in enumerate(lengths):
+        if isinstance(length, BoundedDim) and length.rest_of:
+            (total, rows), others = length.rest_of, [*lengths[:index], *lengths[index + 1 :]]
+            bounded = [size for size in others if isinstance(size, BoundedDim)]
+            if len(bounded) == 1 and sizes.are_equal(bounded[0], rows):
+                return total + sum(size for size in others if isinstance(size, int))
+            if bounded and sizes.are_equal(sizes.joined(padder, others), rows):
+                return total
+    return None
+
+
+def pad_rows(padder: Padder, node: Node) -> bool:
+    """Fixed margins of fixed axes stay in the node."""
+    data, pads, value, listed = [*node.inputs, None, None][:4]
+    assert data and pads
+    margins = np.array(sizes_in(pads), object).reshape(2, -1)
+    axes = [data.axis(a) for a in (listed.value.tolist() if listed else range(data.rank))]
+    if value is None or not value.known_elements:
+        value = Value.of(np.zeros((), data.dtype))
+    for index, axis in enumerate(axes):
+        own = margins[:, index].tolist()
+        if any(own) and not all(isinstance(n, int) for n in (*own, (data.dims or ())[axis])):
+            if node.attributes["mode"] != "constant":
+                raise Refusal("along rows that depend on the data, its mode must be 'constant'")
+            data, margins[:, index] = _padded(padder, data, axis, value, *own), 0
+    if not margins.any():
+        become_copy(node, data)
+    elif data is not node.inputs[0]:
+        replace_input(node, 0, data)
+        replace_input(node, 1, Value.of(margins.ravel().astype(np.int64)))
+    return False
+
+
+def _padded(
+    padder: Padder, data: Value, axis: int, value: Value, before: Size, after: Size
+) -> Value:
+    def margin(size: Size) -> Value:
+        dims = with_axis(data.dims, axis, size)
+        if isinstance(size, int) and size < 0:
+            raise Refusal("it must not crop rows that depend on the data")
+        return padder.build(lambda b, x: x.reshape().expand(*fixed(dims)), value, dims=dims)
+
+    def fill_up(b: Builder, x: Tensor, real: Tensor, filler: Tensor) -> Tensor:
+        x = b.Where(real.reshape(-1, *[1] * (x.rank - 1 - axis)), x, filler.reshape())
+        extents = x.extents
+        extents[axis] = total - x.size(axis)
+        return b.concat([x, filler.reshape().expand(*extents)], axis) if extents[axis] else x
+
+    rows = size_along(data, axis)
+    if before == 0 and isinstance(after, BoundedDim) and after.rest_of:
+        total, counted = after.rest_of
+        if sizes.are_equal(counted, rows) and total > 0:  # a negative margin crops
+            kept = sizes.first(padder, rows, total)
+            data, padder.detections = front(padder, data, axis, kept), None
+            if isinstance(kept, int):
+                return data
+            padder.needs.state(kept)
+            dims = with_axis(data.dims, axis, total)
+            return padder.build(fill_up, data, kept.mask(), value, dims=dims)
+    for size in (before, after):
+        if isinstance(size, BoundedDim) and size.rest_of and size.rest_of[1].most > size.rest_of[0]:
+            raise Refusal("it must not crop rows that depend on the data")
+    return _joined(padder, [margin(before), data, margin(after)], axis)
+
+
+def keep_triangle(padder: Padder, node: Node) -> bool:
+    """Without gaps, the diagonal is where it was."""
+    data = node.operands[0]
+    if not data.bounded_axes:
         return False
-    (rows := rows_of(data)).require_all()
-    replace_input(
-        node, 0, padder.filled(data, extremes(data.dtype)[not node.attributes["largest"]])
-    )
-    if k.is_constant:
-        if k.value.item() > rows.capacity:
-            raise Refusal(f"it asks for more than the {rows.capacity} rows that there can be")
-    else:
-        replace_input(node, 1, Value.of(np.array([rows.capacity], np.int64)))
-        node.attributes = node.attributes | {"sorted": 1}
-        rows = rows if sorts_all else padder.open(rows.capacity, k, rows.capacity)
-        for result in node.results:
-            result.dims = data.dims
-            mark(result, axis, rows)
-    padder.nodes.append(node)
+    last_two = [axis for axis, _ in data.bounded_axes if axis >= data.rank - 2]
+    for axis in last_two:
+        padder.needs.state(dict(data.bounded_axes)[axis], Need(0, Order.FIRST))
+    data = functools.reduce(functools.partial(packed, padder), last_two, data)
+    if any(value.bounded_axes for value in node.operands[1:]):
+        raise Refusal(MIXING)
+    replace_input(node, 0, data)
+    padder.emit(node, data.dims or ())
     return True
-
-
-def gather(padder: Padder, node: Node) -> bool:
-    (data, indices), result = node.operands, node.results[0]
-    along, index_axis = data.bounded_axis, indices.bounded_axis
-    if node.op == "GatherND":
-        if node.attributes["batch_dims"] or index_axis == indices.rank - 1:
-            raise Refusal(MIXING)
-        looked_up = along is not None and along < indices.size(-1)
-    else:
-        looked_up = along == data.axis(node.attributes["axis"])
-    if node.op == "GatherElements" and not looked_up:
-        # Its other axes pair each index with the data at the same place.
-        paired = index_axis != data.axis(node.attributes["axis"])
-        if data.bounded_axes != (indices.bounded_axes if paired else []):
-            raise Refusal(MIXING)
-    expected = (index_axis is not None) + (along is not None and not looked_up)
-    if len(result.bounded_axes) != min(expected, 1) or (
-        expected > 1 and node.op != "GatherElements"
-    ):
-        raise Refusal("it would give a tensor two axes that depend on the data")
-    if looked_up:
-        indices = _index_real_rows(padder, node)
-    elif data in padder.zero_filled and index_axis is None:
-        padder.zero_filled.add(result)
-    if index_axis is not None:  # what filler computes could be out of range
-        indices = padder.filled(indices, 0)
-    replace_input(node, 1, indices)
-    if (bounds := bounds_of(data)) is not None:
-        result.bounds = bounds
-    padder.nodes.append(node)
-    return True
-
-
-def _index_real_rows(padder: Padder, node: Node) -> Value:
-    """The indices, with negative ones counted from the last real row."""
-    data, indices = node.operands
-    (along, rows), (low, high) = data.bounded_axes[0], bounds_of(indices) or (-1, 0)
-    if low < 0 or high >= rows.capacity:
-        rows.require_all()
-    if low >= 0:
-        return indices
-
-    def wrap(b: Builder, index: Tensor, count: Tensor) -> Tensor:
-        length = count.reshape().cast(index.dtype)
-        if node.op == "GatherND":
-            length = length * (np.arange(index.size(-1)) == along)
-        return b.Where(index < 0, index + length, index)
-
-    wrapped = padder.build(wrap, indices, rows.length)
-    wrapped.dims = indices.dims
-    return wrapped

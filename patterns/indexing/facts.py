@@ -8,7 +8,7 @@ from decompose.ir.node import Node
 from decompose.ir.op_info import Trait, op_info
 from decompose.ir.value import elements_in
 from decompose.patterns.control import sequences
-from decompose.patterns.indexing import bounded
+from decompose.patterns.indexing import bounded, bounded_filters, bounded_lookups, bounded_shapes
 from decompose.patterns.support import axis_rules, bound_rules, interval_rules, shape_rules
 from decompose.patterns.support.facts import (
     ALL,
@@ -28,24 +28,29 @@ def _lookups(node: Node) -> int:
     )
 
 
+def _gather_tuples(data: np.ndarray, indices: np.ndarray, batch_dims: int) -> np.ndarray:
+    batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+    return data[(*batches, *np.moveaxis(indices, -1, 0))]
+
+
 VIEWS = (
     view("Identity", dissolve=sequences.hand_on),
-    view("Flatten"),
-    view("Reshape", shape_input=1, refine=shape_rules.reshaped),
-    view("Squeeze", bounded=bounded.name_squeezed_axes),
+    view("Flatten", bounded=bounded_shapes.flatten),
+    view("Reshape", shape_input=1, refine=shape_rules.reshaped, bounded=bounded_shapes.reshape),
+    view("Squeeze", bounded=bounded_shapes.name_squeezed_axes),
     view("Unsqueeze", fold=lambda data, axes: np.expand_dims(data, axes.ravel().tolist())),
 )
 MOVES = (
     moving("Transpose", _FOLDS, axes=axis_rules.transposed),
-    moving("Tile", _FOLDS, axes=axis_rules.tiled),
-    moving("Split", _FOLDS, axes=axis_rules.beside_its_axis),
+    moving("Tile", _FOLDS, axes=axis_rules.tiled, bounded=bounded_shapes.tile),
+    moving("Split", _FOLDS, axes=axis_rules.beside_its_axis, bounded=bounded.split_rows),
     moving(
         "Expand",
         _FOLDS,
         axes=axis_rules.expanded,
         shape_input=1,
         refine=shape_rules.filled,
-        bounded=bounded.fill,
+        bounded=bounded_shapes.fill,
     ),
     moving(
         "Concat",
@@ -68,12 +73,22 @@ MOVES = (
         axes=axis_rules.gathered,
         fold=lambda data, indices, axis: np.take(data, indices, axis),
         lookups=_lookups,
-        bounded=bounded.gather,
+        bounded=bounded_lookups.gather,
     ),
-    moving("GatherElements GatherND", _PICKS, bounded=bounded.gather),
+    moving("GatherElements", _PICKS, bounded=bounded_lookups.gather_elements),
+    moving("GatherND", _PICKS, fold=_gather_tuples, bounded=bounded_lookups.gather_tuples),
     moving("ReverseSequence"),
-    op_info("Pad", _EXACT, axes=axis_rules.padded, interval=interval_rules.padded),
-    op_info("CenterCropPad Trilu Scatter ScatterElements ScatterND", _EXACT),
+    op_info(
+        "Pad",
+        _EXACT,
+        axes=axis_rules.padded,
+        interval=interval_rules.padded,
+        bounded=bounded.pad_rows,
+    ),
+    op_info("ScatterElements", _EXACT, bounded=bounded_lookups.scatter_elements),
+    op_info("ScatterND", _EXACT, bounded=bounded_lookups.scatter_tuples),
+    op_info("Trilu", _EXACT, bounded=bounded.keep_triangle),
+    op_info("CenterCropPad Scatter", _EXACT),
 )
 SHAPES = (
     op_info(
@@ -81,10 +96,13 @@ SHAPES = (
         Trait.READS_SHAPE | Trait.READS_PART,
         refine=shape_rules.read_shape,
         bounds=bound_rules.size,
-        bounded=bounded.measure,
+        bounded=bounded_shapes.measure,
     ),
     op_info(
-        "Size", Trait.READS_SHAPE, refine=shape_rules.read_shape, bounded=bounded.count_elements
+        "Size",
+        Trait.READS_SHAPE,
+        refine=shape_rules.read_shape,
+        bounded=bounded_shapes.count_elements,
     ),
     op_info(
         "ConstantOfShape",
@@ -92,14 +110,18 @@ SHAPES = (
         shape_input=0,
         interval=interval_rules.filled,
         refine=shape_rules.filled,
-        bounded=bounded.fill,
+        bounded=bounded_shapes.fill,
     ),
-    op_info("Range", _EXACT | _FOLDS | Trait.JUMPS, shape_input=1, bounded=bounded.count_up),
+    op_info("Range", _EXACT | _FOLDS | Trait.JUMPS, shape_input=1, bounded=bounded_shapes.count_up),
     op_info("OneHot", _EXACT | Trait.JUMPS, axes=axis_rules.one_hot),
 )
 ORDERS = (
     op_info(
-        "ArgMax ArgMin", Trait.RANKS | _FOLDS, axes=axis_rules.searched, bounds=bound_rules.position
+        "ArgMax ArgMin",
+        Trait.RANKS | _FOLDS,
+        axes=axis_rules.searched,
+        bounds=bound_rules.position,
+        bounded=bounded_filters.find_extreme,
     ),
     op_info(
         "TopK",
@@ -108,7 +130,7 @@ ORDERS = (
         shape_input=1,
         axes=axis_rules.beside_its_axis,
         bounds=bound_rules.ranked,
-        bounded=bounded.rank_rows,
+        bounded=bounded_filters.rank_rows,
     ),
 )
 FILTERS = (
@@ -116,8 +138,8 @@ FILTERS = (
         "NonZero",
         _EXACT | Trait.JUMPS | Trait.FILTERS,
         bounds=bound_rules.size,
-        bounded=bounded.find_nonzero,
+        bounded=bounded_filters.find_nonzero,
     ),
     moving("Compress", Trait.SELECTS | Trait.FILTERS),
-    op_info("Unique", _EXACT | Trait.JUMPS),
+    op_info("Unique", _EXACT | Trait.JUMPS, bounded=bounded_filters.find_unique),
 )

@@ -6,13 +6,18 @@ import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Tensor, cases, pattern
 from decompose.patterns.cases.indices import any_type
+from decompose.patterns.support.float16_range import falling_keys
 from decompose.patterns.support.index_math import (
     at_least_one,
     flattened,
+    iota,
     product,
     scalar,
     sorting_order,
 )
+
+# int32[rows]: the positions of the first true flags of a vector, then zeros.
+TRUE_PLACES = "decompose::TruePlaces"
 
 
 def _require_free_shapes(b: Builder, *deciding: Tensor) -> None:
@@ -56,6 +61,39 @@ def non_zero_cases(d: Draw) -> Case:
     return d.case(d.integers(d.shape(1), 0, 1, d.choice("float32", "int64", "int32", "bool")))
 
 
+@pattern(TRUE_PLACES)
+def true_places_by_top_k(b: Builder, flags: Tensor, *, rows: int) -> Tensor:
+    """TopK of the flags times falling keys, since an NPU's TopK may reorder ties."""
+    size = flags.size(0)
+    b.require(size <= 2**24, "float32 must count the flags")
+    keys = flags.cast(np.float32) * falling_keys(b, size)
+    best, places = b.emit_many("TopK", 2, keys, [min(rows, size)], axis=0)
+    places = places.cast(np.int32) * (best > 0).cast(np.int32)
+    return b.concat([places, np.zeros(rows - size, np.int32)], 0) if rows > size else places
+
+
+@pattern(TRUE_PLACES)
+def true_places_by_search(b: Builder, flags: Tensor, *, rows: int) -> Tensor:
+    """Binary search in the running count of the flags."""
+    size, wanted = flags.size(0), iota(b, rows)
+    counts = b.CumSum(flags.cast(np.int32), 0)
+    found = b.constant(0, np.int32)  # how many places have a count of at most the wanted one
+    for power in reversed(range(size.bit_length())):
+        probe = b.Min(found + (1 << power), size)
+        found = b.Where(counts.take(probe - 1) > wanted, found, probe)
+    return b.Where(found < size, found, 0)
+
+
+def _true_places_reference(flags: np.ndarray, *, rows: int) -> np.ndarray:
+    places = np.flatnonzero(flags)[:rows]
+    return np.pad(places, (0, rows - len(places))).astype(np.int32)
+
+
+@cases(TRUE_PLACES, reference=_true_places_reference)
+def true_places_cases(d: Draw) -> Case:
+    return d.case(d.array([d.integer(1, 12)], bool), rows=d.integer(1, 8))
+
+
 @pattern("Compress")
 def compress_by_gather(b: Builder, x: Tensor, condition: Tensor, *, axis: int | None) -> Tensor:
     """Gather at the positions where the condition holds."""
@@ -86,7 +124,7 @@ def unique_by_sorting(b: Builder, x: Tensor, *, axis: int | None, sorted: int) -
     sizes = x.moveaxis(axis, 0).extents
     rows = x.moveaxis(axis, 0).reshape(sizes[0], product(sizes[1:]))
     rows = rows.cast(np.int32) if rows.dtype == bool else rows
-    order = _lexical_order(b, rows)
+    order = lexical_order(b, rows)
     ranked = rows.take(order)
     changes = (~b.Equal(ranked[1:], ranked[:-1])).cast(np.int32).max(1)
     is_head = b.concat([b.Equal(order[:1], order[:1]).cast(np.int32), changes], 0)
@@ -101,7 +139,7 @@ def unique_by_sorting(b: Builder, x: Tensor, *, axis: int | None, sorted: int) -
     return [x.take(firsts, axis), firsts, groups.cast(np.int64), counts]
 
 
-def _lexical_order(b: Builder, rows: Tensor) -> Tensor:
+def lexical_order(b: Builder, rows: Tensor) -> Tensor:
     """Stable sorts by each column in turn, from the last to the first."""
     width = rows.size(1)
     b.require(width, "the slices must not be empty")

@@ -41,15 +41,21 @@ ARITHMETIC = (
         _RING | Trait.COMMUTES,
         interval=interval_rules.added,
         bounds=bound_rules.corners(operator.add),
+        bounded=bounded.count_with(bounded.add),
     ),
     elementwise(
-        "Sub", _RING, interval=interval_rules.subtracted, bounds=bound_rules.corners(operator.sub)
+        "Sub",
+        _RING,
+        interval=interval_rules.subtracted,
+        bounds=bound_rules.corners(operator.sub),
+        bounded=bounded.count_with(bounded.subtract),
     ),
     elementwise(
         "Mul",
         _RING | Trait.COMMUTES,
         interval=interval_rules.multiplied,
         bounds=bound_rules.corners(operator.mul),
+        bounded=bounded.count_with(bounded.multiply),
     ),
     elementwise(
         "Div",
@@ -82,6 +88,7 @@ SELECTIONS = (
         copies=ALL,
         interval=interval_rules.greatest,
         bounds=bound_rules.corners(max),
+        bounded=bounded.count_with(bounded.greater),
     ),
     elementwise(
         "Min",
@@ -89,9 +96,16 @@ SELECTIONS = (
         copies=ALL,
         interval=interval_rules.least,
         bounds=bound_rules.corners(min),
+        bounded=bounded.count_with(bounded.lesser),
     ),
-    elementwise("Clip", _EXTREME, interval=interval_rules.clipped, axes=axis_rules.same),
-    elementwise("Where", _EXTREME | Trait.MOVES, copies=slice(1, 3)),
+    elementwise(
+        "Clip",
+        _EXTREME,
+        interval=interval_rules.clipped,
+        axes=axis_rules.same,
+        bounded=bounded.clip_count,
+    ),
+    elementwise("Where", _EXTREME | Trait.MOVES, copies=slice(1, 3), bounded=bounded.choose_count),
 )
 CASTS = (
     elementwise(
@@ -143,7 +157,13 @@ REDUCTIONS = (
         neutral=lambda _: 0,
         interval=interval_rules.norm,
     ),
-    op_info("ReduceProd", _EXACT | _FOLDS, axes=axis_rules.reduced, neutral=lambda _: 1),
+    op_info(
+        "ReduceProd",
+        _EXACT | _FOLDS,
+        axes=axis_rules.reduced,
+        neutral=lambda _: 1,
+        bounded=bounded.reduce_counts,
+    ),
     op_info(
         "ReduceMax ReduceMin",
         _EXTREME,
@@ -151,17 +171,30 @@ REDUCTIONS = (
         axes=axis_rules.reduced,
         neutral=lambda node: extremes(node.operands[0].dtype)[node.op == "ReduceMin"],
         bounds=bound_rules.extreme,
+        bounded=bounded.reduce_counts,
     ),
-    op_info("ReduceMean", _EXACT, axes=axis_rules.reduced, interval=interval_rules.averaged),
+    op_info(
+        "ReduceMean",
+        _EXACT,
+        axes=axis_rules.reduced,
+        interval=interval_rules.averaged,
+        bounded=bounded.average,
+    ),
     op_info(
         "ReduceLogSum",
         axes=axis_rules.reduced,
         neutral=lambda _: 0,
         interval=interval_rules.logarithm,
     ),
-    op_info("ReduceLogSumExp", axes=axis_rules.reduced),
-    op_info("CumSum", _EXACT, axes=axis_rules.scanned, interval=interval_rules.summed),
-    op_info("CumProd", _EXACT, axes=axis_rules.scanned),
+    op_info("ReduceLogSumExp", axes=axis_rules.reduced, neutral=lambda _: -math.inf),
+    op_info(
+        "CumSum",
+        _EXACT,
+        axes=axis_rules.scanned,
+        neutral=lambda _: 0,
+        interval=interval_rules.summed,
+    ),
+    op_info("CumProd", _EXACT, axes=axis_rules.scanned, neutral=lambda _: 1),
 )
 PRODUCTS = (
     op_info(
@@ -171,8 +204,18 @@ PRODUCTS = (
         axes=axis_rules.multiplied,
         products=_products,
         matrices=_matrices,
+        neutral=lambda _: 0,
+        bounded=bounded.contract,
     ),
-    op_info("Gemm", _EXACT, exact_if=has_short_weights, axes=axis_rules.gemm, products=_products),
+    op_info(
+        "Gemm",
+        _EXACT,
+        exact_if=has_short_weights,
+        axes=axis_rules.gemm,
+        products=_products,
+        neutral=lambda _: 0,
+        bounded=bounded.contract,
+    ),
     op_info("Einsum", _EXACT, exact_if=has_short_weights),
 )
 RANDOM = op_info(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from decompose.ir.node import Node
 from decompose.ir.op_info import Trait, op_info
 from decompose.ir.value import elements_in
@@ -14,6 +16,10 @@ from decompose.patterns.support.facts import (
 )
 
 _EXACT = Trait.EXACT
+
+
+def _no_share(node: Node) -> float:
+    return -math.inf
 
 
 def _products(node: Node) -> int:
@@ -31,9 +37,20 @@ ACTIVATIONS = (
     elementwise("Celu Elu Gelu HardSwish Mish Selu Softsign Swish"),
 )
 NORMALISATIONS = (
-    op_info("Softmax", axes=axis_rules.beside_its_axis, interval=interval_rules.shares),
-    op_info("Softmax@11", axes=axis_rules.before_its_axis, interval=interval_rules.shares),
-    op_info("LogSoftmax LpNormalization", axes=axis_rules.beside_its_axis),
+    op_info(
+        "Softmax",
+        axes=axis_rules.beside_its_axis,
+        interval=interval_rules.shares,
+        neutral=_no_share,
+    ),
+    op_info(
+        "Softmax@11",
+        axes=axis_rules.before_its_axis,
+        interval=interval_rules.shares,
+        neutral=_no_share,
+    ),
+    op_info("LogSoftmax", axes=axis_rules.beside_its_axis, neutral=_no_share),
+    op_info("LpNormalization", axes=axis_rules.beside_its_axis, neutral=lambda _: 0),
     op_info("LogSoftmax@11 LayerNormalization", axes=axis_rules.before_its_axis),
     op_info("Hardmax", Trait.RANKS, axes=axis_rules.beside_its_axis),
     op_info("Hardmax@11", Trait.RANKS, axes=axis_rules.before_its_axis),
@@ -76,12 +93,13 @@ SAMPLERS = (
         exact_if=lambda node: node.attributes["mode"] == "nearest",
         axes=axis_rules.resized,
         refine=shape_rules.resized,
+        shape_input=3,
         settings_from=1,
     ),
     op_info(
         "GridSample com.microsoft::GridSample mmcv::grid_sampler mmdeploy::grid_sampler",
         Trait.SAMPLES,
-        axes=axis_rules.batch_of_both,
+        axes=axis_rules.sampled,
     ),
     op_info("DeformConv", Trait.SAMPLES),
 )

@@ -44,8 +44,11 @@ def batch(node: Node, position: int, axis: int) -> int | None:
     return 0 if (position, axis, len(node.results)) == (0, 0, 1) else None
 
 
-def batch_of_both(node: Node, position: int, axis: int) -> int | None:
-    return None if axis else 0
+def sampled(node: Node, position: int, axis: int) -> int | None:
+    """The batch of both inputs, the image's channels, and the grid's points."""
+    if position == 0 or axis == 0:
+        return axis if axis <= 1 else None
+    return axis + 1 if axis < _given(node, 1).rank - 1 else None
 
 
 def beside_its_axis(node: Node, position: int, axis: int) -> int | None:

@@ -13,6 +13,7 @@ from decompose.authoring import Builder, Tensor
 # so as it does in the original.
 _MAGNITUDES = np.array([*2.0 ** np.arange(0, 16), 1e15], np.float32)
 _SCALES = np.array([*2.0 ** np.arange(5, -12, -1), 1], np.float32)
+_SMALL = 2.0**-8  # keeps class offsets within float16
 
 
 class Boxes(NamedTuple):
@@ -22,7 +23,7 @@ class Boxes(NamedTuple):
     """
 
     edges: Tensor  # [batch, classes or 1, 4, boxes]
-    areas: Tensor  # [batch, classes or 1, 1, boxes]
+    areas: Tensor  # [batch, classes or 1, 1, boxes]. From `measure_by_class`, labels follow them
 
 
 def keeps_centres(b: Builder, center_point_box: int) -> bool:
@@ -36,7 +37,7 @@ def keeps_centres(b: Builder, center_point_box: int) -> bool:
 def measure(b: Builder, boxes: Tensor, center_point_box: int) -> Boxes:
     """From [batch, boxes, 4] in either of the operator's formats."""
     b.require(center_point_box in (0, 1), "center_point_box must be 0 or 1")
-    first, second = _shrink(b, boxes).transpose(0, 2, 1)[:, None].split([2, 2], 2)
+    first, second = (boxes * _scale(b, boxes)).transpose(0, 2, 1)[:, None].split([2, 2], 2)
     if center_point_box:
         half = second * 0.5
         low, high = first - half, first + half
@@ -48,6 +49,28 @@ def measure(b: Builder, boxes: Tensor, center_point_box: int) -> Boxes:
     area = _area(b, high - low)
     # An empty box shares nothing whatever its area, and not every toolchain orders 0 / 0 as false.
     return Boxes(b.concat([-low, high], 2), b.Where(area > 0, area, 1))
+
+
+def measure_by_class(
+    b: Builder, boxes: Tensor, labels: Tensor, step: Tensor
+) -> tuple[Boxes, Tensor]:
+    """For corners that lie `labels * step` further. Also gives the edges' change for one class.
+
+    The sum rounds the corners. float32 must round alike, and float16, where it would destroy them,
+    must not: so the rounded ones serve only where they are as near as float32 leaves them.
+    """
+    offsets = labels[:, None] * (step * _SMALL)
+    rounded = (boxes * _SMALL + offsets - offsets) * (1 / _SMALL)
+    boxes = b.Where(abs(rounded - boxes) < abs(offsets) * (2.0**-22 / _SMALL), rounded, boxes)
+    edges, areas = measure(b, boxes, 0)
+    apart = step * _scale(b, boxes) * np.array([[-1], [-1], [1], [1]])
+    return Boxes(edges, b.concat([areas, labels.reshape(*areas.shape)], 2)), apart
+
+
+def relative(these: Boxes, those: Boxes, apart: Tensor) -> tuple[Boxes, Boxes]:
+    """Moved by the difference of their classes, so those of one class stay as they are."""
+    (areas, labels), (others, theirs) = (boxes.areas.split([1, 1], 2) for boxes in (these, those))
+    return Boxes(these.edges + (labels - theirs) * apart, areas), Boxes(those.edges, others)
 
 
 def overlaps(b: Builder, these: Boxes, those: Boxes, threshold: Tensor, centres: bool) -> Tensor:
@@ -67,8 +90,8 @@ def _area(b: Builder, sides: Tensor) -> Tensor:
     return height * width
 
 
-def _shrink(b: Builder, boxes: Tensor) -> Tensor:
-    """Scale by a power of two, which changes no ratio, for devices that compute in float16."""
+def _scale(b: Builder, boxes: Tensor) -> Tensor:
+    """A power of two, which changes no ratio, for devices that compute in float16."""
     peak = abs(boxes).max([0, 1, 2], keepdims=True).reshape(1)
     level = (peak > _MAGNITUDES).cast(np.float32).sum(0, keepdims=True)
-    return boxes * b.constant(_SCALES).take(level.cast(np.int32))
+    return b.constant(_SCALES).take(level.cast(np.int32))

@@ -9,7 +9,6 @@ from decompose.analysis.axes import results_by_rows
 from decompose.fitting import tracer_for
 from decompose.formats.opening import open_model
 from decompose.ir.bounded import BoundedDim
-from decompose.ir.value import Value
 from decompose.options import Options
 from decompose.passes.infer_types import infer_graph
 from decompose.targets.target import Rules
@@ -45,7 +44,7 @@ APART = {
 def rows_after(text, axis):
     opset = 18 if "LpPool" in text else 24  # onnxruntime lacks the newer pool
     model = parse(f"(float[a,b,c,d] x) => (y) {CONSTANTS} {{ y = {text} }}", opset)
-    rules, rows = Rules(CORE), BoundedDim(4, Value(), None)
+    rules, rows = Rules(CORE), BoundedDim("rows", 4)
     graph, tracer = open_model(model).read(rules), tracer_for(rules, Options())
     graph.inputs[0].dims = tuple(rows if own == axis else 4 for own in range(4))
     infer_graph(graph, tracer.inference, open_branches=False)
@@ -94,7 +93,9 @@ def test_a_users_pattern_works_after_nms():
     np.testing.assert_allclose(y, [[0, 0, 0.5, 0.5], [0.2, 0.2, 0.28, 0.32], [0, 0, 0, 0]])
 
 
-def test_a_users_pattern_that_mixes_rows_is_refused():
-    assert not decompose.analyze(
-        after_nms("Centred"), CORE, max_detections=3, patterns=[centred]
-    ).fits
+@pytest.mark.filterwarnings("ignore::decompose.DecomposeWarning")
+def test_a_users_pattern_that_mixes_rows_sees_no_filler():
+    boxes = np.float32([[[0, 0, 2, 2], [0, 0, 2, 2.1], [4, 4, 8, 8]]])
+    result = decompose.rewrite(after_nms("Centred"), CORE, max_detections=3, patterns=[centred])
+    y, _ = run(result, b=boxes, s=np.float32([[[0.9, 0.8, 0.7]]]))
+    np.testing.assert_allclose(y, [[-2, -2, -3, -3], [2, 2, 3, 3], [0, 0, 0, 0]])

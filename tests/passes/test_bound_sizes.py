@@ -124,6 +124,10 @@ def test_a_score_mask_before_nms_keeps_its_numbering(selection, target):
         ("float[n] y", "n = Shape(kept) y, i = TopK<largest = 0>(kept, n)"),
         ("int64[n] y", "n = Shape(kept) k = Min(n, two) v, i = TopK(kept, k) y = Gather(keep, i)"),
         ("float[1] y", "p = Concat<axis = 0>(kept, high) y, i = TopK<largest = 0>(p, one)"),
+        ("float[n] y", "y = Softmax<axis = 0>(kept)"),
+        ("float[1] y", "p = Concat<axis = 0>(kept, high) y = ReduceMean(p)"),
+        ("float[n] y", "y = Slice(kept, one, all)"),
+        ("float[n,n] y", "c = Unsqueeze(kept, one) y = Mul(c, kept)"),
         ("int64[n] y", "z = Gather<axis = 1>(rows, third) t = Add(z, one) y = Div(all, t)"),
     ],
 )
@@ -134,10 +138,14 @@ def test_filler_never_reaches_a_result(output, body):
 @pytest.mark.parametrize(
     ("outputs", "body", "message"),
     [
-        ("float[n] y", "y = Softmax<axis = 0>(kept)", "filler rows"),
-        ("float[1] y", "y = ReduceMean(kept)", "filler rows"),
-        ("float[n] y", "y = Slice(kept, one, all)", "must start at the first"),
-        ("float[n,n] y", "c = Unsqueeze(kept, one) y = Mul(c, kept)", "filler rows"),
+        ("float[n] y", KEEP_AGAIN + "y = Add(kept, kept2)", "filler rows"),
+        ("float[n] y", "y = Add(kept, scores)", "filler rows"),
+        ("float[n] y", "m = Neg(two) y = Slice(kept, all, zero, zero, m)", "backwards"),
+        (
+            "float[4,n] y",
+            "p = Gather(boxes, keep) t = Transpose(p) u = Shape(t) y = Reshape(p, u)",
+            "filler rows",
+        ),
         ("float[n] kept, float[m] kept2", KEEP_AGAIN, "another number of rows"),
     ],
 )
@@ -161,7 +169,7 @@ def test_a_size_counts_the_real_rows(output, body):
 
 def test_a_sum_over_more_rows_than_can_be_unrolled_is_refused():
     model = detector("float[1] y", KEEP + "y = ReduceSum(kept)")
-    with pytest.raises(decompose.UnsupportedError, match="needs every row"):
+    with pytest.raises(decompose.UnsupportedError, match="over the limit of 100"):
         decompose.rewrite(model, "snpe", max_detections=2, max_nodes=100)
 
 

@@ -67,7 +67,8 @@ def test_padded_nms_matches_onnxruntime_on_pixel_coordinates(classes):
     feeds = {"boxes": normal(2, 500, 4) * 900, "scores": normal(2, classes, 500, seed=1) - 2.8}
     (want,), (got, count) = run(model, **feeds), run(lowered(model, max_detections=12), **feeds)
     assert count.item() == min(len(want), 12) > 0
-    np.testing.assert_array_equal(got[: count.item()], want[:12])
+    best = np.argsort(-feeds["scores"][tuple(want.T)])[:12]
+    np.testing.assert_array_equal(got[: count.item()], want[np.sort(best)])
 
 
 def test_nms_needs_no_infinity_and_no_nan_for_empty_boxes():

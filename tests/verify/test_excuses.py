@@ -95,7 +95,7 @@ def test_a_detector_may_count_its_own_rows_past_max_detections(outputs, body):
         <int64[1] most = {{12}}, float[1] iou = {{0.5}}, int64 zero = {{0}}> {{
         rows = NonMaxSuppression (b, p, most, iou) {body} }}"""
     )
-    with pytest.warns(DecomposeWarning, match="only the first 5 are kept"):
+    with pytest.warns(DecomposeWarning, match="only 5 are kept"):
         decompose.rewrite(model, "core", max_detections=5)
 
 

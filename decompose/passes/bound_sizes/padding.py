@@ -1,220 +1,188 @@
-"""`max_detections`: giving NonMaxSuppression, and all that follows it, a fixed number of rows."""
+"""One run over the graph, which gives every size that depends on the data a fixed capacity."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
-from collections.abc import Iterator
+import functools
+from collections.abc import Container
 
-import numpy as np
-
-from decompose.analysis.axes import results_by_rows
+from decompose.analysis.axes import mixed_axes, results_by_rows
 from decompose.errors import Refusal
-from decompose.ir import schema
-from decompose.ir.bounded import BoundedDim
-from decompose.ir.builder import Builder
-from decompose.ir.node import Graph, Node, copy_graph, instantiate
-from decompose.ir.op_info import Trait, has, info_of
-from decompose.ir.padder import MIXING, Padder, at_most, only_rows, replace_input, rows_of
+from decompose.ir import control_flow, schema
+from decompose.ir.node import Node, copy_graph, instantiate
+from decompose.ir.op_info import Trait, has, info_of, is_random
+from decompose.ir.padder import MIXING, Padder, mark, only_rows, replace_input
 from decompose.ir.tensor import Tensor
 from decompose.ir.value import Value
-from decompose.planning.tracing import Tracer
-
-COUNT_NAME = "num_detections"
-
-
-def pad_rows(graph: Graph, tracer: Tracer, rows: int) -> list[tuple[Node, Refusal]]:
-    """Give the outputs that depend on NMS `rows` rows, and append their real number as an output.
-
-    The outputs hold the first rows of the original's, then zeros. A graph without NMS, or one
-    for which a refusal is returned, is left as it was. Infer every node again afterwards.
-    """
-    for keep_all in (False, True):  # a later sort or filter needs rows past the first `rows`
-        trial = copy_graph(graph, {})
-        originals = dict(zip(trial.nodes, graph.nodes))
-        if not (refusals := _Padding(trial, Padder(tracer, rows, keep_all)).run()):
-            return _Padding(graph, Padder(tracer, rows, keep_all)).run()
-    return [(originals[node], refusal) for node, refusal in refusals]
+from decompose.patterns.support.bounded_positions import carry_positions
+from decompose.patterns.support.bounded_rows import align
 
 
-class _Padding:
-    def __init__(self, graph: Graph, padder: Padder) -> None:
-        self._graph = graph
-        self._tracer = padder.decomposer
-        self._padder = padder
+class Blocked(Exception):
+    def __init__(self, node: Node, refusal: Refusal) -> None:
+        self.node, self.refusal = node, refusal
+
+
+class Padding:
+    """Edits the nodes in place. Only `optional` ones, and NMS, may open a bounded dimension."""
+
+    def __init__(self, padder: Padder, optional: Container[Node], native: Container[str]) -> None:
+        self._padder, self._tracer = padder, padder.decomposer
+        self._optional, self._native = optional, native
         self._authors: dict[Node, Node] = {}  # the graph's own node behind one of a definition
-        self._feeding: set[Node] = set()
         self._changed: set[Value] = set()
+        self.producers: dict[Value, Node] = {}
 
-    def run(self) -> list[tuple[Node, Refusal]]:
-        nodes = [part for node in self._graph.live_nodes() for part in self._expose_nms(node)]
+    def run(self, nodes: list[Node]) -> None:
         for node in nodes:
-            if any(_detects(inner) for body in node.bodies for inner in body.walk()):
-                reason = "max_detections cannot reach the NonMaxSuppression in its body"
-                return [(self._author(node), Refusal(reason))]
-        searched = [value for node in nodes if _detects(node) for value in node.operands]
-        if not searched:
-            return []
-        self._feeding = set(Graph([], nodes, searched).live_nodes())
-        for node in nodes:
+            self.producers.update(dict.fromkeys(node.results, node))
             try:
                 self._visit(node)
             except Refusal as refusal:
-                return [(self._author(node), refusal)]
-        return self._finish(nodes)
+                raise Blocked(node, refusal.with_traceback(None)) from None
 
-    def _author(self, node: Node) -> Node:
-        return self._author(self._authors[node]) if node in self._authors else node
-
-    def _definition(self, node: Node) -> list[Node]:
-        if not (body := self._tracer.define(node)):
-            return []
-        parts = instantiate(body, node.operands, node.results)
-        self._authors.update(dict.fromkeys(parts, node))
-        self._feeding.update(parts if node in self._feeding else ())
-        return parts
-
-    def _expose_nms(self, node: Node) -> list[Node]:
-        defined = () if schema.schema_of(node.op) else self._definition(node)
-        parts = [inner for part in defined for inner in self._expose_nms(part)]
-        return parts if any(map(_detects, parts)) else [node]
+    def author(self, node: Node) -> Node:
+        return self._authors.get(node, node)
 
     def _visit(self, node: Node) -> None:
-        padder, info = self._padder, info_of(node.op)
-        opens = _detects(node) or (has(node.op, Trait.FILTERS) and node in self._feeding)
-        if not opens and self._changed.isdisjoint(node.operands):
-            padder.nodes.append(node)
-            return
+        padder = self._padder
+        touched = not self._changed.isdisjoint(node.operands)
+        # A pattern's constants are still its own tensors, which have no truth value.
+        node.inputs = [v.twin() if isinstance(v, Tensor) and v.constant else v for v in node.inputs]
+        if touched:
+            self._infer(node)
+        padder.begin(node)
+        if touched and (branch := control_flow.taken_branch(node)):
+            own = copy_graph(branch, {})
+            self._visit_all(node, instantiate(own, [], node.results))
+        elif _is_bounded(node):
+            self._changed.update(node.results)
+            self._carry(node)
+        elif not self._opens(node):
+            self._changed.update(node.results if touched else ())
+            padder.append(node)
+            carry_positions(padder, node)
+
+    def _opens(self, node: Node) -> bool:
+        """Emits a node that makes a bounded dimension, or that a shortlist changes."""
+        padder, rule = self._padder, info_of(node.op).bounded
+        unsized = any(not value.is_static and not value.container for value in node.results)
+        if not unsized and not (padder.candidates and node.op not in self._native):
+            return False
+        detects = self._holds(node, Trait.DETECTS)
+        if not detects:
+            if not unsized or self.author(node) not in self._optional:
+                return False
+            if not all(value.is_static for value in node.operands):
+                return False
+        if rule and not node.bodies:
+            before = node.op, list(node.inputs), node.attributes, node.origin
+            try:
+                if not rule(padder, node):
+                    self._carry_by_facts(node)
+            except Refusal:
+                if detects:
+                    raise
+                node.op, node.inputs, node.attributes, node.origin = before
+                return False  # it stays as it is, for the target to take or refuse
+        elif not (detects or self._holds(node, Trait.FILTERS)):
+            return False
+        elif parts := self._definition(node):
+            self._visit_all(node, parts)
+        elif detects and unsized and node.bodies:
+            raise Refusal("it holds a NonMaxSuppression, and its body cannot be unrolled")
+        else:
+            return False
         self._changed.update(node.results)
+        return True
+
+    def _holds(self, node: Node, trait: Trait) -> bool:
+        """Whether it has the trait, or a node of its bodies or of its custom definition has."""
+        if has(node.op, trait):
+            return True
+        inner = [*node.bodies, None if schema.schema_of(node.op) else self._tracer.define(node)]
+        return any(self._holds(part, trait) for body in inner if body for part in body.nodes)
+
+    def _carry(self, node: Node) -> None:
+        padder, rule = self._padder, info_of(node.op).bounded
+        if all(result.entries is not None or result.is_constant for result in node.results):
+            padder.append(node)  # it reads a shape, or moves one's entries about
+        elif not (rule and rule(padder, node)):
+            self._carry_by_facts(node)
+
+    def _carry_by_facts(self, node: Node) -> None:
+        padder, info = self._padder, info_of(node.op)
+        custom = not schema.schema_of(node.op) and not info.axes
+        counts = any(value.bounded_entries for value in node.operands)
+        if node.bodies or (custom and (counts or self._holds(node, Trait.DETECTS | Trait.FILTERS))):
+            return self._carry_by_parts(node)
+        for position, value in enumerate(node.inputs):
+            if value is not None and position != info.shape_input:
+                replace_input(node, position, padder.counted(value))
         self._infer(node)
-        self._settle_counts(node)
-        if (opens or _is_bounded(node)) and info.bounded and info.bounded(padder, node):
-            return
-        if not opens and not _is_bounded(node):
-            padder.nodes.append(node)
-        elif node.bodies:
-            raise Refusal("max_detections cannot follow the detections into its body")
-        elif self._treats_rows_apart(node) or self._reduces_rows(node):
-            padder.nodes.append(node)
-        elif info.axes or has(node.op, Trait.VIEW) or not (parts := self._definition(node)):
+        if info.axes:
+            with contextlib.suppress(Refusal):
+                align(padder, node, functools.partial(info.axes, node))
+                self._infer(node)
+        if not _is_bounded(node) or self._follows_rule(node) or self._treats_rows_apart(node):
+            padder.append(node)
+            carry_positions(padder, node)
+        elif info.axes or has(node.op, Trait.VIEW):
             raise Refusal(MIXING)
         else:
-            for part in parts:
-                self._visit(part)
+            self._carry_by_parts(node)
+        return None
+
+    def _carry_by_parts(self, node: Node) -> None:
+        if not (parts := self._definition(node)):
+            inside = "rows that depend on the data cannot be followed into its body"
+            raise Refusal(inside if node.bodies else MIXING)
+        self._visit_all(node, parts)
+
+    def _follows_rule(self, node: Node) -> bool:
+        """Where rows mix, filler gets the value that changes nothing."""
+        info, mixed = info_of(node.op), None
+        if any(value.bounded_entries for value in node.operands) or is_random(node):
+            return False
+        if has(node.op, Trait.VIEW):
+            dims = [dict(v.bounded_axes).values() for v in (node.operands[0], node.results[0])]
+            return info.shape_input is None and [*dims[0]] == [*dims[1]]
+        with contextlib.suppress(Refusal):
+            mixed = mixed_axes(node, info.axes) if info.axes else None
+        if mixed is None or (mixed and info.neutral is None):
+            return False
+        for position, axes in mixed.items():
+            value = node.inputs[position]
+            assert value is not None and info.neutral is not None
+            for rows in (rows for axis, rows in value.bounded_axes if axis in axes):
+                self._padder.needs.state(rows)
+            replace_input(node, position, self._padder.filled(value, info.neutral(node), axes))
+        return True
 
     def _treats_rows_apart(self, node: Node) -> bool:
         typed = None
         with contextlib.suppress(Refusal):
             typed = results_by_rows(node, only_rows(node), self._tracer)
         for result, known in zip(node.results, typed or ()):
-            result.dims = known.dims
-        only_moves = info_of(node.op).copies == slice(1) or has(node.op, Trait.CASTS)
-        if typed and only_moves and node.operands[0] in self._padder.zero_filled:
-            self._padder.zero_filled.add(node.results[0])
+            mark(result, known.dims or ())
         return bool(typed)
 
-    def _reduces_rows(self, node: Node) -> bool:
-        """Fill with the value that changes nothing."""
-        neutral, data = info_of(node.op).neutral, node.operands[0]
-        if neutral is None or len(data.bounded_axes) != 1 or node.results[0].bounded_axes:
-            return False
-        rows_of(data).require_all()
-        replace_input(node, 0, self._padder.filled(data, neutral(node)))
-        return True
+    def _definition(self, node: Node) -> list[Node]:
+        body = self._tracer.define(node)
+        return instantiate(body, node.operands, node.results) if body else []
+
+    def _visit_all(self, node: Node, parts: list[Node]) -> None:
+        self._authors.update(dict.fromkeys(parts, self.author(node)))
+        for part in parts:
+            part.name = f"{node.label}/{schema.parts(part.op)[1]}"
+            part.origin = None
+            self._changed.update(part.operands)  # its types were worked out from others
+            self._visit(part)
 
     def _infer(self, node: Node) -> None:
         if fault := self._tracer.inference.infer(node):
-            raise Refusal(f"it is invalid with a fixed number of detections: {fault}")
-        if node.op == "Cast" and node.results[0].element == np.int32:
-            bounds = node.operands[0].bounds  # indices stay known as not negative
-            node.results[0].bounds = bounds if bounds and max(map(abs, bounds)) < 2**31 else None
-
-    def _settle_counts(self, node: Node) -> None:
-        """A shape holds the fixed length where it is used as one, and the real count elsewhere."""
-        if not any(value.bounded_entries for value in node.operands):
-            return
-        if node.bodies:
-            raise Refusal("max_detections cannot follow the number of detections into its body")
-        if all(result.entries is not None or result.is_constant for result in node.results):
-            return
-        for position, value in enumerate(node.inputs):
-            if value and value.bounded_entries and info_of(node.op).shape_input != position:
-                replace_input(node, position, self._padder.counted(node, value))
-
-    def _finish(self, visited: list[Node]) -> list[tuple[Node, Refusal]]:
-        graph, padder = self._graph, self._padder
-        producers = {value: node for node in (*visited, *self._authors) for value in node.results}
-        padded = [output for output in graph.outputs if output.bounded_axes]
-        reported = rows_of(padded[0]) if padded else padder.detections
-        assert reported is not None
-        for output in padded:
-            if rows_of(output) is not reported:
-                reason = "its output has another number of rows than the model's other outputs"
-                return [(self._author(producers[output]), Refusal(reason))]
-        finished = {}
-        for output in dict.fromkeys(graph.outputs):
-            if output.bounded_axes:
-                finished[output] = self._final_rows(output)
-            elif output.bounded_entries:
-                finished[output] = padder.counted(producers[output], output)
-        for node, rows in padder.counters:
-            try:
-                if rows is not reported:  # the count would not show that rows were cut off
-                    rows.require_all()
-            except Refusal as refusal:
-                return [(self._author(node), refusal)]
-        count = self._final_count(reported)
-        graph.nodes = padder.nodes
-        for old, new in finished.items():
-            if new is not old:
-                self._move_name(old, new)
-        graph.outputs = [*(finished.get(output, output) for output in graph.outputs), count]
-        graph.nodes = graph.live_nodes()
-        return []
-
-    def _final_rows(self, output: Value) -> Value:
-        wanted, (axis, _) = self._padder.wanted, output.bounded_axes[0]
-
-        def resize(b: Builder, x: Tensor) -> Tensor:
-            if x.size(axis) >= wanted:
-                return x.along(axis, slice(wanted))
-            extents = x.extents
-            extents[axis] = wanted - x.size(axis)
-            return b.concat([x, b.constant(0, x.dtype).expand(*extents)], axis)
-
-        return self._padder.build(resize, self._padder.filled(output, 0))
-
-    def _final_count(self, rows: BoundedDim) -> Value:
-        wanted = self._padder.wanted
-        count = self._padder.build(
-            lambda b, x: at_most(b, x, wanted) if rows.capacity > wanted else x,
-            rows.length,
-        )
-        taken = {value.name for value in _values(self._graph)}
-        numbered = (f"{COUNT_NAME}_{number}" for number in itertools.count(1))
-        count.name = next(n for n in itertools.chain([COUNT_NAME], numbered) if n not in taken)
-        count.hint = count.name
-        return count
-
-    def _move_name(self, old: Value, new: Value) -> None:
-        new.name, new.hint, old.name = old.name, old.hint, None
-        for node in self._graph.walk():
-            if old in node.inputs or old in node.outputs:
-                node.origin = None
-
-
-def _detects(node: Node) -> bool:
-    return has(node.op, Trait.DETECTS)
+            raise Refusal(f"it is invalid with a fixed number of rows: {fault}")
 
 
 def _is_bounded(node: Node) -> bool:
-    position = info_of(node.op).shape_input
-    shapes = () if position is None else filter(None, node.inputs[position:][:1])
-    return any(v.bounded_axes for v in node.operands) or any(v.bounded_entries for v in shapes)
-
-
-def _values(graph: Graph) -> Iterator[Value]:
-    for scope in graph.graphs():
-        yield from (*scope.inputs, *scope.initializers, *scope.outputs)
-        for node in scope.nodes:
-            yield from (*node.operands, *node.results)
+    return any(value.bounded_axes or value.bounded_entries for value in node.operands)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -30,7 +31,7 @@ from decompose.verify.pieces import completed
 from decompose.verify.verification import operands_of
 
 _PIECE_SHARE = 0.1  # of the whole model's seconds, for each distinct replacement
-_PADDED = "decompose::Padded"  # before the name of an operator whose rows are to be fixed
+_PADDED = re.compile("decompose::(Padded|Best|Shortlist)")  # before an operator with fixed rows
 
 
 def measure(
@@ -110,16 +111,18 @@ def _piece(
 
 
 def _fused_name(node: Node) -> str:
-    return schema.plain(node.op.removeprefix(_PADDED)).rpartition("::")[2]
+    return schema.plain(_PADDED.sub("", node.op)).rpartition("::")[2]
 
 
 def _fused(item: Replacement) -> Graph:
     """What the user's model had, where max_detections has put a padded operator."""
-    if not (node := item.node).op.startswith(_PADDED):
+    if not _PADDED.match((node := item.node).op):
         return item.original
-    attributes = {name: value for name, value in node.attributes.items() if name != "rows"}
+    attributes = {
+        name: value for name, value in node.attributes.items() if name not in ("rows", "candidates")
+    }
     rows = Value(node.results[0].element, (None, None))
-    fused = Node(node.op.removeprefix(_PADDED), node.inputs, [rows], attributes)
+    fused = Node(_PADDED.sub("", node.op), node.inputs[:5], [rows], attributes)
     return Graph(item.original.inputs, [fused], [rows])
 
 

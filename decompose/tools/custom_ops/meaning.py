@@ -41,7 +41,13 @@ class Meanings:
     def __init__(self, source: OnnxDocument, options: Options) -> None:
         self._source = source
         self._options = dataclasses.replace(
-            options, shapes=None, constants=None, inputs=None, max_detections=None, keep=()
+            options,
+            shapes=None,
+            constants=None,
+            inputs=None,
+            max_detections=None,
+            max_candidates=None,
+            keep=(),
         )
 
     def runnable(self, use: Use) -> onnx.ModelProto:

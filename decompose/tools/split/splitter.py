@@ -38,7 +38,7 @@ def run(
     rules, folder = Rules(target), writable_folder(output)
     if not isinstance(source, OnnxDocument):
         raise DecomposeError(f"only ONNX models are split, and {source.label} is not one")
-    if options.max_detections:
+    if options.max_detections or options.max_candidates:
         raise DecomposeError(
             "a split runs NMS on the CPU, with its own number of rows. To put it on the"
             " accelerator, rewrite with --partial --max-detections first and split the result."

@@ -1,0 +1,133 @@
+"""The best rows of NonMaxSuppression, of all classes and images, in as many greedy steps.
+
+`decompose::BestNonMaxSuppression` gives `rows` rows by falling score, filled up with zeros, and
+how many of them are real. Two more inputs may hold each box's class and a step: the boxes then lie
+`class * step` apart, as batched_nms moves them.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from decompose.authoring import Builder, Tensor, pattern
+from decompose.patterns.detection import nms
+from decompose.patterns.support.box_overlap import Boxes
+from decompose.patterns.support.index_math import iota, product
+
+BEST = "decompose::BestNonMaxSuppression"
+_NODES_PER_PICK = 35
+_PICKS_PER_TABLE = 32
+
+
+@pattern(BEST)
+def best_nms_in_all_lanes(
+    b: Builder,
+    boxes: Tensor,
+    scores: Tensor,
+    limit: Tensor | None,
+    iou: Tensor | None,
+    floor: Tensor | None,
+    labels: Tensor | None,
+    step: Tensor | None,
+    *,
+    rows: int,
+    center_point_box: int = 0,
+) -> list[Tensor]:
+    """Pick greedily in every class and image at once, then take the TopK of the picks."""
+    steps, lanes = min(nms.most_picks(scores, limit), rows), product(scores.extents[:2])
+    if limit is None or not steps:
+        return nms.nothing(b, rows)
+    b.reserve(nodes=steps * nms.NODES_PER_PICK)
+    contest = nms.contest_of(b, boxes, scores, iou, floor, center_point_box, labels, step)
+    picks, peaks = nms.pick_in_all_lanes(contest, steps)
+    if not limit.is_constant:
+        peaks = b.Where(nms.quota_of(limit) > np.arange(steps), peaks, contest.out)
+    picks, peaks = picks.reshape(-1), peaks.reshape(-1)
+    if lanes == 1:
+        triples = b.concat([np.zeros((steps, 2), np.int32), picks[:, None]], 1)
+        return nms.padded(b, triples, peaks > contest.out, rows)
+    if not peaks.is_static:
+        peaks = b.concat([peaks, contest.out.expand(rows)], 0)
+        picks = b.concat([picks, np.zeros(rows, np.int32)], 0)
+    wanted = min(rows, peaks.size(0)) if peaks.is_static else rows
+    peaks, slot = b.emit_many("TopK", 2, peaks, [wanted], axis=0)
+    slot = slot.cast(np.int32)
+    triples = nms.triples_of(b, slot / steps, picks.take(slot), scores.extents[1])
+    return nms.padded(b, triples, peaks > contest.out, rows)
+
+
+@pattern(BEST)
+def best_nms_in_the_leading_lane(
+    b: Builder,
+    boxes: Tensor,
+    scores: Tensor,
+    limit: Tensor | None,
+    iou: Tensor | None,
+    floor: Tensor | None,
+    *,
+    rows: int,
+    center_point_box: int = 0,
+) -> list[Tensor]:
+    """Repeat: pick the best box of all, and strike out its overlaps in its own class alone.
+
+    The work for each row does not grow with the number of classes.
+    """
+    batch, classes, count = scores.shape
+    lanes, per_lane = batch * classes, nms.most_picks(scores, limit)
+    b.only_if(lanes > 1 and per_lane)
+    assert limit is not None
+    steps = min(per_lane * lanes, rows)
+    b.reserve(nodes=steps * _NODES_PER_PICK)
+    contest = nms.contest_of(b, boxes, scores, iou, floor, center_point_box)
+    table, fresh = nms.box_table(contest.boxes), contest.scores.reshape(lanes, 1, 1, count)
+    numbers, standing = iota(b, lanes), _Standing(b, lanes, count)
+    heads, firsts = fresh.max(3).reshape(lanes), contest.best(fresh).reshape(lanes)
+    quota, limited = nms.quota_of(limit), not limit.is_constant or limit.value.item() < steps
+    taken = b.constant(np.zeros(lanes, np.float32))
+    visited, picks, peaks = [], [], []
+    for _ in range(steps):
+        if limited:
+            heads = b.Where(taken < quota, heads, contest.out)
+        visited.append(lane := b.ArgMax(heads, axis=0).cast(np.int32))
+        picks.append(pick := firsts.take(lane))
+        peaks.append(heads.take(lane))
+        own, row = contest.boxes, pick
+        if batch > 1:
+            image = lane / classes
+            own, row = Boxes(*(part.take(image) for part in own)), pick + image * count
+        picked = Boxes(*(part.take(row[None]) for part in table))
+        here = b.Equal(numbers, lane)
+        left = standing.narrowed(lane, here, contest.spared(own, pick, picked))
+        left = b.Where(left, fresh.take(lane), contest.out).reshape(count)
+        heads = b.Where(here, left.max(0), heads)
+        firsts = b.Where(here, b.ArgMax(left, axis=0).cast(np.int32), firsts)
+        taken = taken + here.cast(np.float32) if limited else taken
+    triples = nms.triples_of(b, b.concat(visited, 0), b.concat(picks, 0), classes)
+    return nms.padded(b, triples, b.concat(peaks, 0) > contest.out, rows)
+
+
+class _Standing:
+    """Which boxes of each lane are not struck out yet.
+
+    Writing one row of a table would copy all of it. So new rows gather in a short list, which is
+    merged into the table now and then.
+    """
+
+    def __init__(self, b: Builder, lanes: int, count: int) -> None:
+        self._b = b
+        self._table: Tensor | None = None
+        self._everyone = b.constant(True).expand(1, 1, 1, count)
+        self._nowhere = b.constant(np.zeros(lanes, np.int32))
+        self._recent, self._slots = self._everyone, self._nowhere
+
+    def narrowed(self, lane: Tensor, here: Tensor, spared: Tensor) -> Tensor:
+        """The lane's row, less the boxes that are not `spared`. `here` marks the lane."""
+        b = self._b
+        if self._recent.size(0) > _PICKS_PER_TABLE:
+            merged = self._recent.take(self._slots)
+            self._table = merged if self._table is None else self._table & merged
+            self._recent, self._slots = self._everyone, self._nowhere
+        row = spared & self._recent.take(self._slots.take(lane))
+        self._slots = b.Where(here, self._recent.size(0), self._slots)
+        self._recent = b.concat([self._recent, row], 0)
+        return row if self._table is None else row & self._table.take(lane)
