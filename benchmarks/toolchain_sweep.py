@@ -142,6 +142,7 @@ def main() -> int:
     parser.add_argument("--target", required=True)
     parser.add_argument("--count", type=int, help="draws of each operator (2), or chains (1200)")
     parser.add_argument("--ops", nargs="+", default=[])
+    parser.add_argument("--scale", type=float, default=1, help="of the first input")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     rules, toolchain = Rules(arguments.target), toolchain_of(arguments)
@@ -151,6 +152,8 @@ def main() -> int:
     counts, patterns = collections.Counter[str](), set()
     with toolchain:
         for name, model, feeds in source(arguments.count or usual, random.Random(arguments.seed)):
+            first = next(iter(feeds))
+            feeds[first] = (feeds[first] * arguments.scale).astype(feeds[first].dtype)
             options = Options(inputs=feeds, verify=False, advise=False, max_nodes=600)
             try:
                 result, fitting, _ = pipeline.rewritten(OnnxDocument(model), rules, options, None)
@@ -162,7 +165,7 @@ def main() -> int:
             if not isinstance(found, Failure):
                 counts["right"] += 1
                 continue
-            counts["lost to float16" if found.precision else found.verdict.outcome] += 1
+            counts["lost to float16" if found.precision else str(found.verdict.outcome)] += 1
             shapes = [f"{a.dtype}{list(a.shape)}" for a in found.shrunk.trial.feeds.values()]
             cure = found.precision or next(cures(found, []), "")
             print(name, found.verdict.outcome, cure, *shapes, why(found.verdict)[:110], flush=True)

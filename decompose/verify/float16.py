@@ -81,7 +81,7 @@ class Pair:
             size = np.abs(want[np.isinf(got)]).max()
             return f"overflows (it reaches {size:.3g})" if size > _LARGEST else "becomes infinite"
         error, size = np.linalg.norm(got - want), np.linalg.norm(want)
-        if error <= LIMIT * (size or 1):
+        if error <= LIMIT * (size or np.sqrt(want.size)):
             return None
         if not got.any():
             return f"becomes 0 (it is at most {np.abs(want).max():.3g})"

@@ -14,10 +14,11 @@ import decompose
 from decompose.verify.float16_model import Float16Model
 
 
-def warnings_of(model, target="snpe", **feeds):
+def warnings_of(model, target="snpe", keep=(), **feeds):
+    """`keep` holds a form that would otherwise be repaired."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        decompose.rewrite(model, target, inputs=feeds or None)
+        decompose.rewrite(model, target, inputs=feeds or None, keep=keep)
     return [str(item.message) for item in caught]
 
 
@@ -36,7 +37,7 @@ def test_every_node_is_rounded_as_numpy_rounds_it():
 
 
 def test_an_overflow_is_named_in_a_model_that_fits_as_it_is():
-    (warning,) = warnings_of(unary(ROOT_OF_SQUARE), x=np.full(64, 300, np.float32))
+    (warning,) = warnings_of(unary(ROOT_OF_SQUARE), keep="root", x=np.full(64, 300, np.float32))
     assert "Mul 'square' overflows (it reaches 9e+04), and so the output 'y'" in warning
 
 
@@ -44,7 +45,7 @@ def test_an_overflow_is_named_beside_a_replacement_and_in_the_report(tmp_path):
     model = unary("[square] s = Mul(x, x) r = Sqrt(s) y = Softsign(r)")
     report = tmp_path / "report.json"
     with pytest.warns(decompose.DecomposeWarning, match="Mul 'square' overflows"):
-        decompose.rewrite(model, "snpe", inputs={"x": normal(64) * 300}, report=report)
+        decompose.rewrite(model, "snpe", inputs={"x": normal(64) * 300}, keep="Sqrt", report=report)
     assert "Mul 'square' overflows" in report.read_text()
 
 
@@ -62,13 +63,13 @@ def test_a_variance_that_cancels_is_blamed_on_the_subtraction():
             a = ReduceMean(squares, last)   b = Mul(mean, mean)
             [variance] v = Sub(a, b)   y = Abs(v) }"""
     )
-    (warning,) = warnings_of(model, x=normal(8, 64) + 100)
+    (warning,) = warnings_of(model, keep="Mul", x=normal(8, 64) + 100)
     assert "Sub 'variance' is off by" in warning
 
 
 def test_a_tiny_epsilon_is_named():
     model = unary("eps = Constant<value = float {1e-12}>() s = Add(x, eps) y = Log(s)")
-    (warning,) = warnings_of(model, x=np.zeros(64, np.float32))
+    (warning,) = warnings_of(model, "rknn", keep="Log", x=np.zeros(64, np.float32))
     assert "the constant 'eps', which becomes 0 (it is at most 1e-12)" in warning
 
 
@@ -84,7 +85,7 @@ def test_a_huge_mask_is_named_only_where_it_does_harm(masking, harmful):
         f"""(float[8] x, bool[8] hidden) => (float[8] y) <float low = {{-1e9}}> {{
             {masking} y = Softmax(m) }}"""
     )
-    found = warnings_of(model, x=normal(8), hidden=np.arange(8) > 5)
+    found = warnings_of(model, keep="Mul" * harmful, x=normal(8), hidden=np.arange(8) > 5)
     assert ["the constant 'low', which overflows" in warning for warning in found] == [
         True
     ] * harmful
@@ -110,7 +111,7 @@ def test_an_index_that_float16_cannot_count_to_is_named():
 
 def test_a_model_in_float16_is_rounded_between_its_nodes():
     model = parse(f"(float16[4] x) => (float16[4] y) {{ {ROOT_OF_SQUARE} }}")
-    (warning,) = warnings_of(model, x=np.full(4, 300, np.float16))
+    (warning,) = warnings_of(model, keep="root", x=np.full(4, 300, np.float16))
     assert "Mul 'square' overflows" in warning
 
 
