@@ -1,12 +1,12 @@
 import pytest
 
-EXAMPLES, DEEP_EXAMPLES = 12, 48
+EXAMPLES, DEEP_EXAMPLES = 12, 96
 
 
 def pytest_addoption(parser):
     parser.addoption("--examples", type=int, help="drawn nodes for each pattern and operator")
     parser.addoption("--seed", type=int, default=0, help="seed of the property-based tests")
-    parser.addoption("--deep", action="store_true", help="only those tests, with more examples")
+    parser.addoption("--deep", action="store_true", help="only those tests, with more whole graphs")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -17,5 +17,9 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture
 def drawing(request):
     option = request.config.getoption
-    examples = option("examples") or (DEEP_EXAMPLES if option("deep") else EXAMPLES)
+    # For the thousand pairs of a pattern and an operator, the new seed is what finds more.
+    whole_graphs = request.path.parent.name not in ("patterns", "formats")
+    examples = option("examples") or (
+        DEEP_EXAMPLES if option("deep") and whole_graphs else EXAMPLES
+    )
     return {"examples": examples, "seed": option("seed")}

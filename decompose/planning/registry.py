@@ -45,6 +45,14 @@ def _builtin_by_op() -> dict[str, list[Pattern]]:
     return {op: _preferred_first(patterns) for op, patterns in _by_op(builtin_patterns()).items()}
 
 
+@functools.lru_cache(16)
+def _builtin_without(avoid: frozenset[str]) -> dict[str, list[Pattern]]:
+    return {
+        op: [p for p in patterns if {p.name, p.name.partition("__")[0]}.isdisjoint(avoid)]
+        for op, patterns in _builtin_by_op().items()
+    }
+
+
 def _preferred_first(patterns: list[Pattern]) -> list[Pattern]:
     """The first wins a tie, which must not depend on what the files are called.
 
@@ -76,10 +84,7 @@ class Registry:
         own = flatten(own)
         self._avoid, self._own_names = avoid, [getattr(p, "name", "") for p in own]
         self._avoided = {scope for entry in avoid for scope in _scopes(entry)}
-        self._builtin = {
-            op: [p for p in patterns if {p.name, p.name.partition("__")[0]}.isdisjoint(avoid)]
-            for op, patterns in _builtin_by_op().items()
-        }
+        self._builtin = _builtin_without(frozenset(avoid))
         known = schema.standard_ops().union(self._builtin)
         for pattern in own:
             if not isinstance(pattern, Pattern):
