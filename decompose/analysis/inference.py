@@ -13,7 +13,7 @@ from decompose.errors import gist
 from decompose.ir import schema
 from decompose.ir.constant import EAGER_ELEMENTS
 from decompose.ir.decomposer import Definition
-from decompose.ir.node import Node, attributes_key
+from decompose.ir.node import Graph, Node, attributes_key
 from decompose.ir.op_info import info_of
 from decompose.ir.value import Dim, Literal, Value
 
@@ -43,6 +43,9 @@ class Inference:
         for result, typed in zip(node.results, known[1]):
             result.learn(typed)
         return known[0]
+
+    def definition(self, node: Node) -> Graph | None:
+        return self._define(node)
 
     def _infer(self, node: Node) -> str | None:
         for result in node.results:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import onnx
 
 from decompose.errors import Refusal
-from decompose.ir.decomposer import Definition
+from decompose.ir.decomposer import Decomposer, Definition
 from decompose.ir.node import Graph, Node
 from decompose.targets.target import Rules
 
@@ -39,6 +40,15 @@ class Dialect(Protocol):
         """A replacement as an ONNX model, for the check. `define` gives what ONNX lacks."""
 
 
+@dataclasses.dataclass
+class Straightened:
+    """What became of a model's calls, loops and branches."""
+
+    removed: dict[str, int] = dataclasses.field(default_factory=dict)  # by operator
+    # Why nodes are left. Those that share one refusal are one fault, and the first stands for it.
+    causes: dict[Node, Refusal] = dataclasses.field(default_factory=dict)
+
+
 class Document(Protocol):
     """One model in its own format. It never changes."""
 
@@ -52,6 +62,11 @@ class Document(Protocol):
 
     def read(self, rules: Rules) -> Graph:
         """A fresh neutral graph."""
+
+    def straighten(
+        self, graph: Graph, rules: Rules, decomposer: Decomposer, keep: Collection[str]
+    ) -> Straightened:
+        """Open the control flow that the format has in another form than nodes with bodies."""
 
     def dialects(self, rules: Rules, graph: Graph) -> Sequence[Dialect]:
         """The preferred one first."""

@@ -138,6 +138,10 @@ class Builder:
         self._copies[body] += 1
         return [self._own(mapping.get(value, value)) for value in body.outputs]
 
+    def definition(self, node: Node) -> Graph | None:
+        """A node of a body as simpler ones, by the first pattern that holds."""
+        return self._inference.definition(node)
+
     def adopt(self, value: Value) -> Tensor:
         """A tensor of this builder with all that is known about `value`."""
         tensor = Tensor(self).learn(value)

@@ -19,6 +19,9 @@ class Typer(Protocol):
     def infer(self, node: Node) -> str | None:
         """Update the node's results in place. Returns why the node is invalid, if it is."""
 
+    def definition(self, node: Node) -> Graph | None:
+        """By the first pattern that holds."""
+
 
 class Decomposer(Protocol):
     @property

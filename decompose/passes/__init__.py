@@ -18,10 +18,12 @@ from decompose.passes.mark_precision import mark_precision
 from decompose.passes.pin_inputs import pin_inputs
 from decompose.passes.repair_float16 import repair_float16
 from decompose.passes.state import Fitting
+from decompose.passes.straighten import straighten
 from decompose.passes.write_defaults import write_defaults
 
 PASSES = (
     pin_inputs,
+    straighten,
     infer_types,
     keep_nodes,
     dissolve_sequences,

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 
 from decompose.errors import Refusal, Remedy
-from decompose.formats.base import Dialect, Document
+from decompose.formats.base import Dialect, Document, Straightened
 from decompose.ir.node import Node
 from decompose.ir.quantisation import QuantisationRecord
 from decompose.ir.value import Value
@@ -33,6 +33,7 @@ class Fitting:
         self.graph = self.document.read(self.rules)
         self.nodes_before = sum(1 for _ in self.graph.walk())
         self.pinned: list[Value] = []  # the inputs that `shapes` and `constants` changed
+        self.straightened = Straightened()
         self.count: Value | None = None  # the output that max_detections added
         self.proof: Value | None = None  # and the one that max_candidates added
         self.sized_by_data = False  # the model has a size that depends on the data

@@ -14,6 +14,7 @@ from decompose.ir.schema import plain
 from decompose.passes.state import Fitting
 from decompose.planning.replacement import Replacement
 from decompose.report import remedies
+from decompose.report.causes import root_causes
 from decompose.report.report import Blocker, Replaced, Report
 from decompose.report.sketch import sketch
 from decompose.report.text import INPUT
@@ -37,6 +38,7 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
         version_after=fitting.dialect.version,
         replaced=tuple(_replaced(fitting, errors)),
         folded=dict(collections.Counter(plain(n.op) for n in fitting.folded if n.origin)),
+        removed=fitting.straightened.removed,
         blockers=blockers,
         ways_out=remedies.ways_out(rules.facts.framework) if stuck else (),
         kept=tuple(node.label for node in fitting.kept),
@@ -87,7 +89,7 @@ def _blockers(fitting: Fitting) -> Iterator[Blocker]:
         names = tuple(value.name or "" for value in unpinned)
         yield Blocker(INPUT, names, reason, remedies.pin_shapes(unpinned))
     groups: dict[tuple[str, str], list[tuple[Node, Refusal]]] = {}
-    for node, refusal in fitting.blocked.items():
+    for node, refusal in root_causes(fitting).items():
         groups.setdefault((plain(node.op), refusal.reason), []).append((node, refusal))
     for (op, reason), group in groups.items():
         nodes, refusal = [node for node, _ in group], group[0][1]

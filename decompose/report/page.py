@@ -46,6 +46,7 @@ def fragment(report: Report) -> str:
         _section(
             "Computed ahead of time", _bullets([text.counts(report.folded)] * bool(report.folded))
         ),
+        _section(text.REMOVED, _bullets([text.counts(report.removed)] * bool(report.removed))),
         _section("On every shipped target", [_targets(report.targets)] * bool(report.targets)),
     ]
     style = Path(__file__).with_name("page.css").read_text(encoding="utf-8")

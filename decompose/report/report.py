@@ -85,6 +85,7 @@ class Report:
     repairs: tuple[str, ...] = ()  # changes to nodes that the target takes
     findings: tuple[Finding, ...] = ()
     on_toolchain: Comparison | None = None
+    removed: dict[str, int] = dataclasses.field(default_factory=dict)  # calls, loops, assertions
 
     def __str__(self) -> str:
         return text.summary(self)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 INPUT = "Input"  # stands for the operator of a blocker that is an input
 _MAX_NAMED, _MAX_REPAIRS = 3, 8
 VERBS = {"refused": "refuses", "crashed": "crashes on", "wrong": "is wrong on"}
+REMOVED = "Inlined, unrolled or dropped"
 
 
 def summary(report: Report) -> str:
@@ -23,6 +24,8 @@ def summary(report: Report) -> str:
     lines += [f"Found: {finding(item)}" for item in report.findings]
     if report.folded:
         lines.append(f"Computed ahead of time: {counts(report.folded)}.")
+    if report.removed:
+        lines.append(f"{REMOVED}: {counts(report.removed)}.")
     if report.kept:
         lines.append(f"Kept on purpose: {_names(report.kept)}.")
     lines += [f"Interface: {change}" for change in report.interface]
@@ -53,7 +56,7 @@ def verdict(report: Report) -> str:
         return f"{report.model} does not fit {report.target}: {why}."
     fits = f"{report.model} fits {report.target}{' but for the kept nodes' * bool(report.kept)}"
     versions = dict.fromkeys((report.version_before, report.version_after))
-    changes = (report.replaced, report.folded, report.interface, report.repairs)
+    changes = (report.replaced, report.folded, report.removed, report.interface, report.repairs)
     if not any(changes) and len(versions) == 1:
         return f"{fits} as it is."
     return (

@@ -67,10 +67,41 @@ def _filled(rows: np.ndarray, count: int) -> np.ndarray:
     return np.concatenate([rows, np.zeros((count - len(rows), *rows.shape[1:]), rows.dtype)])
 
 
+def _kept_softly(
+    boxes: np.ndarray, scores: np.ndarray, limit: Any, _iou: Any, floor: Any, sigma: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """A box is weighed against the kept ones only when it comes to the top of the queue."""
+    corners, scores = boxes.astype(np.float32).reshape(-1, 2, 2), scores.copy()
+    low, high = corners.min(1), corners.max(1)
+    areas, kept = (high - low).prod(1), list[int]()
+    weighed = dict.fromkeys(np.flatnonzero(scores > floor).tolist(), 0)
+    while weighed and len(kept) < limit:
+        top = max(weighed, key=lambda box: scores[box])
+        before, seen = scores[top], weighed[top]
+        for other in kept[seen:]:
+            sides = np.minimum(high[top], high[other]) - np.maximum(low[top], low[other])
+            if shared := sides.clip(0).prod():
+                overlap = shared / (areas[top] + areas[other] - shared)
+                scores[top] *= np.exp(np.float32(-0.5) / sigma * overlap * overlap)
+        weighed[top] = len(kept)
+        kept += [top] * bool(scores[top] == before)
+        if scores[top] == before or not scores[top] > floor:
+            del weighed[top]
+    return np.array(kept, np.int32), scores[kept]
+
+
 def _kept_with_scores(*inputs: np.ndarray, pad_to_max_output_size: int = 0) -> list[Any]:
-    kept = _kept(*inputs[:5])  # type: ignore[arg-type]
+    if len(inputs) > 5 and inputs[5] > 0:
+        kept, scores = _kept_softly(*inputs)
+    else:
+        scores = inputs[1][kept := _kept(*inputs[:5])]  # type: ignore[arg-type]
     rows = inputs[2].item() if pad_to_max_output_size else len(kept)
-    return [_filled(kept, rows), _filled(inputs[1][kept], rows), np.int32(len(kept))]
+    return [_filled(kept, rows), _filled(scores, rows), np.int32(len(kept))]
+
+
+def soft_case(d: Draw) -> Case:
+    sigma = Fixed(np.float32(d.choice(0.5, 0.1)))
+    return d.case(*selection(d), sigma, outputs=3, pad_to_max_output_size=d.flag())
 
 
 def _combined_case(d: Draw) -> Case:

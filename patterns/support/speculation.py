@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from decompose.authoring import Builder, Remedy, Tensor, bounds_of, dtypes
+from decompose.authoring import Builder, Graph, Remedy, Tensor, bounds_of, dtypes
 from decompose.ir.op_info import Trait, has
 
 # Their first input is only data. Any other integer that is computed may be an index or a size.
@@ -15,14 +15,37 @@ _TAKE_ANY_DATA = frozenset(
     Unsqueeze""".split()  # noqa: SIM905
 )
 _TAKE_ANY_SHAPE = frozenset(("Shape", "Size", "Transpose", "Unsqueeze"))
+_FAIL_ON_SHAPES_ALONE = frozenset(
+    (
+        "BatchToSpaceND",
+        "DepthToSpace",
+        "ExtractImagePatches",
+        "LRN",
+        "SpaceToBatchND",
+        "SpaceToDepth",
+    )
+)
 
 
 def require_harmless(b: Builder, results: Sequence[Tensor], where: str) -> None:
     """Refuse unless no input can make the nodes behind `results` fail, or never end."""
-    for node in b.finish([], results).walk():
+    for node in _parts(b, b.finish([], results)):
         danger = f"{node.op} in {where} could fail if it ran whatever the condition"
         b.require(_takes_its_values(node), danger)
         b.require(_takes_its_shapes(node), f"{danger}: its shapes are not fixed", Remedy.SHAPES)
+
+
+def _parts(b: Builder, graph: Graph) -> Iterator[Any]:
+    """TensorFlow's operators by their definitions. Its lists are gone before anything runs."""
+    for node in graph.walk():
+        if not node.op.startswith("tensorflow"):
+            yield node
+        elif definition := b.definition(node):
+            yield from _parts(b, definition)
+        elif node.op.rpartition(":")[2] in _FAIL_ON_SHAPES_ALONE and node.operands[0].is_static:
+            continue
+        elif "TensorList" not in node.op and "TensorArray" not in node.op:
+            yield node
 
 
 def same_shape(first: Tensor, second: Tensor) -> bool:

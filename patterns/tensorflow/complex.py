@@ -9,9 +9,15 @@ import numpy as np
 
 from decompose.authoring import Builder, Case, Cases, Draw, Tensor, cases, pattern
 from decompose.ir.op_info import op_info
-from decompose.patterns.support.tensorflow import name_of, whole
+from decompose.patterns.cases import tensorflow_indexing, tensorflow_movement
+from decompose.patterns.support.tensorflow import name_of, tf, whole
+from decompose.patterns.tensorflow import reductions
+from decompose.patterns.tensorflow.special import angle
 
 _TRANSFORMS = ("FFT", "FFT2D", "IFFT", "IFFT2D", "RFFT", "RFFT2D", "IRFFT", "IRFFT2D")
+# Each treats the two parts alike, or reads only the shape.
+_PARTWISE = """ConcatV2 ExpandDims GatherV2 Mean Pack Pad ReverseV2 Roll Shape Slice Squeeze
+    StridedSlice Sum Tile ZerosLike""".split()  # noqa: SIM905
 
 
 def _paired(*names: str) -> list[str]:
@@ -46,23 +52,32 @@ def _quotient(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     return _product(b, x, unit * [1, -1]) / (unit * unit).sum(-1, keepdims=True) / peak
 
 
+def _exponential(b: Builder, z: Tensor) -> Tensor:
+    return b.stack([b.Cos(z[..., 1]), b.Sin(z[..., 1])], -1) * b.Exp(z[..., :1])
+
+
 # The formula, its meaning in numpy, and whether each input is complex or real.
 _FORMULAS: dict[str, tuple[Callable[..., Tensor], Callable[..., Any], str]] = {
     "Add": (lambda b, x, y: x + y, np.add, "cc"),
     "AddV2": (lambda b, x, y: x + y, np.add, "cc"),
+    "Angle": (lambda b, z: angle(b, z[..., 1], z[..., 0]), np.angle, "c"),
     "Complex": (_join, lambda x, y: x + 1j * y, "rr"),
     "ComplexAbs": (_magnitude, np.abs, "c"),
     "Conj": (lambda b, z: z * [1, -1], np.conj, "c"),
+    "Exp": (_exponential, np.exp, "c"),
     "Imag": (lambda b, z: z[..., 1], np.imag, "c"),
     "Mul": (_product, np.multiply, "cc"),
     "Neg": (lambda b, z: -z, np.negative, "c"),
     "Real": (lambda b, z: z[..., 0], np.real, "c"),
     "RealDiv": (_quotient, np.divide, "cc"),
+    "Square": (lambda b, z: _product(b, z, z), np.square, "c"),
     "Sub": (lambda b, x, y: x - y, np.subtract, "cc"),
 }
 
 
-PAIRED = op_info(" ".join(_paired(*_FORMULAS, *_TRANSFORMS, "Cast", "Reshape", "Transpose")))
+PAIRED = op_info(
+    " ".join(_paired(*_FORMULAS, *_TRANSFORMS, *_PARTWISE, "Cast", "Reshape", "Transpose"))
+)
 
 
 @pattern(*_paired(*_FORMULAS))
@@ -86,6 +101,17 @@ def complex_moved(b: Builder, z: Tensor, how: Tensor) -> Tensor:
     """The same move, with the parts kept last"""
     listed = how.value.ravel().tolist()
     return z.reshape(*listed, 2) if name_of(b.op) == "Reshape" else z.transpose(*listed, -1)
+
+
+@pattern(*_paired(*_PARTWISE))
+def complex_part_by_part(b: Builder, *inputs: Tensor, **attributes: Any) -> Tensor:
+    """The real operator on each of the two parts"""
+
+    def on(part: int) -> Tensor:
+        operands = (x[..., part] if x.dtype.kind == "f" else x for x in inputs)
+        return b.emit(tf(name_of(b.op))[0], *operands, **attributes)
+
+    return on(0) if name_of(b.op) == "Shape" else b.stack([on(0), on(1)], -1)
 
 
 def _resized(b: Builder, z: Tensor, axis: int, length: int) -> Tensor:
@@ -156,7 +182,28 @@ def _cast_case(d: Draw) -> Case:
     return d.case(d.array([*d.shape(1, 2), 2]), DstT=to, paired=paired)
 
 
+def _partwise(name: str) -> Cases:
+    """From the cases of the real operator."""
+    families = (*tensorflow_movement.CASES, *tensorflow_indexing.CASES, *reductions.CASES)
+    real = next(known for known in families if tf(name)[0] in known.ops)
+
+    def draw(d: Draw) -> Case:
+        case = real.draw(d)
+        count = {"ConcatV2": len(case.inputs) - 1, "Pack": len(case.inputs)}.get(name, 1)
+        pairs = (d.array([*np.asarray(x).shape, 2]) for x in case.inputs[:count])
+        return d.case(*pairs, *case.inputs[count:], **case.attributes)
+
+    def reference(*inputs: np.ndarray, **attributes: Any) -> np.ndarray:
+        assert real.reference
+        given = (x[..., 0] + 1j * x[..., 1] if x.dtype.kind == "f" else x for x in inputs)
+        y = np.asarray(real.reference(*given, **attributes))
+        return np.stack([y.real, y.imag], -1) if y.dtype.kind == "c" else y
+
+    return cases(*_paired(name), reference=reference)(draw)
+
+
 CASES = (
+    *map(_partwise, _PARTWISE),
     *(_on_pairs(name, _operands, *entry[1:]) for name, entry in _FORMULAS.items()),
     *(_on_pairs(n, _signal, _transform(n), "rr" if n[0] == "R" else "cr") for n in _TRANSFORMS),
     _on_pairs("Cast", _cast_case, _cast, "r"),

@@ -109,10 +109,11 @@ def test_a_newer_attribute_is_dropped_only_at_its_default(target):
     convolution = by_name(rewrite(_convolution(), target))["y"]
     assert set(convolution.attr) == {"T", "padding", "strides"}
     assert convolution.input == ["x", "w/read"]
-    with pytest.raises(decompose.UnsupportedError, match="Conv2D 'y'"):
-        rewrite(
-            _convolution(padding="EXPLICIT", explicit_paddings=(0, 0, 1, 1, 1, 1, 0, 0)), target
-        )
+    padded = _convolution(padding="EXPLICIT", explicit_paddings=(0, 0, 1, 1, 1, 1, 0, 0))
+    fitted = rewrite(padded, target)
+    assert ops_of(fitted) == {"Conv2D", "Pad"}
+    assert by_name(fitted)["y"].attr["padding"].s == b"VALID"
+    assert "explicit_paddings" not in by_name(fitted)["y"].attr
 
 
 @pytest.mark.parametrize(

@@ -124,6 +124,8 @@ def test_operator_means_its_definition_and_survives_rewriting(op, targets, drawi
         (nodes, feeds), meant = sources_of(case), meaning_of(d.op, case)
         names, types = [n.name for n in nodes], [array.dtype for array in arrays_of(case)]
         nodes.append(made("y", op, names, types, [r.dtype for r in meant], case.attributes))
+        if op == "EnsureShape":
+            tensors.set_dims(nodes[-1].attr["shape"].shape, meant[0].shape)
         nodes += [
             graphs.node(f"y{i}", "Identity", f"y:{i}", T=r.dtype) for i, r in enumerate(meant)
         ]
@@ -131,7 +133,8 @@ def test_operator_means_its_definition_and_survives_rewriting(op, targets, drawi
         want = graphs.run(graph, outputs, feeds)
         assert_close(meant, want)
         for target in targets:
-            rewritten = assert_rewrites(graph, target.without(op), outputs, feeds, want)
+            lacking = target.without(op) if op in target.ops else target
+            rewritten = assert_rewrites(graph, lacking, outputs, feeds, want)
             assert rewritten or op in PRIMITIVE or (target.static_shapes and op in DATA_DEPENDENT)
         return True
 
@@ -157,8 +160,9 @@ def test_complex_operator_becomes_real_arithmetic(op, targets, drawing):
                     graphs.node(parts, "Unpack", f"x{index}", T=array.dtype, num=2, axis=-1)
                 )
                 nodes.append(graphs.node(names[-1], "Complex", parts, f"{parts}:1", Tout=single))
-        real_result = op in ("ComplexAbs", "Imag", "Real", "IRFFT", "IRFFT2D")
+        real_result = op in ("Angle", "ComplexAbs", "Imag", "Real", "IRFFT", "IRFFT2D")
         result = np.dtype(attributes.get("DstT", np.float32 if real_result else single))
+        result = graphs.INT if op == "Shape" else result
         nodes.append(made("y", op, names, types, [result], attributes))
         outputs = ["Real", "Imag"] if result == single else ["Identity"]
         nodes += [graphs.node(name, name, "y", T=result) for name in outputs]
@@ -197,6 +201,14 @@ def _one_lane(d, count):
     return d.case(d.array([1, count, 4]), d.array([1, 1, count]), *map(d.maybe_fixed, limits))
 
 
+def _plain_window(d):
+    x, kernel = d.array([2, 2, *d.shape(2, 2, low=3, high=6)]), d.shape(2, 2, high=3)
+    weights = [d.maybe_fixed(d.array([3, 2, *kernel]))] * (d.op == "Conv")
+    pads = [(size - 1) // 2 for size in kernel] + [size // 2 for size in kernel]
+    strides = d.choice([1, 1], [2, 1])
+    return d.case(x, *weights, kernel_shape=kernel, strides=strides, pads=d.choice(None, pads))
+
+
 def _matching_shapes(d):
     shape = d.shape(2, 3)
     if d.op == "MatMul":
@@ -218,6 +230,7 @@ def test_conversion_computes_what_onnxruntime_does(op, conversion, drawing):
         draw = (
             CASES[op].draw if op in CASES and op != "NonMaxSuppression" else _drawn_without_pattern
         )
+        draw = _plain_window if op in ("AveragePool", "Conv", "MaxPool") else draw
         case = (_matching_shapes if op in ("Div", "MatMul", "Where") and d.flag() else draw)(d)
         document, feeds = model_of(op, case, [0] * d.flag())
         graph = document.read(rules)

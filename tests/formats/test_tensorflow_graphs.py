@@ -150,4 +150,4 @@ def test_a_rewritten_branch_is_right_under_the_default_optimiser():
 def test_an_unread_result_that_is_gone_is_named():
     graph = built(lambda x: tf.split(x, [1, 2], name="parts")[0], x=[3])
     with pytest.warns(decompose.DecomposeWarning, match="nothing read parts:1"):
-        decompose.rewrite(graph, ATLAS.without("SplitV", "Split"))
+        decompose.rewrite(graph, ATLAS.without("Split"))

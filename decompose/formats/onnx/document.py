@@ -10,6 +10,7 @@ import onnx
 from onnx import helper
 
 from decompose.errors import DecomposeError, Refusal
+from decompose.formats.base import Straightened
 from decompose.formats.onnx import files, reader, versions, writer
 from decompose.formats.onnx.dialect import OnnxDialect, dialects_for
 from decompose.formats.onnx.running import OnnxRunnable
@@ -52,6 +53,9 @@ class OnnxDocument:
         if rules.facts.framework != "onnx":
             raise DecomposeError(f"{rules.name} reads {rules.facts.framework} graphs, not ONNX")
         return reader.read(self.model, self.folder, rules.limits)
+
+    def straighten(self, *_: object) -> Straightened:
+        return Straightened()
 
     def dialects(self, rules: Rules, graph: Graph) -> list[OnnxDialect]:
         return dialects_for(rules, self.opsets, graph)

@@ -37,6 +37,7 @@ class Converter:
 
     def __init__(self, node: Node) -> None:
         self.op, self.y = node.op, node.results[0]
+        self.results = len(node.results)
         self.nodes: list[Node] = []
 
     def emit(

@@ -9,7 +9,13 @@ import onnx
 
 from decompose.errors import Refusal
 from decompose.formats.onnx import kernels, writer
-from decompose.formats.tensorflow import convert_arithmetic, convert_movement, signatures, tensors
+from decompose.formats.tensorflow import (
+    convert_arithmetic,
+    convert_movement,
+    convert_windows,
+    signatures,
+    tensors,
+)
 from decompose.formats.tensorflow.conversion import CONVERSIONS, convert
 from decompose.formats.tensorflow.reader import GUARDED, Origin
 from decompose.ir import schema
@@ -18,7 +24,13 @@ from decompose.ir.node import Graph, Node, copy_graph, instantiate
 from decompose.ir.value import Value
 from decompose.targets.target import Rules
 
-__all__ = ["TensorFlowDialect", "as_onnx", "convert_arithmetic", "convert_movement"]
+__all__ = [
+    "TensorFlowDialect",
+    "as_onnx",
+    "convert_arithmetic",
+    "convert_movement",
+    "convert_windows",
+]
 
 _STRUCTURAL = ("Const", "Identity", "NoOp", "Placeholder")  # every consumer reads these
 _REDUCTIONS = ("All", "Any", "Max", "Mean", "Min", "Prod", "Sum")
@@ -112,12 +124,26 @@ class TensorFlowDialect:
         if refusal := self.rules.why_illegal(_with_facts(part), None):
             return refusal
         if any(value is tensors.FUNCTION for value in part.attributes.values()):
-            return Refusal("it calls a function, and functions are not rewritten: inline it first")
+            return Refusal("it calls a function, and that one cannot be inlined")
         if self.is_old and (newer := signatures.newer_in_use(part)):
             return Refusal(f"{self.rules.name} does not know its attribute {newer[0]}")
+        if self.is_old and _is_grouped(part):
+            return Refusal(f"{self.rules.name} has no convolution in groups")
         if part.origin is None:
             signatures.make_node(part.op, part)
         return None
+
+
+def _is_grouped(part: Node) -> bool:
+    """No attribute says so: the filter has fewer channels than the image."""
+    if part.op not in ("Conv2D", "Conv3D") or not all(value.dims for value in part.operands):
+        return False
+    image, weights = (value.dims or () for value in part.operands)
+    channels = {
+        image[1 if part.attributes.get("data_format", "N")[:2] == "NC" else -1],
+        weights[-2],
+    }
+    return len(channels) == 2 and all(isinstance(count, int) for count in channels)
 
 
 def _with_facts(part: Node) -> Node:

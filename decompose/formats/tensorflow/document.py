@@ -7,18 +7,21 @@ import functools
 import os
 import sys
 import warnings
+from collections.abc import Collection
 from typing import Any
 
 import onnx
 
 from decompose.errors import DecomposeError, DecomposeWarning
-from decompose.formats.tensorflow import files, pairs, reader
+from decompose.formats.base import Straightened
+from decompose.formats.tensorflow import files, pairs, reader, remains, tensors, unrolling
 from decompose.formats.tensorflow.dialect import TensorFlowDialect, as_onnx
+from decompose.formats.tensorflow.edges import sources
 from decompose.formats.tensorflow.protos import GraphDef, Proto
 from decompose.formats.tensorflow.running import TensorFlowRunnable
-from decompose.formats.tensorflow.topology import Topology, sources
+from decompose.formats.tensorflow.topology import Topology
 from decompose.formats.tensorflow.writer import Writer
-from decompose.ir.decomposer import Definition
+from decompose.ir.decomposer import Decomposer, Definition
 from decompose.ir.node import Graph
 from decompose.targets.target import Rules
 
@@ -48,7 +51,7 @@ class TensorFlowDocument:
 
     @functools.cached_property
     def _topology(self) -> Topology:
-        return Topology(self.graph)
+        return Topology(self.graph.node)
 
     @property
     def version(self) -> str:
@@ -60,13 +63,23 @@ class TensorFlowDocument:
                 f"{rules.name} reads ONNX, and {self.label} is a TensorFlow graph. Convert it with"
                 " tf2onnx, or choose a target that reads TensorFlow."
             )
-        graph = reader.read(self._topology, self.graph.versions.producer)
+        tidied = remains.tidy(self._topology, self.graph.library, rules.limits)
+        graph = reader.read(tidied.topology, self.graph.versions.producer)
+        graph.origin = tidied
         pairs.pair_up(graph, TensorFlowDialect(rules).why_illegal)
         return graph
 
+    def straighten(
+        self, graph: Graph, rules: Rules, decomposer: Decomposer, keep: Collection[str]
+    ) -> Straightened:
+        found = unrolling.straighten(graph, rules.limits, decomposer, keep)
+        if graph.origin.opened:
+            pairs.pair_up(graph, TensorFlowDialect(rules).why_illegal)
+        return found
+
     def dialects(self, rules: Rules, graph: Graph) -> list[TensorFlowDialect]:
         stored: set[str] = set()
-        for node in self._topology.order:
+        for node in graph.origin.topology.order:
             if node.op == "Const" or (node.op == "Identity" and sources(node)[0] in stored):
                 stored.add(node.name)
         return [TensorFlowDialect(rules, self.version, frozenset(f"{name}:0" for name in stored))]
@@ -75,7 +88,8 @@ class TensorFlowDocument:
         return as_onnx(piece, define)
 
     def write(self, graph: Graph, dialect: TensorFlowDialect) -> TensorFlowDocument:
-        writer = Writer(self._topology, dialect, self.graph.versions.producer)
+        tidied: remains.Tidied = graph.origin
+        writer = Writer(tidied.topology, dialect, self.graph.versions.producer, tidied.opened)
         nodes = writer.write(graph)
         if {node.name: node for node in nodes} == self._topology.nodes:
             return self
@@ -83,7 +97,10 @@ class TensorFlowDocument:
         written.CopyFrom(self.graph)
         del written.node[:]
         written.node.extend(nodes)
-        for old, new in writer.renamed.items():
+        if self.graph.library.function and not _calls(nodes, self.graph.library):
+            written.ClearField("library")  # an old TensorFlow rejects what it holds, even unused
+        renamed = tidied.renamed | writer.renamed
+        for old, new in renamed.items():
             message = f"the output {old!r} is now {new!r}: a node of its own computes it."
             warnings.warn(message, DecomposeWarning, stacklevel=2)
         if dropped := writer.dropped(nodes):
@@ -91,7 +108,7 @@ class TensorFlowDocument:
             warnings.warn(
                 f"{message} To keep one, add a tf.identity.", DecomposeWarning, stacklevel=2
             )
-        outputs = [writer.renamed.get(name, name) for name in self._topology.outputs]
+        outputs = [renamed.get(name, name) for name in self._topology.outputs]
         return dataclasses.replace(self, graph=written, outputs=outputs + writer.added)
 
     def runnable(self) -> TensorFlowRunnable:
@@ -106,3 +123,8 @@ class TensorFlowDocument:
         theirs = getattr(sys.modules.get("tensorflow.core.framework.graph_pb2"), "GraphDef", None)
         kind: Any = self.kind or theirs or GraphDef
         return kind.FromString(self.graph.SerializeToString())
+
+
+def _calls(nodes: list[Proto], library: Proto) -> bool:
+    names = {function.signature.name for function in library.function}
+    return any(node.op in names or tensors.names_function(node) for node in nodes)

@@ -1,22 +1,31 @@
-"""The result types of layers that no pattern defines, so that later nodes know their inputs."""
+"""The result types of layers that no pattern covers, so that later nodes know their inputs."""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from decompose.errors import Refusal
+from decompose.formats.tensorflow import tensors
 from decompose.ir.node import Node
 from decompose.ir.value import Dim, Dims, Value
+
+
+def knows(op: str) -> bool:
+    return op in _RULES
 
 
 def infer(op: str, node: Node) -> None:
     if op in ("Enter", "Exit", "Switch") and node.operands:  # a Merge may change the shape
         for output in node.results:
             output.dims = node.operands[0].dims
+    for output in node.results:
+        if op.startswith(("Tensor", "EmptyTensor")) and output.element is tensors.LIST:
+            output.dims = ()
     if op not in _RULES or not node.outputs or (result := node.outputs[0]) is None:
         return
     if result.element is None and node.operands:
@@ -79,17 +88,24 @@ def _regrouped(node: Node, above: int, below: int) -> Dims:
 
 
 def _space_to_batch(node: Node) -> Dims:
-    (batch, *sizes), block = node.operands[0].shape, node.operands[1].value.tolist()
-    margins = node.operands[2].value.sum(1).tolist()
-    spatial = [(size + margin) // step for size, margin, step in zip(sizes, margins, block)]
-    return (batch * math.prod(block), *spatial, *sizes[len(block) :])
+    (batch, *sizes), block = node.operands[0].dims or (), node.operands[1].value.tolist()
+    cuts = zip(sizes, node.operands[2].value.sum(1).tolist(), block)
+    spatial = [(n + margin) // step if isinstance(n, int) else None for n, margin, step in cuts]
+    return (_times(batch, math.prod(block)), *spatial, *sizes[len(block) :])
 
 
 def _batch_to_space(node: Node) -> Dims:
-    (batch, *sizes), block = node.operands[0].shape, node.operands[1].value.tolist()
-    margins = node.operands[2].value.sum(1).tolist()
-    spatial = [size * step - margin for size, margin, step in zip(sizes, margins, block)]
-    return (batch // math.prod(block), *spatial, *sizes[len(block) :])
+    (batch, *sizes), block = node.operands[0].dims or (), node.operands[1].value.tolist()
+    cuts = zip(sizes, node.operands[2].value.sum(1).tolist(), block)
+    spatial = [n * step - margin if isinstance(n, int) else None for n, margin, step in cuts]
+    return (_times(batch, 1, math.prod(block)), *spatial, *sizes[len(block) :])
+
+
+def _patches(node: Node) -> Dims:
+    window = node.attributes["ksizes"][1:3]
+    slid = dataclasses.replace(node, attributes={"dilations": node.attributes["rates"]})
+    slid.attributes |= node.attributes
+    return _slid(slid, window, _times(_dims(node.operands[0])[3], math.prod(window)))
 
 
 def _cropped(node: Node) -> Dims:
@@ -110,6 +126,7 @@ _RULES: dict[str, Callable[[Node], Dims | None]] = {
     "CropAndResize": _cropped,
     "DepthToSpace": lambda node: _regrouped(node, node.attributes["block_size"], 1),
     "DepthwiseConv2dNative": _convolved_apart,
+    "ExtractImagePatches": _patches,
     "FakeQuantWithMinMaxArgs": lambda node: node.operands[0].dims,
     "FakeQuantWithMinMaxVars": lambda node: node.operands[0].dims,
     "LRN": lambda node: node.operands[0].dims,

@@ -12,8 +12,9 @@ Proto: TypeAlias = Any  # the classes exist only at run time
 _DATA_TYPES = """INVALID FLOAT DOUBLE INT32 UINT8 INT16 INT8 STRING COMPLEX64 INT64 BOOL QINT8
 QUINT8 QINT32 BFLOAT16 QINT16 QUINT16 UINT16 COMPLEX128 HALF RESOURCE VARIANT UINT32 UINT64"""
 REFERENCE = 100
+INT32, BOOL, RESOURCE, VARIANT = 3, 10, 20, 21
 
-# 'name:number:type', with * after a repeated type and ? after one of a set of alternatives.
+# 'name:number:type'. After the type, * repeats it, = maps strings to it, and ? marks alternatives.
 _MESSAGES = {
     "Dim": "size:1:int64 name:2:string",
     "TensorShapeProto": "dim:2:Dim* unknown_rank:3:bool",
@@ -26,9 +27,11 @@ _MESSAGES = {
     "AttrValue": """list:1:ListValue? s:2:bytes? i:3:int64? f:4:float? b:5:bool? type:6:DataType?
         shape:7:TensorShapeProto? tensor:8:TensorProto? placeholder:9:string?
         func:10:NameAttrList?""",
-    "NameAttrList": "name:1:string attr:2:map",
-    "NodeDef": "name:1:string op:2:string input:3:string* device:4:string attr:5:map",
-    "FunctionDef": "",
+    "NameAttrList": "name:1:string attr:2:AttrValue=",
+    "NodeDef": "name:1:string op:2:string input:3:string* device:4:string attr:5:AttrValue=",
+    "ArgDef": "name:1:string type:3:DataType type_attr:4:string number_attr:5:string",
+    "OpDef": "name:1:string input_arg:2:ArgDef* output_arg:3:ArgDef*",
+    "FunctionDef": "signature:1:OpDef node_def:3:NodeDef* ret:4:string= control_ret:6:string=",
     "FunctionDefLibrary": "function:1:FunctionDef*",
     "VersionDef": "producer:1:int32 min_consumer:2:int32 bad_consumers:3:int32*",
     "GraphDef": """node:1:NodeDef* library:2:FunctionDefLibrary version:3:int32
@@ -40,11 +43,11 @@ _Field = descriptor_pb2.FieldDescriptorProto
 def _describe(message: Proto, fields: str) -> None:
     for entry in fields.split():
         name, number, kind = entry.split(":")
-        if kind == "map":
-            pair = message.nested_type.add(name="AttrEntry")
+        if kind.endswith("="):
+            pair = message.nested_type.add(name=f"{name.title().replace('_', '')}Entry")
             pair.options.map_entry = True
-            _describe(pair, "key:1:string value:2:AttrValue")
-            kind = f"{message.name}.AttrEntry*"
+            _describe(pair, f"key:1:string value:2:{kind[:-1]}")
+            kind = f"{message.name}.{pair.name}*"
         label = _Field.LABEL_REPEATED if kind.endswith("*") else _Field.LABEL_OPTIONAL
         field = message.field.add(name=name, number=int(number), label=label)
         if kind.endswith("?"):
@@ -77,3 +80,9 @@ GraphDef: Proto = message_factory.GetMessageClass(
     _POOL.FindMessageTypeByName("tensorflow.GraphDef")
 )
 NodeDef: Proto = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("tensorflow.NodeDef"))
+
+
+def copy_of(node: Proto) -> Proto:
+    copy = NodeDef()
+    copy.CopyFrom(node)
+    return copy

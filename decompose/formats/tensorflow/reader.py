@@ -7,11 +7,13 @@ outputs also hold what must keep its name: both ends of a control edge, and each
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 
 from decompose.errors import DecomposeError
 from decompose.formats.tensorflow import layer_shapes, signatures, tensors
+from decompose.formats.tensorflow.edges import Edge, control_inputs, data_inputs
 from decompose.formats.tensorflow.protos import Proto
-from decompose.formats.tensorflow.topology import Edge, Topology, control_inputs, data_inputs
+from decompose.formats.tensorflow.topology import Topology
 from decompose.ir.node import Graph, Node
 from decompose.ir.value import Value
 
@@ -22,8 +24,11 @@ _READ_NO_DATA = ("OnesLike", "Rank", "Shape", "Size", "ZerosLike")
 @dataclasses.dataclass(frozen=True, eq=False)
 class Origin:
     proto: Proto
+    repeated: bool = False  # in a body, which may be unrolled
 
     def infer(self, node: Node) -> None:
+        for result in node.results if self.repeated else ():
+            result.dims = None  # it may be that of another iteration
         layer_shapes.infer(self.proto.op, node)
 
 
@@ -50,7 +55,8 @@ def read(topology: Topology, producer: int) -> Graph:
             value = values[proto.name, 0] = Value(name=f"{proto.name}:0")
             graph.initializers.append(value.learn(tensors.stored(proto)))
         else:
-            graph.nodes.append(node := _node(proto, topology, values))
+            graph.nodes.append(node := read_node(proto, topology, values))
+            node.op = _guarded_op(proto, topology) or node.op
             values.update({(proto.name, i): v for i, v in enumerate(node.outputs) if v is not None})
             ordered = proto.name in kept or control_inputs(proto) or proto.op == "NextIteration"
             if ordered or proto.name not in topology.needed:
@@ -68,7 +74,7 @@ def _unfoldable_constants(topology: Topology) -> set[str]:
     return tying
 
 
-def _node(proto: Proto, topology: Topology, values: dict[Edge, Value]) -> Node:
+def read_node(proto: Proto, topology: Topology, values: Mapping[Edge, Value]) -> Node:
     edges = data_inputs(proto)
     inputs = [values.get(edge) for edge in edges]
     taken, given = signatures.types_of(proto, len(edges))
@@ -87,20 +93,34 @@ def _node(proto: Proto, topology: Topology, values: dict[Edge, Value]) -> Node:
         element = given[index] if index < len(given) else None
         dims = tensors.dims_of(declared[index]) if index < len(declared) else None
         outputs[index] = Value(element, dims, f"{proto.name}:{index}")
+    if proto.op == "DenseBincount":
+        inputs[1] = _clamped(edges[1], topology) or inputs[1]
     attributes = {} if proto.op == "Const" else signatures.attributes_of(proto)
-    node = Node(
-        _neutral_op(proto, topology), inputs, outputs, attributes, proto.name, Origin(proto)
-    )
+    op = "Identity" if proto.op == "Identity" else signatures.neutral(proto.op)
+    node = Node(op, inputs, outputs, attributes, proto.name, Origin(proto))
     if proto.op == "Const":
         value = tensors.stored(proto)
         node.results[0].learn(Value(value.element, value.dims))
     return node
 
 
-def _neutral_op(proto: Proto, topology: Topology) -> str:
+def _clamped(scalar: Edge, topology: Topology) -> Value | None:
+    """min(n, max(n, x)), which is how tf.math.bincount writes a fixed length."""
+    limits = []
+    for op in ("Minimum", "Maximum"):
+        node = topology.nodes[scalar[0]]
+        sides = sorted(data_inputs(node), key=lambda x: topology.nodes[x[0]].op != "Const")
+        if node.op != op or topology.nodes[sides[0][0]].op != "Const":
+            return None
+        limits.append(tensors.stored(topology.nodes[sides[0][0]]))
+        scalar = sides[-1]
+    return limits[0] if (limits[0].value <= limits[1].value).all() else None
+
+
+def _guarded_op(proto: Proto, topology: Topology) -> str | None:
     """A constant in place of a guarded node would also run in the branch that is not taken."""
     if proto.name in topology.guarded and proto.op not in ("Enter", "Switch"):
         by_data = any(name in topology.guarded for name, _ in data_inputs(proto))
         if not by_data or proto.op in _READ_NO_DATA:
             return f"{GUARDED}::{proto.op}"
-    return "Identity" if proto.op == "Identity" else signatures.neutral(proto.op)
+    return None

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from decompose.formats.tensorflow import reader, tensors
-from decompose.formats.tensorflow.protos import GraphDef, Proto
-from decompose.formats.tensorflow.topology import Topology, data_inputs, edge
+from decompose.formats.tensorflow import reader, remains, signatures, tensors
+from decompose.formats.tensorflow.edges import data_inputs, edge
+from decompose.formats.tensorflow.protos import RESOURCE, VARIANT, GraphDef, Proto
+from decompose.formats.tensorflow.topology import Topology
 from decompose.ir.naming import Namespace
 from decompose.ir.value import Value
 from decompose.runtime.runnable import Step
@@ -29,7 +30,7 @@ class TensorFlowRunnable:
 
     @property
     def inputs(self) -> list[Value]:
-        nodes = (node for node in self._graph.node if node.op == "Placeholder")
+        nodes = (n for n in self._graph.node if remains.is_input(n, self._topology))
         return [reader.placeholder(node, self._graph.versions.producer) for node in nodes]
 
     def load(self) -> Session:
@@ -46,6 +47,7 @@ class TensorFlowRunnable:
             Step(f"{node.name}:{index}", node.op, node.name, _reads(node), "Random" in node.op)
             for node in topology.order
             if node.op not in ("Const", "Placeholder") and node.name not in topology.guarded
+            if not _gives_handle(node)
             for index in (topology.results(node) if topology.is_output(node) else ())
             or sorted(topology.read.get(node.name, ()))
         ]
@@ -73,6 +75,14 @@ class TensorFlowRunnable:
             node = graph.node.add(name=given[edge(name)], op="Placeholder")
             node.attr["dtype"].type = tensors.CODES[array.dtype]
         return _session(graph), {f"{given[edge(name)]}:0": array for name, array in known.items()}
+
+
+def _gives_handle(node: Proto) -> bool:
+    """Such as a list of tensors, which cannot be fetched."""
+    typed = [node.attr[name] for name in ("T", "Tout") if name in node.attr]
+    codes = {code for attribute in typed for code in (attribute.type, *attribute.list.type)}
+    signature = signatures.SIGNATURES.get(node.op)
+    return bool(codes & {RESOURCE, VARIANT} or (signature and "list" in signature.outputs))
 
 
 def _reads(node: Proto) -> tuple[str, ...]:

@@ -9,21 +9,42 @@ from typing import Any
 import numpy as np
 
 from decompose.errors import Refusal
-from decompose.formats.tensorflow import tensors
+from decompose.formats.tensorflow import layer_shapes, tensors
 from decompose.formats.tensorflow.protos import NodeDef, Proto
 from decompose.ir.node import Node
 
 DOMAIN = "tensorflow"
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+LOOPS = ("StatelessWhile", "While")
+BRANCHES = ("Case", "If", "StatelessCase", "StatelessIf")
 
 # 'inputs > outputs'. Each is a type or the attribute that holds it; * marks any number of them.
 _FORMS = {
     "T > T": """Abs Acos Acosh Asin Asinh Atan Atanh AvgPool Ceil Conj Cos Cosh DepthToSpace Elu Erf
         Exp Floor Identity LRN LeakyRelu Log Log1p LogSoftmax MaxPool Mish Addons>Mish Neg OnesLike
         Reciprocal Relu Relu6 Rint Round Rsqrt Selu Sigmoid Sign Sin Sinh Snapshot Softmax Softplus
-        Softsign SpaceToDepth Sqrt Square Squeeze StopGradient Tan Tanh ZerosLike""",
+        Softsign SpaceToDepth Sqrt Square Squeeze StopGradient Tan Tanh ZerosLike AvgPool3D
+        BesselI0e EnsureShape Erfc Expm1 HSVToRGB MaxPool3D PreventGradient RGBToHSV""",
     "T T > T": """Add AddV2 BatchMatMul BatchMatMulV2 BiasAdd Conv2D DepthwiseConv2dNative Div
         DivNoNan FloorDiv FloorMod MatMul Maximum Minimum Mul Pow RealDiv SquaredDifference Sub
-        TruncateDiv""",
+        TruncateDiv Atan2 BitwiseAnd BitwiseOr BitwiseXor BroadcastArgs Conv3D MulNoNan Xdivy
+        Xlog1py Xlogy""",
+    "T > bool": "IsFinite IsInf IsNan",
+    "int32 T T > T": "Conv2DBackpropInput",
+    "Tshape T T > T": "Conv3DBackpropInputV2",
+    "T float32 > T": "AdjustContrastv2 AdjustHue AdjustSaturation",
+    "T int32 float32 float32 > float32": "ScaleAndTranslate",
+    "T Tshift Taxis > T": "Roll",
+    "T* > out_type*": "ShapeN",
+    "T Tindex Tindex > T": "MatrixBandPart",
+    "T int32 int32 int32 T > T": "MatrixDiagV3",
+    "T int32 T > T": "MatrixDiagPartV3",
+    "T Tindices T > T": """TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterSub
+        TensorScatterUpdate""",
+    "Tindices T Tindices > T": "ScatterNd",
+    "T Tindices Tnumsegments > T": "UnsortedSegmentSum",
+    "Tidx Tidx T > T": "DenseBincount",
+    "T T > out_type": "LowerBound UpperBound",
     "T T > bool": "Equal Greater GreaterEqual Less LessEqual NotEqual",
     "Ta Tb > Tout": "BatchMatMulV3",
     "T T T > T": "ClipByValue",
@@ -36,10 +57,11 @@ _FORMS = {
     "bool bool > bool": "LogicalAnd LogicalOr",
     "bool T T > T": "Select SelectV2",
     "T > int64": "Where",
-    "T > int32": "Rank",
+    "T > int32": "Bucketize Rank",
     "T > out_type": "Shape Size",
     "SrcT > DstT": "Cast",
-    "T Tidx > T": "BroadcastTo Max Mean Min Prod ReverseV2 Sum",
+    "T > type": "Bitcast",
+    "T Tidx > T": "BroadcastTo Cumprod Cumsum Max Mean Min Prod ReverseV2 Sum",
     "bool Tidx > bool": "All Any",
     "T Tidx > output_type": "ArgMax ArgMin",
     "Tidx Tidx Tidx > Tidx": "Range",
@@ -57,7 +79,7 @@ _FORMS = {
     "TI int32 T T > T": "OneHot",
     "T int32 > T int32": "TopKV2",
     "T int32 > T": "ResizeNearestNeighbor",
-    "T int32 > float32": "ResizeBilinear",
+    "T int32 > float32": "ResizeArea ResizeBicubic ResizeBilinear",
     "T T T T T > T": "FusedBatchNorm",
     "T U U U U > T": "FusedBatchNormV2 FusedBatchNormV3",
     "float32 float32 int32 > int32": "NonMaxSuppression",
@@ -68,14 +90,29 @@ _FORMS = {
     "float32 float32 int32 int32 float32 float32 > float32 float32 float32 int32": """
         CombinedNonMaxSuppression""",
     "T T > Tout": "Complex",
-    "T > Tout": "ComplexAbs Imag Real",
+    "T > Tout": "Angle ComplexAbs Imag Real",
     "Tcomplex > Tcomplex": "FFT FFT2D IFFT IFFT2D",
     "Treal int32 > Tcomplex": "RFFT RFFT2D",
     "Tcomplex int32 > Treal": "IRFFT IRFFT2D",
+    "shape_type int32 > list": "EmptyTensorList TensorListReserve",
+    "element_dtype shape_type > list": "TensorListFromTensor",
+    "list element_dtype int32 > list": "TensorListScatterIntoExistingList",
+    "list int32 element_dtype > list": "TensorListSetItem",
+    "list element_dtype > list": "TensorListPushBack",
+    "list int32 > list": "TensorListResize",
+    "list > int32": "TensorListLength",
+    "list int32 Tshape > element_dtype": "TensorListGetItem",
+    "list int32 int32 > element_dtype": "TensorListGather",
+    "list int32 > element_dtype": "TensorListStack",
+    "list shape_type int64 > element_dtype int64": "TensorListConcatV2",
+    "int32 > list list": "TensorArrayV3",
+    "list int32 T list > list": "TensorArrayScatterV3 TensorArrayWriteV3",
+    "list int32 list > dtype": "TensorArrayGatherV3 TensorArrayReadV3",
+    "list list > int32": "TensorArraySizeV3",
 }
-_TYPES = {str(dtype): dtype for dtype in tensors.CODES}
+_TYPES = {str(dtype): dtype for dtype in tensors.CODES} | {"list": tensors.LIST}
 _DEFAULT_TYPES = {"out_type": "int32", "output_type": "int64", "Treal": "float32"}
-_CHOSEN_TYPES = ("DstT", "out_type", "output_type")  # no input tells these
+_CHOSEN_TYPES = ("DstT", "out_type", "output_type", "type")  # no input tells these
 _HINTS = ("N", "use_cudnn_on_gpu", "validate_indices")  # no result depends on these
 
 _FOURIER = "RFFT RFFT2D RFFT3D IRFFT IRFFT2D IRFFT3D"
@@ -89,7 +126,8 @@ _ADDED = (
     ("Tk", "int32", "TopKV2"),
     ("index_type", "int32", "TopKV2"),
     ("axis", -1, "Dequantize QuantizeV2 QuantizeAndDequantizeV2 QuantizeAndDequantizeV3"),
-    ("bad_indices_policy", "", "GatherNd ScatterNd"),
+    ("bad_indices_policy", "", "GatherNd ScatterNd TensorScatterAdd TensorScatterMax"),
+    ("bad_indices_policy", "", "TensorScatterMin TensorScatterSub TensorScatterUpdate"),
     ("batch_dims", 0, "GatherV2"),
     ("blank_index", -1, "CTCGreedyDecoder"),
     ("dtype", "float32", "Dequantize"),
@@ -131,6 +169,42 @@ SIGNATURES = {
 }
 
 
+_RESULTS = {
+    op: names.split()
+    for names, ops in {
+        "y batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3": """
+            FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3""",
+        "nmsed_boxes nmsed_scores nmsed_classes valid_detections": "CombinedNonMaxSuppression",
+        "selected_indices valid_outputs": "NonMaxSuppressionV4",
+        "selected_indices selected_scores valid_outputs": "NonMaxSuppressionV5",
+        "handle flow": "TensorArrayV3",
+        "values indices": "TopKV2",
+        "output argmax": "MaxPoolWithArgmax",
+        "y idx count": "Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2",
+        "output_handle tensor": "TensorListPopBack",
+        "tensor lengths": "TensorListConcat TensorListConcatV2",
+    }.items()
+    for op in ops.split()
+}
+_FIRST_RESULTS = ("output", "y", "z")  # no operator of TensorFlow's has these in a later place
+
+
+def result_names(op: str, wanted: str) -> list[str]:
+    """The names of an operator's results in their order, at least up to `wanted` if it is known."""
+    if op in _RESULTS:
+        return _RESULTS[op]
+    single = op in SIGNATURES or layer_shapes.knows(op)
+    return [wanted] if single or wanted in _FIRST_RESULTS else []
+
+
+def result_count(proto: Proto) -> int:
+    """0 where it is not known."""
+    listed = "T" if proto.op in (*LOOPS, "IdentityN") else "Tout"
+    if proto.op not in SIGNATURES and listed in proto.attr:
+        return len(proto.attr[listed].list.type)
+    return len(types_of(proto, 0)[1])
+
+
 def neutral(op: str) -> str:
     return f"{DOMAIN}::{op}"
 
@@ -148,6 +222,8 @@ def attributes_of(proto: Proto) -> dict[str, Any]:
         for name, attribute in proto.attr.items()
         if name not in implied and name not in _HINTS and not name.startswith("_")
     }
+    if "list" in implied and "element_dtype" in proto.attr:  # no tensor of the node may tell it
+        given["element_dtype"] = tensors.attribute_value(proto.attr["element_dtype"])
     if proto.op == "Assert":
         given.pop("T", None)
     return {name: value for name, value in given.items() if NEWER.get((proto.op, name)) != value}
@@ -163,14 +239,14 @@ def types_of(proto: Proto, inputs: int) -> tuple[list[np.dtype | None], list[np.
             return tensors.element_of(proto.attr[name].type)
         return _TYPES.get(_DEFAULT_TYPES.get(name, name))
 
-    parts = sum(proto.attr[name].i for name in ("num", "num_split") if name in proto.attr)
+    parts = sum(proto.attr[name].i for name in ("N", "num", "num_split") if name in proto.attr)
     sides = _spread(signature.inputs, inputs), _spread(signature.outputs, parts)
     return [*map(element, sides[0])], [*map(element, sides[1])]
 
 
 def make_node(op: str, node: Node) -> Proto:
     """A NodeDef of `op`, as yet without name or inputs. Raises Refusal."""
-    if (signature := SIGNATURES.get(op)) is None:
+    if (signature := SIGNATURES.get(op)) is None or "list" in signature.implied:
         raise Refusal(f"a new {op} cannot be written")
     proto, attributes = NodeDef(op=op), dict(node.attributes)
     for name in attributes.keys() & _CHOSEN_TYPES:
@@ -194,7 +270,8 @@ def make_node(op: str, node: Node) -> Proto:
 
 _FLAGS = frozenset(
     """Truncate adj_x adj_y align_corners clip_boxes half_pixel_centers is_training keep_dims
-    pad_per_class pad_to_max_output_size sorted transpose_a transpose_b""".split()  # noqa: SIM905
+    antialias binary_output exclusive incompatible_shape_error pad_per_class
+    pad_to_max_output_size reverse sorted transpose_a transpose_b""".split()  # noqa: SIM905
 )
 
 

@@ -33,6 +33,7 @@ _TYPES: dict[int, tuple[Any, str]] = {
     22: (np.uint32, "uint32_val"),
     23: (np.uint64, "uint64_val"),
 }
+LIST = np.dtype(object)  # a list of tensors passes for an opaque scalar
 FUNCTION = object()  # stands for an attribute that names functions
 CODES = {np.dtype(dtype): code for code, (dtype, _) in _TYPES.items()}
 
@@ -102,6 +103,10 @@ def store(array: np.ndarray, node: Proto) -> None:
         getattr(tensor, _TYPES[tensor.dtype][1]).append(array.item())  # where converters look
     else:
         tensor.tensor_content = array.tobytes()
+
+
+def names_function(node: Proto) -> bool:
+    return any(value.HasField("func") or value.list.func for value in node.attr.values())
 
 
 def attribute_value(attribute: Proto) -> Any:

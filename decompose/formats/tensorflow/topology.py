@@ -3,52 +3,35 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Sequence
 
 from decompose.errors import DecomposeError
 from decompose.formats.tensorflow import signatures
+from decompose.formats.tensorflow.edges import data_inputs, sources
+from decompose.formats.tensorflow.guards import SWITCHES, Guards
 from decompose.formats.tensorflow.protos import Proto
 
-Edge = tuple[str, int]  # a node's name, and one of its outputs
 _NO_RESULT = ("Assert", "Const", "NoOp", "Placeholder")
 
 
-def edge(reference: str) -> Edge:
-    name, _, index = reference.rpartition(":")
-    return (name, int(index)) if name and index.isdecimal() else (reference, 0)
-
-
-def data_inputs(node: Proto) -> list[Edge]:
-    return [edge(name) for name in node.input if not name.startswith("^")]
-
-
-def control_inputs(node: Proto) -> list[str]:
-    return [name[1:] for name in node.input if name.startswith("^")]
-
-
-def sources(node: Proto) -> list[str]:
-    return [edge(name.removeprefix("^"))[0] for name in node.input]
-
-
 class Topology:
-    """`guarded` are the nodes after an Enter or a Switch: they run in a loop, or perhaps never."""
+    """`guarded` are the nodes inside a loop or a branch: they run often, or perhaps never."""
 
-    def __init__(self, graph: Proto) -> None:
-        self.nodes = {node.name: node for node in graph.node}
-        if len(self.nodes) < len(graph.node):
-            name, _ = collections.Counter(node.name for node in graph.node).most_common(1)[0]
+    def __init__(self, nodes: Sequence[Proto]) -> None:
+        self.nodes = {node.name: node for node in nodes}
+        if len(self.nodes) < len(nodes):
+            name, _ = collections.Counter(node.name for node in nodes).most_common(1)[0]
             raise DecomposeError(f"two nodes of the graph have the name {name!r}")
-        self.needed = {name for node in graph.node for name in sources(node)}
+        self.needed = {name for node in nodes for name in sources(node)}
         if missing := self.needed - self.nodes.keys():
             raise DecomposeError(f"the graph reads {min(missing)!r}, and has no such node")
         self.read: dict[str, set[int]] = collections.defaultdict(set)
-        for node in graph.node:
+        for node in nodes:
             for name, index in data_inputs(node):
                 self.read[name].add(index)
         self.order = self._running_order()
-        self.guarded: set[str] = set()
-        for node in self.order:
-            if node.op in ("Enter", "Switch") or not self.guarded.isdisjoint(sources(node)):
-                self.guarded.add(node.name)
+        self.guards = Guards(self.nodes, self.order)
+        self.guarded = {n.name for n in nodes if self.guards.of[n.name] or n.op in SWITCHES}
 
     def closes_loop(self, name: str) -> bool:
         return bool(self.nodes[name].op == "NextIteration")
@@ -65,7 +48,7 @@ class Topology:
     def results(self, node: Proto) -> list[int]:
         """The outputs that are read, or for an output of the graph all that it is known to have."""
         if self.is_output(node):
-            return list(range(len(signatures.types_of(node, 0)[1]) or 1))
+            return list(range(signatures.result_count(node) or 1))
         return sorted(self.read.get(node.name, [0]))
 
     def _running_order(self) -> list[Proto]:

@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Set
 
 from decompose.formats.tensorflow import reader, signatures, tensors
 from decompose.formats.tensorflow.dialect import TensorFlowDialect
-from decompose.formats.tensorflow.protos import NodeDef, Proto
-from decompose.formats.tensorflow.topology import Topology, control_inputs, edge, sources
+from decompose.formats.tensorflow.edges import control_inputs, edge, sources
+from decompose.formats.tensorflow.protos import NodeDef, Proto, copy_of
+from decompose.formats.tensorflow.topology import Topology
 from decompose.ir.naming import Namespace
 from decompose.ir.node import Graph, Node
 from decompose.ir.value import Value
 
 
 class Writer:
-    """`renamed` holds the outputs that could not keep their names, and `added` the new ones."""
+    """`renamed` holds the outputs that could not keep their names, and `added` the new ones.
 
-    def __init__(self, source: Topology, dialect: TensorFlowDialect, producer: int) -> None:
+    `opened` names the nodes of the loops and branches that are gone.
+    """
+
+    def __init__(
+        self, source: Topology, dialect: TensorFlowDialect, producer: int, opened: Set[str]
+    ) -> None:
+        self._opened = opened
         self.renamed: dict[str, str] = {}
         self.added: list[str] = []
         self._source, self._dialect, self._producer = source, dialect, producer
@@ -25,7 +32,7 @@ class Writer:
         self._written: dict[str, Proto] = {}
         self._references: dict[Value, str] = {}
         self._constants: dict[Hashable, str] = {}
-        self._guarded = set(source.guarded)
+        self._guarded = source.guarded - opened
 
     def write(self, graph: Graph) -> list[Proto]:
         """Raises Refusal for a node that TensorFlow cannot convert."""
@@ -40,7 +47,7 @@ class Writer:
 
     def _write_input(self, value: Value) -> None:
         name = edge(value.name or "")[0]
-        proto = self._written[name] = _copy(self._source.nodes[name])
+        proto = self._written[name] = copy_of(self._source.nodes[name])
         fixed = value.dims and tuple(dim if isinstance(dim, int) else None for dim in value.dims)
         if fixed != reader.placeholder(proto, self._producer).dims:
             tensors.set_dims(proto.attr["shape"].shape, fixed)
@@ -53,10 +60,10 @@ class Writer:
         standing = {new: old for new, old in pairs if new is not None and old is not None}
         owner = self._owner(node.name)
         for part in converted.nodes:
-            if isinstance(part.origin, reader.Origin):
+            if isinstance(part.origin, reader.Origin) and not part.origin.repeated:
                 proto = self._kept(part)
             else:
-                proto = self._made(part, owner)
+                proto = self._repeated(part) if part.origin else self._made(part, owner)
                 results = [None if value is None else standing.get(value) for value in part.outputs]
                 self._name(proto, results, f"{owner.name if owner else 'detections'}/{part.op}")
             self._add(proto)
@@ -73,12 +80,22 @@ class Writer:
         return self._source.nodes.get(name)
 
     def _kept(self, part: Node) -> Proto:
-        proto = _copy(part.origin.proto)
+        proto = copy_of(part.origin.proto)
         for position, value in enumerate(part.inputs):
             if value is None:  # the edge that closes a loop
                 continue
             if edge(reference := self._reference(value, part)) != edge(proto.input[position]):
                 proto.input[position] = reference
+        if self._dialect.is_old:
+            signatures.drop_newer_defaults(proto)
+        return proto
+
+    def _repeated(self, part: Node) -> Proto:
+        """A node of a loop or a branch, outside it."""
+        proto = copy_of(part.origin.proto)
+        proto.input[:] = [self._reference(value, part) for value in part.operands]
+        for name in [name for name in proto.attr if name.startswith("_")]:
+            del proto.attr[name]
         if self._dialect.is_old:
             signatures.drop_newer_defaults(proto)
         return proto
@@ -107,8 +124,8 @@ class Writer:
         return [
             f"{name}:{index}"
             for name, read in self._source.read.items()
-            if not (old := self._source.nodes[name]).op.startswith(("FusedBatchNorm", "Switch"))
-            if ops.get(name) != old.op
+            if not (old := self._source.nodes[name]).op.startswith(("Fused", "ShapeN", "Switch"))
+            if ops.get(name) != old.op and name not in self._opened
             for index in range(len(signatures.types_of(old, 0)[1]))
             if read and index not in read
         ]
@@ -127,7 +144,7 @@ class Writer:
     def _take_over(self, proto: Proto, name: str) -> None:
         old = self._source.nodes[name]
         proto.name, proto.device = name, old.device
-        proto.input.extend(f"^{source}" for source in control_inputs(old))
+        proto.input.extend(f"^{x}" for x in control_inputs(old) if x not in self._opened)
         if "_class" in old.attr:
             proto.attr["_class"].CopyFrom(old.attr["_class"])
 
@@ -197,12 +214,6 @@ class Writer:
         return old if old.op == "Const" else NodeDef(name=old.name, op="NoOp")
 
 
-def _copy(proto: Proto) -> Proto:
-    copy = NodeDef()
-    copy.CopyFrom(proto)
-    return copy
-
-
 def _legal(name: str) -> str:
     return re.sub(r"[^\w./-]", "_", name, flags=re.ASCII).lstrip("_/-") or "node"
 
@@ -213,6 +224,6 @@ def _without_lost_colocations(proto: Proto, live: set[str]) -> Proto:
     kept = [group for group in groups if group.decode().removeprefix("loc:@") in live]
     if len(kept) == len(groups):
         return proto
-    proto = _copy(proto)
+    proto = copy_of(proto)
     proto.attr["_class"].list.s[:] = kept
     return proto

@@ -1,0 +1,12 @@
+"""Unrolling the loops and branches of a format that has no nodes with bodies."""
+
+from __future__ import annotations
+
+from decompose.passes.state import Fitting
+
+
+def straighten(fitting: Fitting) -> None:
+    keep = fitting.options.keep
+    found = fitting.document.straighten(fitting.graph, fitting.rules, fitting.tracer, keep)
+    fitting.straightened = found
+    fitting.causes |= found.causes
