@@ -24,8 +24,8 @@ from decompose import pipeline
 from decompose.cli.toolchains import add_toolchain, toolchain_of
 from decompose.errors import DecomposeError
 from decompose.formats.onnx.document import OnnxDocument
-from decompose.ir.drawing import Draw
 from decompose.options import Options
+from decompose.patterns.cases.real_sizes import SHAPES, RealSizes
 from decompose.patterns.cases.typical import TYPICAL
 from decompose.planning.registry import builtin_cases
 from decompose.runtime.session import Feeds
@@ -35,12 +35,6 @@ from decompose.tools.probe.drawn import drawable_ops
 from decompose.tools.repair.cures import cures, finding_of
 from decompose.tools.repair.on_device import Failure, examine, why
 
-SHAPES = {
-    1: [(96,), (576,)],
-    2: [(1, 128), (1, 768), (49, 192)],
-    3: [(1, 1, 128), (1, 16, 576), (1, 49, 96)],
-    4: [(1, 32, 16, 16), (1, 64, 14, 14), (1, 192, 7, 7)],
-}
 # Each step reads x, keeps its shape, and keeps it moderate. z is another input of that shape.
 STEPS = {
     **{op: f"y = {op}(x)" for op in "Sigmoid Tanh Relu Abs Neg Elu HardSwish Softmax Sin".split()},  # noqa: SIM905
@@ -66,17 +60,6 @@ STEPS = {
     "View": "a = Flatten<axis=0>(x) b = Neg(a) y = Reshape(b, shape)",
 }
 _PER_MODEL, _MAX_ELEMENTS = 12, 1 << 17
-
-
-class RealSizes(Draw):
-    def shape(self, min_rank: int = 0, max_rank: int = 4, low: int = 1, high: int = 4) -> list[int]:
-        ranks = [rank for rank in SHAPES if max(min_rank, 2) <= rank <= max_rank]
-        if not ranks or min_rank == max_rank:  # a part of a shape, such as a kernel's
-            return super().shape(min_rank, max_rank, low, high)
-        return [max(size, low) for size in self.choice(*SHAPES[self.choice(*ranks)])]
-
-    def float_type(self) -> np.dtype:
-        return np.dtype(np.float32)
 
 
 def operators(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,9 @@ FORMAT = 1
 OLDEST_OPSET = 7
 _FOLDER = Path(__file__).parent
 _FACT_KEYS: dict[str, type] = {
-    **dict.fromkeys(("description", "source", "evidence", "framework", "device"), str),
+    **dict.fromkeys(("description", "source", "evidence", "framework", "device", "chip"), str),
     **dict.fromkeys(("min_opset", "max_opset", "max_rank"), int),
-    **dict.fromkeys(("static_shapes", "computes_in_float16"), bool),
+    **dict.fromkeys(("static_shapes", "computes_in_float16", "finite_forms"), bool),
     **dict.fromkeys(("empty_outputs", "stored_outputs", "stored_empty_outputs"), bool),
 }
 _FILE_KEYS = _FACT_KEYS | {"format": int, "name": str, "extends": str, "ops": dict, "costs": dict}
@@ -62,7 +63,9 @@ class Facts:
     evidence: str = "stated"
     framework: str = "onnx"
     device: str | None = None  # if not stated, see `Rules.device`
-    costs: tuple[tuple[str, float], ...] = ()  # those that differ from the usual ones of its kind
+    costs: tuple[tuple[str, str, float], ...] = ()  # (operator or '', name, cost), if not the usual
+    chip: str = ""  # whose entry of `on_cpu` steers the plans
+    finite_forms: bool = False  # a form for finite values only may win by being cheaper
     min_opset: int | None = None
     max_opset: int | None = None
     max_rank: int | None = None
@@ -82,10 +85,12 @@ class Facts:
         _check_choice("evidence", self.evidence, ["stated", "defined", "documented", "measured"])
         _check_choice("framework", self.framework, ["onnx", "tensorflow"])
         _check_choice("device", self.device or "cpu", list(DEVICES))
-        for name, cost in self.costs:
+        for _, name, cost in self.costs:
             _check_choice("cost", name, [field.name for field in dataclasses.fields(Costs)])
             if type(cost) not in (int, float) or not cost >= 0:
                 raise DecomposeError(f"costs.{name} is a number from 0, not {cost!r}")
+        if self.chip:
+            _check_choice("chip", self.chip, list(dict(self.on_cpu)))
         for name, least in (("min_opset", 1), ("max_opset", OLDEST_OPSET), ("max_rank", 1)):
             value = getattr(self, name)
             if value is not None and (type(value) is not int or value < least):
@@ -152,7 +157,7 @@ def _parse(
     chips = table.get("on_cpu", {})
     _check_keys(chips, dict.fromkeys(chips, list))
     own["on_cpu"] = tuple((k, tuple(map(canonical, v))) for k, v in chips.items()) or base.on_cpu
-    own["costs"] = (*base.costs, *table.get("costs", {}).items())
+    own["costs"] = (*base.costs, *_costs(table.get("costs", {})))
     uninherited: dict[str, Any] = {"description": "", "source": "", "evidence": "stated"}
     facts = dataclasses.replace(base, **uninherited | own)
     for name in table.get("operators", ()):
@@ -173,6 +178,14 @@ def _parse(
     if not limits:
         raise DecomposeError("it names no operator: give `operators` or `extends`")
     return table.get("name", path.stem), facts, limits
+
+
+def _costs(table: dict[str, Any]) -> Iterator[tuple[str, str, float]]:
+    for key, given in table.items():
+        if isinstance(given, dict):
+            yield from ((canonical(key), name, cost) for name, cost in given.items())
+        else:
+            yield "", key, given
 
 
 def _with_types(limits: OpLimits, types: tuple[str, ...]) -> OpLimits:

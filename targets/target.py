@@ -13,7 +13,7 @@ from decompose.errors import DecomposeError, Refusal, Remedy
 from decompose.ir import schema
 from decompose.ir.node import Node
 from decompose.targets import files
-from decompose.targets.devices import DEVICES
+from decompose.targets.devices import DEVICES, FALLBACK, Costs
 from decompose.targets.faults import exclusion
 from decompose.targets.limits import Limits, highest_rank
 from decompose.targets.names import canonical, removed
@@ -101,7 +101,7 @@ class Rules:
         self.floats_only = _has_floats_only(self.limits)
         accelerated = self.facts.static_shapes or self.facts.computes_in_float16
         self.device = self.facts.device or ("npu" if accelerated else "cpu")
-        self.costs = dataclasses.replace(DEVICES[self.device], **dict(self.facts.costs))
+        self._costs = _costs_by_op(self.facts, DEVICES[self.device])
 
     def on_finite_values(self) -> Rules:
         """For a caller who accepts the operators that are wrong on infinities or NaN."""
@@ -111,6 +111,11 @@ class Rules:
             for op, alternatives in self.limits.items()
         }
         return rules
+
+    def costs_of(self, node: Node) -> Costs:
+        if self.facts.chip and any(v.element in ("int32", "int64") for v in node.results):
+            return FALLBACK  # such a chip has no integer arithmetic but the quantised kind
+        return self._costs.get(schema.plain(node.op), self._costs[""])
 
     def extended(self, exclude: Iterable[str] = (), avoid: Iterable[str] = ()) -> Rules:
         rules = copy.copy(self)
@@ -180,6 +185,14 @@ class Rules:
             return None
         reason = f"the shape of its result depends on the data, and {self.name} needs fixed shapes"
         return Refusal(reason, Remedy.CONSTANTS)
+
+
+def _costs_by_op(facts: files.Facts, usual: Costs) -> dict[str, Costs]:
+    stated: dict[str, dict[str, float]] = {"": {}}
+    for op, name, cost in facts.costs:
+        stated.setdefault(op, {})[name] = cost
+    by_op = {op: dataclasses.replace(usual, **stated[""] | own) for op, own in stated.items()}
+    return dict.fromkeys(dict(facts.on_cpu).get(facts.chip, ()), FALLBACK) | by_op
 
 
 def _nearest(node: Node, limited: Iterable[Limits], refusals: Iterable[Refusal | None]) -> Refusal:

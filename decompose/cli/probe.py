@@ -6,13 +6,16 @@ import argparse
 import contextlib
 import json
 import re
+from pathlib import Path
 
 from decompose.cli import arguments as shared
 from decompose.cli.toolchains import add_toolchain, toolchain_of
 from decompose.errors import DecomposeError
 from decompose.files import replacing, writable
+from decompose.targets import saving
 from decompose.targets.files import OLDEST_OPSET
 from decompose.targets.names import canonical
+from decompose.targets.target import Rules
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,9 +23,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="FILE.toml")
     add("--ops", action="append", metavar="OP,OP", help="probe only these operators")
-    add("--draws", type=int, default=24, metavar="N", help="probes per operator in its main type")
+    add("--draws", type=int, metavar="N", help="probes per operator (24, or 4 for its costs)")
     add("--max-opset", type=int, metavar="N", help="instead of the newest that is found to work")
     add("--seed", type=int, default=0)
+    add("--costs-for", metavar="TARGET", help="only learn costs, in a file that extends this one")
     add("--journal", metavar="FILE", help="the answers so far (default: FILE.journal)")
 
 
@@ -36,10 +40,14 @@ def run(arguments: argparse.Namespace) -> int:
     output = writable(arguments.output)
     if output.suffix.lower() != ".toml":
         raise DecomposeError(f"a target is written as .toml, not as {output.name}")
+    if arguments.draws is None:
+        arguments.draws = 4 if arguments.costs_for else 24
     if arguments.draws < 1:
         raise DecomposeError(f"--draws is a whole number from 1, not {arguments.draws}")
     if arguments.max_opset not in (None, *range(OLDEST_OPSET, newest_runnable_opset() + 1)):
         raise DecomposeError(f"--max-opset is from {OLDEST_OPSET} to {newest_runnable_opset()}")
+    if arguments.costs_for:
+        return _learn_costs(arguments, output)
     ops = sorted(set(map(canonical, re.findall(r"[^\s,]+", ",".join(arguments.ops or ())))))
     plan = Plan(ops, arguments.draws, arguments.max_opset, arguments.seed, shared.progress_bar)
     answers, toolchain = (
@@ -59,4 +67,25 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         print(f"{facts.description}: {tally(counts)}.", *facts.caveats, sep="\n")
         print(f"Wrote {output}: {len(taken)} operators, up to opset {facts.max_opset}.")
+    return 0
+
+
+def _learn_costs(arguments: argparse.Namespace, output: Path) -> int:
+    from decompose.tools.probe import placement, pricing
+
+    rules, toolchain = Rules(arguments.costs_for), toolchain_of(arguments)
+    assert toolchain is not None
+    document = saving.extending(rules, output)
+    with toolchain:
+        document["source"] = f"Costs from the estimates of {toolchain.version}."
+        if toolchain.traits.estimates == "placement":
+            document["chip"] = chip = toolchain.version.rpartition(" ")[2]
+            document["on_cpu"] = {chip: [*placement.on_cpu(toolchain, rules, shared.progress_bar)]}
+        else:
+            draws, seed = arguments.draws, arguments.seed
+            races = pricing.races(toolchain, rules, draws, seed, shared.progress_bar)
+            table = pricing.fitted_costs([plan for _, plans in races for plan in plans])
+            document["costs"] = table.pop("") | saving.inline(table)
+    saving.write(document, output)
+    print(json.dumps(document.unwrap(), indent=2) if arguments.json else f"Wrote {output}.")
     return 0

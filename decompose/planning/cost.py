@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from decompose.ir.node import Node
 from decompose.ir.op_info import Trait, has, info_of
-from decompose.ir.value import elements_in
-from decompose.targets.devices import Costs
+from decompose.ir.value import Dims, elements_in
+from decompose.targets.devices import TILE, Costs
 
 
 class Looseness(enum.IntEnum):
@@ -29,17 +29,44 @@ FREE = Cost(Looseness.EXACT, 0)
 IMPOSSIBLE = Cost(Looseness.IMPOSSIBLE, math.inf)
 
 
-def work_of(node: Node, costs: Costs) -> float:
-    """Roughly the elements that a node reads and writes."""
-    info = info_of(node.op)
+def amounts_of(node: Node, cached_elements: float = math.inf) -> dict[str, float]:
+    """How much of each thing that has a cost, by the names of Costs' fields."""
     if has(node.op, Trait.VIEW):
-        return costs.view
-    written = [elements_in(value.dims) for value in node.results]
-    partial = has(node.op, Trait.READS_PART)
-    touched = written if partial else written + [elements_in(v.dims) for v in node.operands]
-    work = costs.node + sum(touched) * (1 + partial)
-    work += sum(max(elements - costs.cached_elements, 0) for elements in touched)
-    counted = ((info.products, costs.product), (info.lookups, costs.row))
-    for count, cost in (*counted, (info.matrices, costs.matrix)):
-        work += count(node) * cost if count and cost else 0
-    return work
+        return {"view": 1}
+    info, partial = info_of(node.op), has(node.op, Trait.READS_PART)
+    touched = node.results if partial else node.results + node.operands
+    sizes = [elements_in(value.dims) for value in touched]
+    uncached = sum(max(size - cached_elements, 0) for size in sizes)
+    return {
+        "node": 1,
+        "element": sum(sizes) * (1 + partial) + uncached,
+        "tiled": sum(tiled_elements(value.dims) for value in touched if not value.is_constant),
+        "broadcast": sizes[0]
+        if has(node.op, Trait.ELEMENTWISE) and _broadcasts_inside(node)
+        else 0,
+        "product": info.products(node) if info.products else 0,
+        "row": info.lookups(node) if info.lookups else 0,
+        "matrix": info.matrices(node) if info.matrices else 0,
+    }
+
+
+def work_of(node: Node, costs: Costs) -> float:
+    amounts = amounts_of(node, costs.cached_elements)
+    return sum(amount * getattr(costs, name) for name, amount in amounts.items())
+
+
+def tiled_elements(dims: Dims | None) -> int:
+    sizes = [1] * len(TILE) + [elements_in((dim,)) for dim in dims or ()]
+    inner = (-(-size // tile) * tile for size, tile in zip(sizes[-len(TILE) :], TILE))
+    return math.prod(sizes[: -len(TILE)]) * math.prod(inner)
+
+
+def _broadcasts_inside(node: Node) -> bool:
+    """Whether an input is stretched along an axis after one along which it varies."""
+    whole = node.results[0].dims or ()
+    for value in node.operands:
+        own = value.dims or ()
+        varies = [size != 1 for size, full in zip(own[::-1], whole[::-1]) if full != 1]
+        if varies != sorted(varies, reverse=True):
+            return True
+    return False

@@ -22,6 +22,7 @@ from decompose.planning.tracing import Trace, Tracer, exceeds_rounding, risk_of
 MAX_DEPTH = 10  # patterns within patterns; opening a body does not count
 PATIENCE = 300  # goals opened in search of the best plan; after them, a good one will do
 _HASTY_GUESS = 30  # how many times its own work an unopened goal is then taken to cost
+_FINITE_MARGIN = 1.5  # how much cheaper a form must be to be worth its need of finite values
 MAX_OPENED = 5000  # goals opened for one node of the model, beyond those that unrolling makes
 
 
@@ -64,7 +65,8 @@ class Option:
         looseness = max([self.looseness, *(goal.cost.looseness for goal in self.counts)])
         # The 1 makes a goal dearer than its parts, so no best plan holds a cycle.
         work = sum(goal.cost.work * n for goal, n in self.counts.items())
-        return Cost(looseness, 1 + work * self.trace.scale)
+        doubt = _FINITE_MARGIN if self.pattern.finite and not self.looseness else 1
+        return Cost(looseness, 1 + work * self.trace.scale * doubt)
 
 
 class Search:
@@ -120,7 +122,7 @@ class Search:
                 goal.refusals.append(refusal.with_traceback(None))
                 continue
             goals = [self.goal(node) for node in trace.graph.nodes]
-            looseness = _looseness(pattern, goal.node)
+            looseness = self._target.rank(_looseness(pattern, goal.node))
             goal.options.append(
                 Option(pattern, looseness, trace, goals, collections.Counter(goals))
             )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from decompose.errors import Refusal
 from decompose.formats.base import Dialect
 from decompose.ir.node import Graph, Node
-from decompose.planning.cost import work_of
+from decompose.planning.cost import Looseness, work_of
 
 # (the model's node, a plan for it): the plan as it is to be placed. Raises Refusal to reject it.
 Acceptance = Callable[[Node, Graph], Graph]
@@ -26,7 +26,18 @@ class TargetModel:
         return self.dialect.why_illegal(node)
 
     def cost(self, node: Node) -> float:
-        return work_of(node, self.dialect.rules.costs)
+        return work_of(node, self.dialect.rules.costs_of(node))
+
+    def rank(self, looseness: Looseness) -> Looseness:
+        """How loose a pattern is on this device, which may not tell it from an exact one."""
+        facts = self.dialect.rules.facts
+        if looseness is Looseness.WITHIN_ROUNDING and facts.computes_in_float16:
+            return Looseness.EXACT
+        return (
+            Looseness.EXACT
+            if looseness is Looseness.FINITE_ONLY and facts.finite_forms
+            else looseness
+        )
 
     def accept(self, node: Node, plan: Graph) -> Graph:
         """Raises Refusal, and the search goes on to the next plan."""

@@ -32,6 +32,11 @@ class Estimate:
     layers: int | None = None
     on_cpu: Sequence[str] = ()  # the kind of each layer that falls to the CPU
 
+    @property
+    def weight(self) -> int:
+        """What is to be kept low."""
+        return len(self.on_cpu) if self.cycles is None else self.cycles
+
 
 class Toolchain:
     """`name` is an adapter with its option, such as 'htp', 'openvino:GPU' or 'command:...'."""

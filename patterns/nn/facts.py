@@ -98,7 +98,7 @@ SAMPLERS = (
     ),
     op_info(
         "GridSample com.microsoft::GridSample mmcv::grid_sampler mmdeploy::grid_sampler",
-        Trait.SAMPLES,
+        Trait.SAMPLES | Trait.SELECTS,
         axes=axis_rules.sampled,
     ),
     op_info("DeformConv", Trait.SAMPLES),

@@ -9,6 +9,8 @@ import numpy as np
 from decompose.authoring import Builder, Case, Draw, Tensor, cases, pattern
 from decompose.patterns.support.elementwise import unary_case
 
+_MISH_FLOOR = -17
+
 
 @cases("Sigmoid", "Tanh", "Softplus", "Softsign", "Mish")
 def plain_activation_cases(d: Draw) -> Case:
@@ -97,6 +99,12 @@ def softplus_by_log1p(b: Builder, x: Tensor) -> Tensor:
     return b.Relu(x) + b.Log1p(b.Exp(-abs(x)))
 
 
+@pattern("Softplus", error=3e-7, wide=True)
+def softplus_by_sigmoid(b: Builder, x: Tensor) -> Tensor:
+    """relu(x) - log(sigmoid(|x|))"""
+    return b.Relu(x) - b.Log(b.Sigmoid(abs(x)))
+
+
 @pattern("Softsign")
 def softsign_by_abs(b: Builder, x: Tensor) -> Tensor:
     """x / (1 + |x|)"""
@@ -126,6 +134,16 @@ def mish_by_exp(b: Builder, x: Tensor) -> Tensor:
     return x * (rise / (2 - rise))
 
 
+@pattern("Mish", wide=True, rounds=True)
+def mish_by_sigmoid(b: Builder, x: Tensor) -> Tensor:
+    """x * (2 / (1 + sigmoid(-x)^2) - 1)"""
+    # It errs by a share of |x|, which only float16 hides. Past the floor, Mish is under 1e-6.
+    b.only_if(b.conditions.float16 or b.conditions.operators is None)
+    x = b.Max(x, _MISH_FLOOR)
+    share = b.Sigmoid(-x)
+    return x * (2 / (share * share + 1) - 1)
+
+
 @cases("Swish")
 def swish_cases(d: Draw) -> Case:
     return unary_case(d, alpha=d.choice(None, 1.702, -0.5))
@@ -146,7 +164,7 @@ def gelu_cases(d: Draw) -> Case:
 def gelu_by_erf(b: Builder, x: Tensor, *, approximate: str) -> Tensor:
     """x / 2 * (1 + erf(x / sqrt(2)))"""
     b.require(approximate == "none", "approximate must be 'none'")
-    return x * 0.5 * (b.Erf(x * math.sqrt(0.5)) + 1)
+    return x * 0.5 * (b.Erf(x / math.sqrt(2)) + 1)  # RKNN fuses it back only with a Div
 
 
 @pattern("Gelu", wide=True)

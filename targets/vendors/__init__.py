@@ -29,7 +29,7 @@ class Traits:
     device: str = ""  # the kind that it runs models on, where that is known
     float16: bool = False  # it computes in float16 whatever the model says
     drops_unit_axes: bool = False  # a result of shape [1, 3] comes back as [3]
-    estimates: bool = False
+    estimates: str = ""  # what its compiler tells: "cycles", or the "placement" of each layer
 
 
 def _by_name(prefix: str) -> dict[str, Path]:

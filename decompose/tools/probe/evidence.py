@@ -12,6 +12,7 @@ from typing import Any
 import tomlkit
 
 from decompose.planning.registry import Use
+from decompose.targets import saving
 from decompose.targets.files import FORMAT, Facts
 from decompose.targets.limits import Limits
 from decompose.targets.target import Target
@@ -132,11 +133,7 @@ def _commented(lines: list[str]) -> tomlkit.TOMLDocument:
 def _stated(limits: Limits) -> dict[str, Any]:
     stated = {key: own for key, own in vars(limits).items() if own != getattr(Limits(), key)}
     stated |= stated.pop("attributes", {})
-    for key in (key for key, value in stated.items() if isinstance(value, dict)):
-        inline = tomlkit.inline_table()
-        inline.update(stated[key])
-        stated[key] = inline
-    return stated
+    return saving.inline(stated)
 
 
 def tally(counts: dict[str, int]) -> str:

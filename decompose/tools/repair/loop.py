@@ -11,15 +11,16 @@ from typing import Generic, NamedTuple, TypeVar
 
 import onnx
 import tomlkit
+from tomlkit import TOMLDocument
 
 from decompose.errors import DecomposeError, UnsupportedError, VerificationError
-from decompose.files import replacing, writable
+from decompose.files import writable
 from decompose.options import Options
 from decompose.planning.replacement import Replacement
 from decompose.report import text
 from decompose.report.report import Finding
 from decompose.runtime.toolchain import Toolchain
-from decompose.targets.files import FORMAT
+from decompose.targets import saving
 from decompose.targets.target import Rules
 from decompose.tools.repair.cures import cures, finding_of
 from decompose.tools.repair.on_device import Failure, examine
@@ -58,12 +59,12 @@ class Loop:
         self, rules: Rules, build: Callable[[Rules], tuple[Product, list[Piece]]]
     ) -> Repaired[Product]:
         """`build` raises UnsupportedError where the model does not fit."""
-        if self.save_target and Path(self.save_target).resolve() == rules.table.get("extends"):
-            raise DecomposeError("the saved target extends the one given: name another file")
+        path = None if self.save_target is None else Path(self.save_target)
+        document = saving.extending(rules, path) if path else None
         with self.toolchain:
             repaired = self._repaired(rules, build)
-        if self.save_target is not None:
-            _save(rules, repaired.findings, Path(self.save_target))
+        if path and document:
+            saving.write(_with_findings(document, repaired.findings), path)
         return repaired
 
     def _repaired(
@@ -110,11 +111,7 @@ def _digest(pieces: list[Piece]) -> bytes:
     return hashlib.blake2b(b"".join(node.SerializeToString() for node in nodes)).digest()
 
 
-def _save(rules: Rules, findings: list[Finding], path: Path) -> None:
-    document = tomlkit.document().add("format", FORMAT)
-    for key, value in rules.table.items():
-        relative = isinstance(value, Path) and Path(os.path.relpath(value, path.resolve().parent))
-        document[key] = relative.as_posix() if relative else value
+def _with_findings(document: TOMLDocument, findings: list[Finding]) -> TOMLDocument:
     if findings:
         document["source"] = f"What {findings[0].toolchain} showed on one model."
     for key in ("exclude", "avoid"):
@@ -125,5 +122,4 @@ def _save(rules: Rules, findings: list[Finding], path: Path) -> None:
                 entries.add_line(entry, comment=" ".join(filter(str.isprintable, said.split())))
         if entries:
             document[key] = entries
-    with replacing(path) as file:
-        file.write(tomlkit.dumps(document).encode())
+    return document

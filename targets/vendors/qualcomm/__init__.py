@@ -2,4 +2,4 @@
 
 from decompose.targets.vendors import Traits
 
-TOOLCHAINS = {"htp": Traits("onnxruntime-qnn", "npu", float16=True, estimates=True)}
+TOOLCHAINS = {"htp": Traits("onnxruntime-qnn", "npu", float16=True, estimates="cycles")}

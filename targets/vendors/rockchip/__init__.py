@@ -3,5 +3,7 @@
 from decompose.targets.vendors import Traits
 
 TOOLCHAINS = {
-    "rknn": Traits("rknn-toolkit2", "npu", float16=True, drops_unit_axes=True, estimates=True)
+    "rknn": Traits(
+        "rknn-toolkit2", "npu", float16=True, drops_unit_axes=True, estimates="placement"
+    )
 }
