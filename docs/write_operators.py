@@ -37,7 +37,7 @@ model, run `decompose check`.
 def mark(op: str, models: list[OnnxDocument], rules: Rules) -> str:
     if op in rules.limits:
         return "="
-    options = Options(max_detections=8 if "NonMaxSuppression" in op else None)
+    options = Options(max_detections=8 if "NonMaxSuppression" in op else None, advise=False)
     lowered = 0
     for model in models:
         try:

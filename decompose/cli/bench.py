@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+from typing import Any
 
 from decompose import pipeline
 from decompose.cli import arguments as shared
+from decompose.cli.toolchains import add_toolchain, toolchain_of
 from decompose.errors import DecomposeError
 from decompose.files import replacing, writable
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.formats.opening import open_model
 from decompose.runtime.timing import CLOCKS, OPTIMISATIONS, Setup
+from decompose.runtime.toolchain import TIMEOUT_SECONDS
 from decompose.targets.target import Rules
 from decompose.tools.bench import views
+from decompose.tools.bench.estimating import cell, estimate
 from decompose.tools.bench.measuring import measure
 
 
@@ -22,6 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     shared.add_samples(parser)
     shared.add_rewriting(parser)
     add_setup(parser)
+    add_toolchain(parser, TIMEOUT_SECONDS, required=False)
     parser.add_argument("--plot", metavar="FILE.svg", help="also draw the timings")
     shared.add_report(parser)
 
@@ -49,18 +54,35 @@ def run(arguments: argparse.Namespace) -> int:
         raise DecomposeError(f"a plot is written as .svg, not as {arguments.plot}")
     pipeline.check_paths(None, arguments.report)
     options = shared.options_of(arguments, source)
+    toolchain = toolchain_of(arguments)
+    if toolchain:
+        toolchain.require_estimates()
     if options.measure is True:
-        options = dataclasses.replace(options, measure=setup.provider)
+        options = dataclasses.replace(options, measure=arguments.on or setup.provider)
     result, fitting, report = pipeline.rewritten(source, rules, options, arguments.report)
     assert isinstance(result, OnnxDocument)
-    found = measure(source, result, fitting, options, setup)
-    pairs = zip(report.replaced, found.operators, strict=True)
-    timed = tuple(dataclasses.replace(item, slowdown=pair.slowdown) for item, pair in pairs)
-    report = dataclasses.replace(report, replaced=timed)
+    if toolchain:
+        with toolchain:
+            rough = estimate(source, result, fitting, toolchain)
+        notes: list[dict[str, Any]] = [
+            {
+                "estimate": f"estimated {rough.unit}: {cell(row.before)} before, {cell(row.after)} after"
+            }
+            for row in rough.operators
+        ]
+        plot, shown = rough.plot(), rough.to_json() if arguments.json else rough.table()
+    else:
+        found = measure(source, result, fitting, options, setup)
+        notes = [{"slowdown": pair.slowdown} for pair in found.operators]
+        plot, shown = views.plot(found), found.to_json() if arguments.json else views.table(found)
+    pairs = zip(report.replaced, notes, strict=True)
+    report = dataclasses.replace(
+        report, replaced=tuple(dataclasses.replace(a, **b) for a, b in pairs)
+    )
     pipeline.saved(report, arguments.report, source, rules, options)
     if arguments.plot:
         with replacing(arguments.plot) as file:
-            file.write(views.plot(found).encode())
-    warnings = [f"Warning: {warning}" for warning in report.warnings]
-    print(found.to_json() if arguments.json else "\n".join([views.table(found), *warnings]))
+            file.write(plot.encode())
+    warnings = [] if arguments.json else [f"Warning: {warning}" for warning in report.warnings]
+    print(shown, *warnings, sep="\n")
     return 0

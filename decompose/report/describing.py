@@ -15,6 +15,7 @@ from decompose.passes.state import Fitting
 from decompose.planning.replacement import Replacement
 from decompose.report import remedies
 from decompose.report.causes import root_causes
+from decompose.report.costly import costly
 from decompose.report.report import Blocker, Replaced, Report
 from decompose.report.sketch import sketch
 from decompose.report.text import INPUT
@@ -43,6 +44,7 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
         ways_out=remedies.ways_out(rules.facts.framework) if stuck else (),
         kept=tuple(node.label for node in fitting.kept),
         interface=tuple(_interface(fitting)),
+        costly=tuple(costly(fitting)),
         repairs=tuple(fitting.repairs),
         warnings=(
             *fitting.tracer.registry.idle_entries(),

@@ -41,6 +41,7 @@ def fragment(report: Report) -> str:
         _section("Warnings, and what was not checked", _bullets(report.warnings)),
         _section("Changes to the interface", _bullets(report.interface)),
         _section("Found on the toolchain", [_finding(item) for item in report.findings]),
+        _section("What may dominate the running time", _bullets(report.costly)),
         _section("Repairs", _bullets(report.repairs)),
         _section("Replacements", [_replaced(item, opened) for item in report.replaced]),
         _section(

@@ -26,6 +26,7 @@ class Replaced:
     before: tuple[Box, ...] | None  # of the first node; None where too large to draw
     after: tuple[Box, ...] | None
     slowdown: float | None = None  # the replacement's latency over the operator's, if measured
+    estimate: str | None = None  # what a vendor's compiler says of both, if it was asked
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +84,7 @@ class Report:
     warnings: tuple[str, ...] = ()
     targets: tuple[TargetFit, ...] = ()  # only in a report that is written to a file
     repairs: tuple[str, ...] = ()  # changes to nodes that the target takes
+    costly: tuple[str, ...] = ()  # replacements that may dominate the model, and the ways out
     findings: tuple[Finding, ...] = ()
     on_toolchain: Comparison | None = None
     removed: dict[str, int] = dataclasses.field(default_factory=dict)  # calls, loops, assertions

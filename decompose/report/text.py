@@ -21,6 +21,7 @@ def summary(report: Report) -> str:
     lines += [f"Repaired: {repair}" for repair in report.repairs[:_MAX_REPAIRS]]
     if (more := len(report.repairs) - _MAX_REPAIRS) > 0:
         lines.append(f"Repaired: {more:,} more, which --report lists.")
+    lines += [f"Cost: {note}" for note in report.costly]
     lines += [f"Found: {finding(item)}" for item in report.findings]
     if report.folded:
         lines.append(f"Computed ahead of time: {counts(report.folded)}.")
@@ -90,7 +91,7 @@ def figures(item: Replaced) -> str:
         notes.append("for finite values only")
     if item.slowdown is not None:
         notes.append(f"{item.slowdown:.1f} times the latency")
-    return ", ".join(notes)
+    return ", ".join(filter(None, [*notes, item.estimate]))
 
 
 def _names(names: Sequence[str]) -> str:

@@ -97,11 +97,14 @@ class Toolchain:
             results = child.ask((path, packed, names), timeout or self.timeout)
         return None if results is None else [adapter_host.unpacked(result) for result in results]
 
-    def estimate(self, model: onnx.ModelProto) -> Estimate:
-        """Raises Refused or Crashed."""
+    def require_estimates(self) -> None:
         if not self.traits.estimates:
             able = [name for name in vendors.adapters() if vendors.traits_of(name).estimates]
             raise DecomposeError(f"{self.name} tells no costs, as {' and '.join(able)} do")
+
+    def estimate(self, model: onnx.ModelProto) -> Estimate:
+        """Raises Refused or Crashed."""
+        self.require_estimates()
         with tempfile.TemporaryDirectory(dir=self._scratch.name) as folder:
             onnx.save(model, path := os.path.join(folder, "model.onnx"))
             return Estimate(**self._start().ask(path, self.timeout))

@@ -136,12 +136,13 @@ def mish_by_exp(b: Builder, x: Tensor) -> Tensor:
 
 @pattern("Mish", wide=True, rounds=True)
 def mish_by_sigmoid(b: Builder, x: Tensor) -> Tensor:
-    """x * (2 / (1 + sigmoid(-x)^2) - 1)"""
+    """x * q / (2 - q), where q = p * (2 - p) and p = sigmoid(x)"""
     # It errs by a share of |x|, which only float16 hides. Past the floor, Mish is under 1e-6.
     b.only_if(b.conditions.float16 or b.conditions.operators is None)
-    x = b.Max(x, _MISH_FLOOR)
-    share = b.Sigmoid(-x)
-    return x * (2 / (share * share + 1) - 1)
+    x = b.Clip(x, _MISH_FLOOR)
+    share = b.Sigmoid(x)
+    rise = share * (2 - share)
+    return x * (rise / (2 - rise))
 
 
 @cases("Swish")

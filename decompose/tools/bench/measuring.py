@@ -62,7 +62,7 @@ def _sample(result: OnnxDocument, fitting: Fitting, options: Options) -> Feeds:
 
 
 def _whole(watch: Stopwatch, name: str, before: Entrant, after: Entrant, fitting: Fitting) -> Pair:
-    replaced = dict.fromkeys(_fused_name(item.node) for item in fitting.replacements)
+    replaced = dict.fromkeys(fused_name(item.node) for item in fitting.replacements)
     pair = _pair(watch, name, before, after, replaced)
     first, second = (
         dataclasses.replace(side, peak_bytes=watch.peak_memory(entrant) if side.latency else None)
@@ -89,11 +89,11 @@ def _pair(
 def _piece(
     watch: Stopwatch, item: Replacement, source: OnnxDocument, fitting: Fitting, arrays: list[Any]
 ) -> Pair:
-    op, lowering = _fused_name(item.node), item.lowering
+    op, lowering = fused_name(item.node), item.lowering
     live = [i for i, value in enumerate(item.original.inputs) if not value.is_constant]
     try:
         fused, lowered = (
-            source.export(_fused(item), builtin_definition),
+            source.export(fused_graph(item), builtin_definition),
             fitting.dialect.export(lowering.graph, builtin_definition),
         )
         runnable = OnnxDocument(lowered).runnable()
@@ -110,11 +110,11 @@ def _piece(
     return dataclasses.replace(pair, patterns=tuple(p.name for p in lowering.patterns))
 
 
-def _fused_name(node: Node) -> str:
+def fused_name(node: Node) -> str:
     return schema.plain(_PADDED.sub("", node.op)).rpartition("::")[2]
 
 
-def _fused(item: Replacement) -> Graph:
+def fused_graph(item: Replacement) -> Graph:
     """What the user's model had, where max_detections has put a padded operator."""
     if not _PADDED.match((node := item.node).op):
         return item.original

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from decompose.runtime.timing import Latency, Setup
 from decompose.tools.bench.plot import Bar, bar_chart
@@ -21,11 +21,9 @@ def method(setup: Setup) -> str:
 def table(benchmark: Benchmark) -> str:
     whole, pairs = benchmark.whole, _named(benchmark)
     rows = [_TITLES, *((name, *_cells(pair)) for name, pair in pairs)]
-    widths = [max(map(len, column)) for column in zip(*rows)]
     shapes = ", ".join(f"{name} {list(shape)}" for name, shape in benchmark.shapes.items())
     lines = [f"{whole.name} on {benchmark.target}: {method(benchmark.setup)}.", f"Inputs: {shapes}"]
-    for name, *cells in rows:
-        lines.append("  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
+    lines += aligned(rows)
     runs = whole.after.latency.runs if whole.after.latency else 0
     lines.append(f"Medians and quartiles; the whole model ran {runs:,} times.")
     if whole.after.peak_bytes is not None:
@@ -33,6 +31,12 @@ def table(benchmark: Benchmark) -> str:
         lines.append(f"Peak memory: {before} before, {after} after.")
     lines += [f"Note on {name}: {note}" for name, pair in pairs for note in pair.notes]
     return "\n".join(lines)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    for name, *cells in rows:
+        yield "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
 
 
 def plot(benchmark: Benchmark) -> str:
