@@ -55,7 +55,7 @@ def drawn(op: str) -> list[OnnxDocument]:
 def listed_ops() -> list[str]:
     patterned = {op for pattern in builtin_patterns() for op in pattern.ops}
     named = (op for op in patterned & builtin_cases().keys() if not terms.is_term(op))
-    ours = ("decompose", "tensorflow")
+    ours = ("decompose", "tensorflow", "tensorflow.complex")
     return sorted(
         (op for op in named if "@" not in op and schema.parts(op)[0] not in ours), key=schema.parts
     )

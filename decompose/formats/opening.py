@@ -13,13 +13,14 @@ from decompose.formats.base import Document
 from decompose.formats.onnx import files
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.formats.tensorflow import files as graph_files
+from decompose.formats.tensorflow import freezing
 from decompose.formats.tensorflow.document import TensorFlowDocument
 
 _LOOKALIKES = {
     b"version https://git-lfs": "is a Git LFS pointer; fetch the model with `git lfs pull`",
     b"PK\x03\x04": "is a zip archive, such as a PyTorch checkpoint; export the model to ONNX first",
     b"\x80\x02": "is a pickle, such as a PyTorch checkpoint; export the model to ONNX first",
-    b"\x89HDF": "is a Keras file; export the model to ONNX first",
+    b"\x89HDF": "is a Keras file; export the model to ONNX first, or save it as .keras",
 }
 
 
@@ -43,7 +44,9 @@ def open_model(model: Any) -> Document:
 def _open_file(path: Path) -> Document:
     if not path.exists():
         raise unknown("file", str(path), map(str, path.parent.glob(f"*{path.suffix}")))
-    graph_files.reject_unfrozen(path)
+    if (frozen := freezing.frozen(path)) is not None:
+        return TensorFlowDocument(frozen, path.name)
+    graph_files.reject_checkpoint(path)
     try:
         with path.open("rb") as file:
             head = file.read(4096)

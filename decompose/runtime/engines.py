@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 from collections.abc import Callable
@@ -47,20 +48,28 @@ def _reference(model: bytes, folder: str | None) -> Run:
     return lambda feeds: list(evaluator.run(None, feeds))
 
 
-def _tensorflow(model: bytes, _folder: str | None) -> Run:
-    """A request holds the arguments of Session.run, and whether only types are asked for."""
-    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # it would fuse nodes, as the optimiser would
+def _tensorflow(model: bytes, _folder: str | None, optimised: bool = False) -> Run:
+    """A request holds the arguments of Session.run, and whether only types are asked for.
+
+    Or it names a node as `inferred`, for the types of its results as they are known unrun.
+    """
+    if not optimised:
+        os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # it would fuse nodes, as the optimiser would
     import tensorflow.compat.v1 as tf
 
     config = tf.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
     config.intra_op_parallelism_threads = 1
-    config.graph_options.rewrite_options.disable_meta_optimizer = True
-    config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
+    if not optimised:
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(tf.GraphDef.FromString(model), name="")
     session = tf.Session(graph=graph, config=config)
 
     def run(request: dict[str, Any]) -> list[Any]:
+        if "inferred" in request:
+            results = graph.get_operation_by_name(request["inferred"]).outputs
+            return [(y.dtype.name, None if y.shape.rank is None else (*y.shape,)) for y in results]
         if not request.pop("types", False):
             return session.run(**request)
         tensors = list(map(graph.get_tensor_by_name, request["fetches"]))
@@ -72,7 +81,12 @@ def _tensorflow(model: bytes, _folder: str | None) -> Run:
 
 
 def service() -> Callable[[Any], list[Any]]:
-    engines = {"onnxruntime": _onnxruntime, "onnx.reference": _reference, "TensorFlow": _tensorflow}
+    engines: dict[str, Callable[..., Run]] = {
+        "onnxruntime": _onnxruntime,
+        "onnx.reference": _reference,
+        "TensorFlow": _tensorflow,
+        "TensorFlow with its optimiser": functools.partial(_tensorflow, optimised=True),
+    }
     loaded: dict[int, Run] = {}
 
     def answer(request: Any) -> list[Any]:

@@ -17,6 +17,7 @@ from decompose.runtime.child import Child, Refused
 
 TIMEOUT_SECONDS = 600  # for loading one model, or for one run
 ONNXRUNTIME, REFERENCE = "onnxruntime", "onnx.reference"
+TENSORFLOW, OPTIMISING_TENSORFLOW = "TensorFlow", "TensorFlow with its optimiser"
 Feeds = dict[str, np.ndarray]
 
 _local = threading.local()
@@ -48,10 +49,13 @@ class _Engines:
         return ask(self.child, released, *request)
 
 
-def _engines() -> _Engines:
-    if not (hasattr(_local, "engines") and _local.engines.child.is_usable):
-        _local.engines = _Engines()
-    return _local.engines
+def _engines(engine: str = ONNXRUNTIME) -> _Engines:
+    """TensorFlow settles on its kernels once in a process, so its defaults need another child."""
+    child = "optimising" if engine == OPTIMISING_TENSORFLOW else "engines"
+    children: dict[str, _Engines] = vars(_local)
+    if child not in children or not children[child].child.is_usable:
+        children[child] = _Engines()
+    return children[child]
 
 
 class Session:
@@ -66,7 +70,7 @@ class Session:
         return self._loaded().ask(self._handle, None, feeds)
 
     def _loaded(self) -> _Engines:
-        if self._handle not in (engines := _engines()).loaded:
+        if self._handle not in (engines := _engines(self.engine)).loaded:
             engines.ask(self._handle, self._source, None)
             engines.loaded.add(self._handle)
             weakref.finalize(self, engines.released.append, self._handle)

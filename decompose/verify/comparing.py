@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from decompose.errors import DecomposeError, VerificationError
 from decompose.ir.node import Graph
 from decompose.ir.value import Value, constant_arrays
@@ -11,6 +13,7 @@ from decompose.runtime.runnable import Runnable
 from decompose.runtime.session import RunFailure
 from decompose.verify.comparison import Comparison
 from decompose.verify.models import ModelCheck
+from decompose.verify.optimiser import with_optimiser
 
 
 def compare_models(original: Runnable, other: Runnable, options: Options) -> Comparison:
@@ -40,7 +43,9 @@ def compare_models(original: Runnable, other: Runnable, options: Options) -> Com
         progress=options.progress,
     )
     try:
-        return check.compare(check.references(options.inputs))
+        found = check.compare(references := check.references(options.inputs))
+        warnings = (*found.warnings, *with_optimiser(check, references, strict=False))
+        return dataclasses.replace(found, warnings=warnings)
     except RunFailure as failure:
         raise DecomposeError(f"the models could not be compared: {failure}") from failure
 

@@ -21,6 +21,7 @@ from decompose.verify import agreement
 from decompose.verify.comparison import Comparison
 from decompose.verify.float16 import float16_warnings
 from decompose.verify.models import ModelCheck
+from decompose.verify.optimiser import with_optimiser
 from decompose.verify.pieces import PieceCheck
 
 
@@ -60,6 +61,7 @@ def verify(source: Document, result: Document, fitting: Fitting, options: Option
         try:
             found.whole = check.compare(references)
             found.warnings += found.whole.warnings
+            found.warnings += with_optimiser(check, references, fitting.rules.device == "cpu")
         except RunFailure as failure:
             found.warnings.append(f"the whole model was not checked: {failure}.")
     if references and fitting.dialect.rules.facts.computes_in_float16:

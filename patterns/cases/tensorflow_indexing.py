@@ -54,6 +54,17 @@ def _on_diagonal(x: np.ndarray, *others: np.ndarray, **_: str) -> np.ndarray:
     return np.where(np.eye(x.shape[-1], dtype=bool), x[..., None], others[-1])
 
 
+def _new_diagonal(d: Draw) -> Case:
+    x = d.array(d.shape(2, 3))
+    return d.case(x, d.array([*x.shape[:-2], min(x.shape[-2:])]), whole(0))
+
+
+def _with_diagonal(x: np.ndarray, new: np.ndarray, _k: np.ndarray, **_: str) -> np.ndarray:
+    y, places = x.copy(), np.arange(new.shape[-1])
+    y[..., places, places] = new
+    return y
+
+
 def _scatter(d: Draw) -> Case:
     """An update names no place twice, since TensorFlow leaves open which one wins."""
     x = d.array(d.shape(1, 3, low=2))
@@ -141,6 +152,7 @@ CASES = (
         lambda x, k, _, **__: np.diagonal(x, k.item(), -2, -1),
     ),
     defined("MatrixDiagV3", _diagonal, _on_diagonal),
+    defined("MatrixSetDiagV3", _new_diagonal, _with_diagonal),
     defined("Roll", _roll, lambda x, *at: np.roll(x, *(tuple(each.flat) for each in at))),
     defined("ScatterNd", _scatter, _summed_at),
     defined(

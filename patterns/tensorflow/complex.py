@@ -53,7 +53,9 @@ def _quotient(b: Builder, x: Tensor, y: Tensor) -> Tensor:
 
 
 def _exponential(b: Builder, z: Tensor) -> Tensor:
-    return b.stack([b.Cos(z[..., 1]), b.Sin(z[..., 1])], -1) * b.Exp(z[..., :1])
+    """In two factors, since a part may be finite although the magnitude is not."""
+    root = b.Exp(b.Min(z[..., :1] * 0.5, np.floor(np.log(np.finfo(z.dtype).max))))
+    return b.stack([b.Cos(z[..., 1]), b.Sin(z[..., 1])], -1) * root * root
 
 
 # The formula, its meaning in numpy, and whether each input is complex or real.

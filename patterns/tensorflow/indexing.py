@@ -70,6 +70,15 @@ def tensorflow_diagonal_matrix(
     return b.Where(np.eye(size, dtype=bool), x.unsqueeze(-1), fill)
 
 
+@pattern(*tf("MatrixSetDiagV3"))
+def tensorflow_set_diagonal(b: Builder, x: Tensor, new: Tensor, k: Tensor, **_align: str) -> Tensor:
+    """where(row == column, the new element, x), for the main diagonal"""
+    b.require(not k.value.any(), "it must set the main diagonal")
+    rows, columns = x.size(-2), x.size(-1)
+    b.reserve(nbytes=rows * columns)
+    return b.Where(np.eye(rows, columns, dtype=bool), new.unsqueeze(-1 - (rows > columns)), x)
+
+
 @pattern(*tf("MatrixDiagPartV3"))
 def tensorflow_diagonal(b: Builder, x: Tensor, k: Tensor, _fill: Tensor, **_align: str) -> Tensor:
     """Gather from each matrix laid out flat"""

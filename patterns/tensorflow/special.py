@@ -107,6 +107,12 @@ def tensorflow_bitwise(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     return b.emit(name_of(b.op), x, y)
 
 
+@pattern(*tf("TruncateMod"))
+def tensorflow_remainder(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    """Mod with the sign of x"""
+    return b.Mod(x, y, fmod=1)
+
+
 @pattern(*tf("Bitcast"))
 def tensorflow_bit_cast(b: Builder, x: Tensor, *, type: str) -> Tensor:
     """BitCast, between types of one width"""
@@ -163,6 +169,11 @@ CASES = (
     defined("BitwiseXor", _whole_numbers, np.bitwise_xor),
     defined("EnsureShape PreventGradient", _one, lambda x, **_: x),
     defined("Erfc", _one, lambda x: np.vectorize(math.erfc, [float])(x).astype(x.dtype)),
+    defined(
+        "TruncateMod",
+        lambda d: d.case(d.array(d.shape(1), np.int32), Fixed(np.int32(d.choice(3, -2)))),
+        np.fmod,
+    ),
     *(defined(n, _extreme if "Is" in n else _one, f) for n, (_, f) in _FORMULAS.items()),
     *(defined(n, _with_zeros, _unless_zero(at, f)) for n, (at, _, f) in _GUARDED.items()),
 )

@@ -69,13 +69,18 @@ def test_files_are_read_and_written(residual, tmp_path, suffix):
     assert written == rewrite(residual)
 
 
-def test_without_tensorflow_the_report_says_what_was_not_checked(residual, tmp_path, monkeypatch):
+@pytest.fixture
+def _without_tensorflow(monkeypatch):
     find = importlib.util.find_spec
     monkeypatch.setattr(
         importlib.util,
         "find_spec",
         lambda name, *a: None if name == "tensorflow" else find(name, *a),
     )
+
+
+@pytest.mark.usefixtures("_without_tensorflow")
+def test_without_tensorflow_the_report_says_what_was_not_checked(residual, tmp_path):
     with pytest.warns(decompose.DecomposeWarning, match="TensorFlow is not installed"):
         decompose.rewrite(residual, "atlas500", report=tmp_path / "report.json")
     report = json.loads((tmp_path / "report.json").read_text())
@@ -177,6 +182,7 @@ def test_a_bad_graph_is_explained(nodes, message):
         rewrite(graph_of(*nodes))
 
 
+@pytest.mark.usefixtures("_without_tensorflow")
 def test_bad_files_and_targets_are_explained(residual, tmp_path):
     (tmp_path / "saved_model.pb").write_bytes(b"\x08\x01")
     (tmp_path / "cut.pb").write_bytes(residual.SerializeToString()[:-3])
@@ -190,7 +196,21 @@ def test_bad_files_and_targets_are_explained(residual, tmp_path):
             rewrite(model, target)
 
 
-def test_a_call_of_a_function_is_refused_by_name():
+@pytest.mark.usefixtures("_without_tensorflow")
+def test_an_unknown_node_is_named_without_its_followers():
+    graph = graph_of(
+        placeholder("x", (2, 3)),
+        node("odd", "Lgamma", "x", T=FLOAT),
+        node("sum", "AddV2", "odd", "x", T=FLOAT),
+        node("product", "Mul", "sum", "x", T=FLOAT),
+        node("y", "Digamma", "product", T=FLOAT),
+    )
+    blockers = decompose.analyze(graph, "atlas500").blockers
+    assert [blocker.nodes for blocker in blockers] == [("odd",), ("y",)]
+    assert "the nodes after it wait for its shape" in blockers[0].reason
+
+
+def test_a_call_of_a_missing_function_is_refused_by_name():
     call = node("call", "PartitionedCall", "x")
     call.attr["f"].func.name = "body"
     with pytest.raises(decompose.UnsupportedError, match=r"'call'.*calls a function"):

@@ -16,6 +16,7 @@ from decompose.planning.registry import Registry
 from decompose.planning.tracing import Tracer
 from decompose.targets.target import Rules
 
+tf2 = pytest.importorskip("tensorflow")
 tf = pytest.importorskip("tensorflow.compat.v1")
 pytestmark = pytest.mark.filterwarnings("error::decompose.DecomposeWarning")
 
@@ -151,3 +152,63 @@ def test_an_unread_result_that_is_gone_is_named():
     graph = built(lambda x: tf.split(x, [1, 2], name="parts")[0], x=[3])
     with pytest.warns(decompose.DecomposeWarning, match="nothing read parts:1"):
         decompose.rewrite(graph, ATLAS.without("Split"))
+
+
+def test_the_followers_of_an_unknown_node_are_rewritten():
+    graph = built(lambda x: tf.nn.leaky_relu(tf.math.lgamma(x) + x[:, :1]), x=[2, 3])
+    fitted = decompose.rewrite(graph, ATLAS, keep=["Lgamma"], verify=False)
+    assert ops_of(fitted) - ATLAS.ops == {"Lgamma"}
+    assert_same(graph, fitted, x=normal(2, 3))
+
+
+def test_a_replacement_that_the_optimiser_undoes_is_caught():
+    @decompose.pattern("tensorflow::Round")
+    def round_by_a_large_sum(b, x):
+        return (x + 1.5 * 2**23) + -1.5 * 2**23  # the optimiser adds the constants first
+
+    graph = built(lambda x: tf.round(tf.tanh(x) * 9), x=[8])
+    target = decompose.Target.load("tensorflow-1.12").without("Round")
+    with pytest.raises(decompose.VerificationError, match="with TensorFlow's optimiser on"):
+        decompose.rewrite(graph, target, patterns=[round_by_a_large_sum])
+
+
+@pytest.mark.parametrize("target", ["atlas500", "tensorflow-1.12"])
+def test_soft_nms_ranks_negative_scores_as_they_were(target):
+    def kept(boxes, scores):
+        rows, lowered, count = tf.raw_ops.NonMaxSuppressionV5(
+            boxes=boxes,
+            scores=scores,
+            max_output_size=4,
+            iou_threshold=0.1,
+            score_threshold=-9,
+            soft_nms_sigma=0.1,
+            pad_to_max_output_size=True,
+        )
+        return tf.stack([tf.cast(rows, tf.float32), lowered]) + tf.cast(count, tf.float32)
+
+    graph = built(kept, boxes=[4, 4], scores=[4])
+    boxes = np.float32([[0, 0, 4, 4], [0, 0, 4, 3], [5, 5, 6, 6], [0, 1, 4, 4]])
+    fitted = decompose.rewrite(graph, target, verify=False)
+    assert_same(graph, fitted, boxes=boxes, scores=np.float32([0.9, -2, -1, 0.8]))
+
+
+def test_gelu_keeps_its_tail():
+    graph = built(lambda x: tf2.nn.gelu(x), x=[3])
+    fitted = decompose.rewrite(graph, ATLAS, verify=False)
+    got = run(fitted, "y:0", {"x:0": [-6, -1e4, 1e4]})
+    np.testing.assert_allclose(got, [-5.9195e-09, 0, 1e4], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: tf.reduce_mean(tf.boolean_mask(x, x > 0.5)),
+        lambda x: tf2.math.bincount(
+            tf.cast(abs(x) * 3, tf.int32), minlength=4, maxlength=4, axis=-1, dtype=tf.float32
+        ),
+    ],
+    ids=["masked mean", "bincount"],
+)
+def test_a_size_from_the_data_needs_no_argument_where_the_outputs_are_fixed(function):
+    graph = built(function, x=[4, 9])
+    assert_same(graph, decompose.rewrite(graph, ATLAS, verify=False), x=normal(4, 9))

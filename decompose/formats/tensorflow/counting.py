@@ -55,6 +55,12 @@ def _step(node: Node | None, counter: Value) -> int:
     return _STEPS[node.op] * y.value.item() if x is counter and _is_whole(y) else 0
 
 
+def _is_false_otherwise(choice: Node, result: Value) -> bool:
+    others = choice.attributes["else_branch"].outputs if choice.bodies else choice.operands[2:]
+    other = others[choice.outputs.index(result)]
+    return bool(other.is_constant and not other.value.any())
+
+
 def _limits(
     going: Value, producers: Mapping[Value, Node], counters: Mapping[Value, tuple[int, int]]
 ) -> Iterator[int]:
@@ -63,6 +69,8 @@ def _limits(
     if node and node.op == neutral("LogicalAnd"):
         for part in node.operands:
             yield from _limits(part, producers, counters)
+    if node and node.op in ("If", neutral("SelectV2")) and _is_false_otherwise(node, going):
+        yield from _limits(node.operands[0], producers, counters)  # as a `break` is traced
     for side, counter in enumerate(node.operands if node and node.op in _TESTS else ()):
         assert node
         (smaller, equal), end = _TESTS[node.op], node.operands[1 - side]

@@ -18,14 +18,11 @@ HOW_TO_FREEZE = (
     "convert_variables_to_constants_v2(function).graph.as_graph_def() in TensorFlow 2, or with"
     " tf.graph_util.convert_variables_to_constants(session, graph_def, outputs) in TensorFlow 1."
 )
-_SAVED_MODELS = ("saved_model.pb", "saved_model.pbtxt")
 _TEXT = re.compile(rb"(?:\s|#[^\n]*\n)*(?:node|library|versions)\s*:?\s*[{<]")
 _TEXT_SUFFIXES = (".pbtxt", ".txt")
 
 
-def reject_unfrozen(path: Path) -> None:
-    if path.name in _SAVED_MODELS or any((path / name).is_file() for name in _SAVED_MODELS):
-        raise DecomposeError(f"{path} is a TensorFlow SavedModel. {HOW_TO_FREEZE}")
+def reject_checkpoint(path: Path) -> None:
     if path.suffix == ".meta":
         raise DecomposeError(f"{path} is part of a TensorFlow checkpoint. {HOW_TO_FREEZE}")
 

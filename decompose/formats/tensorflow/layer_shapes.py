@@ -20,9 +20,6 @@ def knows(op: str) -> bool:
 
 
 def infer(op: str, node: Node) -> None:
-    if op in ("Enter", "Exit", "Switch") and node.operands:  # a Merge may change the shape
-        for output in node.results:
-            output.dims = node.operands[0].dims
     for output in node.results:
         if op.startswith(("Tensor", "EmptyTensor")) and output.element is tensors.LIST:
             output.dims = ()

@@ -215,10 +215,6 @@ def is_selection(node: Node) -> bool:
     return node.op == "Where" and node.results[0].element is tensors.LIST
 
 
-def gives_list(node: Node) -> bool:
-    return node.results[-1].element is tensors.LIST
-
-
 def reads_list(node: Node) -> bool:
     return node.op in _RULES and bool(schema.parts(node.op)[0])
 

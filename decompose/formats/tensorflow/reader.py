@@ -10,26 +10,52 @@ import dataclasses
 from collections.abc import Mapping
 
 from decompose.errors import DecomposeError
-from decompose.formats.tensorflow import layer_shapes, signatures, tensors
+from decompose.formats.tensorflow import asking, guards, layer_shapes, signatures, tensors
 from decompose.formats.tensorflow.edges import Edge, control_inputs, data_inputs
 from decompose.formats.tensorflow.protos import Proto
 from decompose.formats.tensorflow.topology import Topology
 from decompose.ir.node import Graph, Node
-from decompose.ir.value import Value
+from decompose.ir.value import Dims, Value
 
 GUARDED = f"{signatures.DOMAIN}.guarded"  # has no patterns, so its nodes never become constants
-_READ_NO_DATA = ("OnesLike", "Rank", "Shape", "Size", "ZerosLike")
+_READ_NO_DATA = ("OnesLike", "Rank", "Shape", "ShapeN", "Size", "ZerosLike")
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class Origin:
     proto: Proto
     repeated: bool = False  # in a body, which may be unrolled
+    brought_round: list[Value] | None = None  # the types that come back to the Merge of a loop
 
     def infer(self, node: Node) -> None:
+        """For a node that no pattern defines."""
+        op = self.proto.op
         for result in node.results if self.repeated else ():
             result.dims = None  # it may be that of another iteration
-        layer_shapes.infer(self.proto.op, node)
+        if op in guards.OPS:
+            self._hand_on(node)
+            return
+        layer_shapes.infer(op, node)
+        untyped = any(result.dims is None or result.element is None for result in node.results)
+        if untyped and op != "NoOp" and not tensors.names_function(self.proto):
+            asking.infer(self.proto, node)
+
+    def _hand_on(self, node: Node) -> None:
+        """A result of Switch, Merge and their kin has the type of its data, but never its value."""
+        merges = self.proto.op == "Merge"
+        given = [*node.operands, *(self.brought_round or ())] if merges else node.operands[:1]
+        if not given or (None in node.inputs and self.brought_round is None):
+            return
+        for result in filter(None, node.outputs[:1] if merges else node.outputs):
+            result.element = result.element if given[0].element is None else given[0].element
+            result.dims = _covering([value.dims for value in given])
+
+
+def _covering(shapes: list[Dims | None]) -> Dims | None:
+    known = [dims for dims in shapes if dims is not None]
+    if len(known) < len(shapes) or len(set(map(len, known))) > 1:
+        return None
+    return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*known))
 
 
 def placeholder(proto: Proto, producer: int) -> Value:

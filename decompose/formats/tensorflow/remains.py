@@ -7,7 +7,7 @@ import dataclasses
 import re
 from collections.abc import Collection, Container, Iterable
 
-from decompose.formats.tensorflow import guards, layer_shapes, signatures
+from decompose.formats.tensorflow import guards, signatures
 from decompose.formats.tensorflow.edges import control_inputs, data_inputs, sources
 from decompose.formats.tensorflow.functions import Inliner
 from decompose.formats.tensorflow.protos import BOOL, NodeDef, Proto, copy_of
@@ -15,7 +15,6 @@ from decompose.formats.tensorflow.topology import Topology
 
 _SPARE_INPUT = re.compile(r"(.*/)?unused_control_flow_input(_\d+)?")
 _DEBUGGING = ("Assert", "CheckNumerics", "CheckNumericsV2", "Print", "PrintV2")
-_STRUCTURAL = ("Const", "NoOp", "Placeholder", "PlaceholderWithDefault", *guards.OPS)
 
 
 @dataclasses.dataclass
@@ -32,8 +31,12 @@ def is_input(node: Proto, topology: Topology) -> bool:
     return node.op == "Placeholder" and not spare
 
 
+def is_list(op: str) -> bool:
+    return "TensorList" in op or "TensorArray" in op
+
+
 def is_control_flow(op: str) -> bool:
-    return op in guards.OPS or "TensorList" in op or "TensorArray" in op
+    return op in guards.OPS or is_list(op)
 
 
 def tidy(source: Topology, library: Proto, listed: Container[str]) -> Tidied:
@@ -52,7 +55,8 @@ def tidy(source: Topology, library: Proto, listed: Container[str]) -> Tidied:
     removed.update(node.op for node in inliner.nodes if node.op in _DEBUGGING)
     moved = {f"{name}:{index}": f"{new}:0" for (name, index), new in inliner.moved.items()}
     renamed = {name: moved[name] for name in source.outputs if name in moved}
-    roots = {node.name for node in sinks if node.op not in ("Assert", "PrintV2")} - {*spare}
+    idle = [n.name for n in sinks if n.op in ("Assert", "PrintV2") or signatures.gives_list(n.op)]
+    roots = {node.name for node in sinks} - {*spare, *idle}
     roots |= {node.name for node in nodes if is_input(node, source)}
     roots |= {name.removesuffix(":0") for name in renamed.values()}
     silent = [_silenced(node) for node in inliner.nodes]
@@ -75,9 +79,7 @@ def _silenced(node: Proto) -> Proto:
 
 def has_effect(node: Proto, ordered: Container[str]) -> bool:
     """Whether it may do more than compute. `ordered` names the nodes that others wait for."""
-    if node.op in signatures.SIGNATURES or node.op in _STRUCTURAL or layer_shapes.knows(node.op):
-        return False
-    return node.name in ordered or "seed" in node.attr
+    return not signatures.is_known(node.op) and (node.name in ordered or "seed" in node.attr)
 
 
 def _without_idle_order(topology: Topology) -> list[Proto]:

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-import importlib.util
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
-from decompose.formats.tensorflow import reader, remains, signatures, tensors
+from decompose.formats.tensorflow import engine, reader, remains, signatures, tensors
 from decompose.formats.tensorflow.edges import data_inputs, edge
 from decompose.formats.tensorflow.protos import RESOURCE, VARIANT, GraphDef, Proto
 from decompose.formats.tensorflow.topology import Topology
 from decompose.ir.naming import Namespace
 from decompose.ir.value import Value
 from decompose.runtime.runnable import Step
-from decompose.runtime.session import Feeds, RunFailure, Session
-
-TENSORFLOW = "TensorFlow"
+from decompose.runtime.session import TENSORFLOW, Feeds, Session
 
 
 class TensorFlowRunnable:
     engine = TENSORFLOW
     rejection = None
 
-    def __init__(self, graph: Proto, topology: Topology, outputs: list[str]) -> None:
+    def __init__(
+        self, graph: Proto, topology: Topology, outputs: list[str], optimised: bool = False
+    ) -> None:
+        self._optimised = optimised
         self._graph, self._topology, self.outputs = graph, topology, outputs
         self._session: Session | None = None
 
@@ -33,8 +33,14 @@ class TensorFlowRunnable:
         nodes = (n for n in self._graph.node if remains.is_input(n, self._topology))
         return [reader.placeholder(node, self._graph.versions.producer) for node in nodes]
 
+    def optimised(self) -> TensorFlowRunnable:
+        """The same graph as a default session runs it."""
+        return TensorFlowRunnable(self._graph, self._topology, self.outputs, optimised=True)
+
     def load(self) -> Session:
-        self._session = self._session or _session(self._graph)
+        self._session = self._session or engine.session(
+            self._graph.SerializeToString(), self._optimised
+        )
         return self._session
 
     def run(self, feeds: Feeds) -> list[Any]:
@@ -54,9 +60,8 @@ class TensorFlowRunnable:
 
     def types(self, feeds: Feeds) -> dict[str, Value]:
         names = [step.tensor for step in self.steps()]
-        request: Any = {"fetches": names, "feed_dict": feeds, "types": True}
         elements = {str(dtype): dtype for dtype in tensors.CODES}
-        found = zip(names, self.load().run(request))
+        found = zip(names, engine.ask(self.load(), fetches=names, feed_dict=feeds, types=True))
         return {name: Value(elements.get(kind), tuple(shape)) for name, (kind, shape) in found}
 
     def capture(
@@ -74,27 +79,20 @@ class TensorFlowRunnable:
         for name, array in known.items():
             node = graph.node.add(name=given[edge(name)], op="Placeholder")
             node.attr["dtype"].type = tensors.CODES[array.dtype]
-        return _session(graph), {f"{given[edge(name)]}:0": array for name, array in known.items()}
+        fed = {f"{given[edge(name)]}:0": array for name, array in known.items()}
+        return engine.session(graph.SerializeToString(), self._optimised), fed
 
 
 def _gives_handle(node: Proto) -> bool:
     """Such as a list of tensors, which cannot be fetched."""
     typed = [node.attr[name] for name in ("T", "Tout") if name in node.attr]
     codes = {code for attribute in typed for code in (attribute.type, *attribute.list.type)}
-    signature = signatures.SIGNATURES.get(node.op)
-    return bool(codes & {RESOURCE, VARIANT} or (signature and "list" in signature.outputs))
+    return bool(codes & {RESOURCE, VARIANT}) or signatures.gives_list(node.op)
 
 
 def _reads(node: Proto) -> tuple[str, ...]:
     return tuple(f"{name}:{index}" for name, index in data_inputs(node))
 
 
-def _session(graph: Proto) -> Session:
-    if importlib.util.find_spec("tensorflow") is None:
-        raise RunFailure("TensorFlow is not installed (pip install 'onnx-decompose[tensorflow]')")
-    return Session(TENSORFLOW, graph.SerializeToString())
-
-
 def _run(session: Session, wanted: list[str], feeds: Feeds) -> list[Any]:
-    request: Any = {"fetches": wanted, "feed_dict": feeds}
-    return [np.asarray(result) for result in session.run(request)]
+    return [np.asarray(result) for result in engine.ask(session, fetches=wanted, feed_dict=feeds)]

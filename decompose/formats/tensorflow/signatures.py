@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from decompose.errors import Refusal
-from decompose.formats.tensorflow import layer_shapes, tensors
+from decompose.formats.tensorflow import guards, layer_shapes, tensors
 from decompose.formats.tensorflow.protos import NodeDef, Proto
 from decompose.ir.node import Node
 
 DOMAIN = "tensorflow"
+_STRUCTURAL = ("Const", "NoOp", "Placeholder", "StringFormat", *guards.OPS)
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 LOOPS = ("StatelessWhile", "While")
 BRANCHES = ("Case", "If", "StatelessCase", "StatelessIf")
@@ -27,8 +28,8 @@ _FORMS = {
         BesselI0e EnsureShape Erfc Expm1 HSVToRGB MaxPool3D PreventGradient RGBToHSV""",
     "T T > T": """Add AddV2 BatchMatMul BatchMatMulV2 BiasAdd Conv2D DepthwiseConv2dNative Div
         DivNoNan FloorDiv FloorMod MatMul Maximum Minimum Mul Pow RealDiv SquaredDifference Sub
-        TruncateDiv Atan2 BitwiseAnd BitwiseOr BitwiseXor BroadcastArgs Conv3D MulNoNan Xdivy
-        Xlog1py Xlogy""",
+        TruncateDiv Atan2 TruncateMod BitwiseAnd BitwiseOr BitwiseXor BroadcastArgs Conv3D
+        MulNoNan Xdivy Xlog1py Xlogy""",
     "T > bool": "IsFinite IsInf IsNan",
     "int32 T T > T": "Conv2DBackpropInput",
     "Tshape T T > T": "Conv3DBackpropInputV2",
@@ -39,6 +40,7 @@ _FORMS = {
     "T Tindex Tindex > T": "MatrixBandPart",
     "T int32 int32 int32 T > T": "MatrixDiagV3",
     "T int32 T > T": "MatrixDiagPartV3",
+    "T T int32 > T": "MatrixSetDiagV3",
     "T Tindices T > T": """TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterSub
         TensorScatterUpdate""",
     "Tindices T Tindices > T": "ScatterNd",
@@ -189,12 +191,20 @@ _RESULTS = {
 _FIRST_RESULTS = ("output", "y", "z")  # no operator of TensorFlow's has these in a later place
 
 
+def is_known(op: str) -> bool:
+    """Whether the operator is sure to do nothing but give its results."""
+    return op in SIGNATURES or op in _STRUCTURAL or layer_shapes.knows(op)
+
+
+def gives_list(op: str) -> bool:
+    return op in SIGNATURES and "list" in SIGNATURES[op].outputs
+
+
 def result_names(op: str, wanted: str) -> list[str]:
     """The names of an operator's results in their order, at least up to `wanted` if it is known."""
     if op in _RESULTS:
         return _RESULTS[op]
-    single = op in SIGNATURES or layer_shapes.knows(op)
-    return [wanted] if single or wanted in _FIRST_RESULTS else []
+    return [wanted] if is_known(op) or wanted in _FIRST_RESULTS else []
 
 
 def result_count(proto: Proto) -> int:

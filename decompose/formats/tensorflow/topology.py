@@ -38,7 +38,8 @@ class Topology:
 
     def is_output(self, node: Proto) -> bool:
         """A GraphDef declares no outputs, so every result that nothing reads is one."""
-        return node.name not in self.needed and node.op not in _NO_RESULT
+        fetchable = node.op not in _NO_RESULT and not signatures.gives_list(node.op)
+        return fetchable and node.name not in self.needed
 
     @property
     def outputs(self) -> list[str]:

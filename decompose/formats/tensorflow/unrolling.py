@@ -11,13 +11,13 @@ from collections.abc import Collection, Container, Iterator, Sequence
 
 from decompose.errors import Refusal, Remedy
 from decompose.formats.base import Straightened
-from decompose.formats.tensorflow import counting, lists, remains
-from decompose.formats.tensorflow.edges import Edge, control_inputs, edge
+from decompose.formats.tensorflow import counting, guards, lists, remains, signatures
+from decompose.formats.tensorflow.edges import Edge, control_inputs, data_inputs, edge
 from decompose.formats.tensorflow.regions import Region, RegionReader, in_order, regions_of
 from decompose.ir import control_flow, schema
 from decompose.ir.decomposer import Decomposer
 from decompose.ir.node import Graph, Node, instantiate
-from decompose.ir.value import Value
+from decompose.ir.value import Dims, Value
 
 _UNKNOWN_ITEMS = "the number of items in its list, and their shapes, must not depend on the data"
 
@@ -28,7 +28,7 @@ def straighten(
     """`graph` is as the reader left it, with its inputs pinned."""
     tidied: remains.Tidied = graph.origin
     topology = tidied.topology
-    if all(n.op in listed for n in topology.order if remains.is_control_flow(n.op)):
+    if not any(remains.is_control_flow(node.op) for node in topology.order):
         return Straightened(dict(tidied.removed))
     regions = regions_of(topology, topology.order, frozenset())
     refused: dict[Region, Refusal | None] = {
@@ -89,6 +89,11 @@ class _Attempt:
         self._values: dict[Edge, Value] = {edge(v.name): v for v in read if v.name}
         self._ordered = {name for node in self._topology.order for name in control_inputs(node)}
         self._spent = 0
+        lacking = {node.op for node in self._topology.order if node.op not in listed}
+        self._opens = {op for op in lacking if remains.is_control_flow(op)}
+        # A list that is written in a loop may be read, by an operator that is lacking, after it.
+        if self._opens - {*guards.OPS}:
+            self._opens |= {n.op for n in self._topology.order if remains.is_list(n.op)}
 
     def run(self, regions: Sequence[Region]) -> Graph:
         nodes: list[Node] = []
@@ -117,8 +122,7 @@ class _Attempt:
         return [step if isinstance(step, Region) else self._nodes[step.name] for step in known]
 
     def _region(self, region: Region) -> list[Node]:
-        lacking = [n for n in region.nodes if n.op not in self._listed]
-        if region not in self._refused and any(remains.is_control_flow(n.op) for n in lacking):
+        if region not in self._refused and any(node.op in self._opens for node in region.nodes):
             try:
                 nodes = self._opened(region)
             except Refusal as refusal:
@@ -128,13 +132,26 @@ class _Attempt:
                 self.authors |= dict.fromkeys(nodes, region)
                 return nodes
         nodes = [self._nodes[node.name] for node in region.nodes if node.name in self._nodes]
-        for node in nodes:
-            if any(node.name == end.name for end in region.exits):
-                node.results[0].learn(
-                    Value(node.results[0].element)
-                )  # an attempt may have typed it
-            self._decomposer.inference.infer(node)
+        self._settle(nodes)
         return nodes
+
+    def _settle(self, nodes: Sequence[Node]) -> None:
+        """Type a region that stays. A loop may change shapes, so widen them until they hold."""
+        merges = [node for node in nodes if None in node.inputs and node.origin]
+        for merge in merges:
+            merge.origin.brought_round = []
+        shapes: list[Dims | None] | None = None
+        while shapes != (shapes := self._inferred(nodes, merges)):
+            for merge in merges:
+                again = (x for x, v in zip(data_inputs(merge.origin.proto), merge.inputs) if not v)
+                merge.origin.brought_round += [self._values[x].twin() for x in again]
+
+    def _inferred(self, nodes: Sequence[Node], merges: Sequence[Node]) -> list[Dims | None]:
+        for node in nodes:
+            for value in node.results if node.operands else ():
+                value.learn(Value(value.element))
+            self._decomposer.inference.infer(node)
+        return [merge.results[0].dims for merge in merges]
 
     def _opened(self, region: Region) -> list[Node]:
         own, ends = {node.name for node in region.nodes}, {node.name for node in region.exits}
@@ -169,7 +186,8 @@ class _Attempt:
 
     def _is_lacking(self, node: Node) -> bool:
         """A node that gives a list has its items noted in any case."""
-        return schema.parts(node.op)[1] not in self._listed or lists.gives_list(node)
+        op = schema.parts(node.op)[1]
+        return op not in self._listed or signatures.gives_list(op)
 
     def _inlined(self, node: Node) -> list[Node]:
         if branch := control_flow.taken_branch(node):

@@ -1,0 +1,64 @@
+"""The service that freezes a SavedModel or a Keras file. See `server.py`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+_SERVING = "serving_default"
+
+
+def _signature(folder: str) -> Any:
+    import tensorflow as tf
+
+    model = tf.saved_model.load(folder, tags=["serve"])
+    names = [_SERVING] if _SERVING in model.signatures else sorted(model.signatures)
+    if len(names) != 1:
+        raise ValueError(f"it has no signature {_SERVING}, but {', '.join(names) or 'none at all'}")
+    return model, model.signatures[names[0]]
+
+
+def _traced(path: str) -> Any:
+    import keras
+    import tensorflow as tf
+
+    model = keras.saving.load_model(path, compile=False, safe_mode=True)
+    if not (inputs := getattr(model, "inputs", None)):
+        raise ValueError("the model does not state its inputs")
+    given = model.input if len(inputs) > 1 else inputs[0]
+    specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype, x.name), given)
+    function = tf.function(lambda x: model(x, training=False), autograph=False)
+    return model, function.get_concrete_function(specs)
+
+
+def _output_names(outputs: Any) -> list[str]:
+    import tensorflow as tf
+
+    count = len(tf.nest.flatten(outputs))
+    if isinstance(outputs, dict) and len(outputs) == count:
+        return sorted(outputs)  # the order in which TensorFlow flattens them
+    return [f"output_{index}" for index in range(count)]
+
+
+def _frozen(request: tuple[str, bool]) -> bytes:
+    import tensorflow as tf
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    path, is_keras = request
+    _owner, function = (_traced if is_keras else _signature)(path)  # it holds the variables
+    frozen = convert_variables_to_constants_v2(function)
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(frozen.graph.as_graph_def(), name="")
+        kept = [tensor.op.name for tensor in frozen.inputs if tensor.dtype != tf.resource]
+        for name, tensor in zip(_output_names(function.structured_outputs), frozen.outputs):
+            result = graph.get_tensor_by_name(tensor.name)
+            if tensor.op.name != name or result.consumers():
+                result = tf.identity(result, name)
+            kept.append(result.op.name)
+    return bytes(
+        tf.compat.v1.graph_util.extract_sub_graph(graph.as_graph_def(), kept).SerializeToString()
+    )
+
+
+def service() -> Callable[[Any], bytes]:
+    return _frozen
