@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from decompose.ir.op_info import Trait, op_info
-from decompose.patterns.control import sequences
+from decompose.patterns.control import bounded, sequences
 
 FACTS = (
     op_info("SequenceEmpty SequenceConstruct", Trait.SEQUENCE, dissolve=sequences.construct),
@@ -14,5 +14,5 @@ FACTS = (
     op_info("SequenceLength", Trait.SEQUENCE, dissolve=sequences.length),
     op_info("ConcatFromSequence", Trait.SEQUENCE, dissolve=sequences.join),
     op_info("SequenceMap", Trait.SEQUENCE, dissolve=sequences.map_items),
-    op_info("Loop", dissolve=sequences.unroll),
+    op_info("Loop", dissolve=sequences.unroll, bounded=bounded.loop_over_rows),
 )
