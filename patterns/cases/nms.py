@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -60,9 +61,59 @@ def _filled_up(kept: np.ndarray, rows: int) -> list[np.ndarray]:
     return [np.pad(kept, [(0, rows - len(kept)), (0, 0)]), np.array([len(kept)], np.int64)]
 
 
-def best_rows(*inputs: np.ndarray | None, rows: int, center_point_box: int = 0) -> list[np.ndarray]:
-    """The best rows of onnxruntime's own operator."""
+def _overlap(
+    these: np.ndarray, those: np.ndarray, threshold: float, centres: int, margins: Sequence[int]
+) -> np.ndarray:
+    def edges(boxes: np.ndarray) -> Any:
+        one, two = boxes[..., :2], boxes[..., 2:]
+        return (
+            (one - two / 2, one + two / 2)
+            if centres
+            else (np.minimum(one, two), np.maximum(one, two))
+        )
+
+    (low, high), (start, end) = edges(these), edges(those)
+    sides = np.minimum(high, end) - np.maximum(low, start)
+    shared = (np.where((sides < 0).any(-1, keepdims=True), 0, sides) + margins[1]).prod(-1)
+    areas = (high - low + margins[0]).prod(-1) + (end - start + margins[0]).prod(-1)
+    return (shared > 0) & (shared / (areas - shared) > np.float32(threshold))
+
+
+def greedy(
+    boxes: np.ndarray,
+    scores: np.ndarray,
+    live: np.ndarray,
+    rows: int,
+    iou: float,
+    limit: int | None = None,
+    margins: Sequence[int] = (0, 0),
+) -> list[tuple[int, int]]:
+    """(lane, box) of the best rows, from corners [lanes, boxes, 4] and scores [lanes, boxes]."""
+    left, taken = np.where(live, scores, -np.inf), np.zeros(len(scores), int)
+    picks: list[tuple[int, int]] = []
+    while len(picks) < rows and left.max() > -np.inf:
+        lane, box = divmod(int(left.argmax()), scores.shape[1])
+        picks.append((lane, box))
+        taken[lane] += 1
+        out = _overlap(boxes[lane], boxes[lane, box], iou, 0, margins) | (taken[lane] == limit)
+        left[lane, out] = left[lane, box] = -np.inf
+    return picks
+
+
+def best_rows(
+    *inputs: np.ndarray | None, rows: int, center_point_box: int = 0, margins: Sequence[int] = ()
+) -> list[np.ndarray]:
+    """The best rows of onnxruntime's own operator, which has no margins."""
     boxes, scores, limit, *others = _moved(inputs)
+    if margins:
+        (iou, floor), (_, classes, count) = others, scores.shape
+        lanes = scores.reshape(-1, count)
+        picks = greedy(
+            boxes.repeat(classes, 0), lanes, lanes > floor, rows, iou, limit.item(), margins
+        )
+        return _filled_up(
+            np.array([(*divmod(n, classes), box) for n, box in picks]).reshape(-1, 3), rows
+        )
     given = [boxes, scores, None if limit is None else np.minimum(limit, rows), *others]
     while given[-1] is None:
         given.pop()
@@ -73,27 +124,27 @@ def best_rows(*inputs: np.ndarray | None, rows: int, center_point_box: int = 0) 
 @cases(BEST, gentle=[3, 4, 5, 6], undefined=["nan"], reference=best_rows)
 def best_nms_cases(d: Draw) -> Case:
     if d.integer(0, 3):
-        return padded_nms_cases.draw(d)
+        case = padded_nms_cases.draw(d)
+        return dataclasses.replace(case, attributes=case.attributes | {"rows": d.integer(1, 4)})
     count = d.integer(1, 8)
     boxes = d.integers([1, count, 4], -3, 3, np.float32) * d.choice(1, 100)
     scores = d.integers([1, 1, count], -1, 3, np.float32) / 4
     limit, iou = np.array([d.choice(2**63 - 1, 2)]), np.array([d.choice(0.3, 0.1, 0)], np.float32)
+    if not d.integer(0, 2):
+        floor, margins = Fixed(np.zeros(1, np.float32)), (1, d.flag())
+        return d.case(boxes, scores, limit, iou, floor, rows=3, margins=margins, outputs=2)
     labels = d.integers([count], 0, 2, np.float32)
     step = np.array(d.choice(1, 4, 400, 7680), np.float32)  # the least let classes overlap
     settings = Fixed(limit), Fixed(iou), None, labels, d.maybe_fixed(step)
-    return d.case(boxes, scores, *settings, rows=d.integer(1, 8), outputs=2)
-
-
-def _beats(boxes: np.ndarray, threshold: float, centres: int) -> np.ndarray:
-    one, two = boxes[:, :2], boxes[:, 2:]
-    low, high = (one - two / 2, one + two / 2) if centres else np.sort([one, two], 0)
-    sides = np.minimum(high[:, None], high) - np.maximum(low[:, None], low)
-    shared, areas = sides.clip(0).prod(2), (high - low).prod(1)
-    return np.triu((shared > 0) & (shared / (areas[:, None] + areas - shared) > threshold), 1)
+    return d.case(boxes, scores, *settings, rows=d.integer(1, 4), outputs=2)
 
 
 def _shortlist_reference(
-    *inputs: np.ndarray | None, rows: int, candidates: int, center_point_box: int = 0
+    *inputs: np.ndarray | None,
+    rows: int,
+    candidates: int,
+    center_point_box: int = 0,
+    margins: Sequence[int] = (0, 0),
 ) -> list[np.ndarray]:
     """What a list that is too short gives is part of the meaning, so this takes the same rounds."""
     boxes, scores, limit, iou, floor = _moved(inputs)
@@ -106,7 +157,9 @@ def _shortlist_reference(
     lanes = order[:candidates] // scores.shape[2]
     together = lanes[:, None] == lanes
     listed = boxes[triples[:, 0], triples[:, 2]]
-    beats = _beats(listed, 0 if iou is None else iou.ravel()[0], center_point_box) & together
+    threshold = 0 if iou is None else iou.ravel()[0]
+    beats = _overlap(listed[:, None], listed, threshold, center_point_box, margins)
+    beats = np.triu(beats & together, 1)
     keep, doubts = np.zeros(len(triples), bool), live.copy()
     for block in blocks_of(len(triples)):
         keep[block] = free = live[block] & ~(keep @ beats[:, block])

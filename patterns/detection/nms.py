@@ -7,7 +7,7 @@ of NonMaxSuppression, filled up with zeros, and how many of them are real.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from decompose.patterns.support.box_overlap import (
     keeps_centres,
     measure,
     measure_by_class,
+    measure_in_pixels,
     overlaps,
     relative,
 )
@@ -38,6 +39,7 @@ class Contest:
     iou_threshold: Tensor
     centres: bool
     apart: Tensor | None = None  # [4, 1]: how far the edges move from one class to the next
+    pixel: Tensor | None = None  # what is added to the sides of an intersection
 
     def __post_init__(self) -> None:
         self._places = iota(self.b, self.scores.extents[3])
@@ -59,7 +61,7 @@ class Contest:
     def overlaps(self, these: Boxes, those: Boxes) -> Tensor:
         if self.apart is not None:
             these, those = relative(these, those, self.apart)
-        return overlaps(self.b, these, those, self.iou_threshold, self.centres)
+        return overlaps(self.b, these, those, self.iou_threshold, self.centres, self.pixel)
 
 
 def given(x: Tensor | None) -> Tensor | None:
@@ -76,6 +78,7 @@ def contest_of(
     center: int,
     labels: Tensor | None = None,
     step: Tensor | None = None,
+    margins: Sequence[int] = (0, 0),
 ) -> Contest:
     out = given(floor)
     if out is None:  # every box competes. Both marks are finite, as toolchains may clamp -inf
@@ -90,12 +93,19 @@ def contest_of(
         boxes = b.Pad(boxes, [0, 0, 0, 0, 1, 0])
         scores = b.concat([scores, out.expand(*scores.extents[:2], 1)], 2)
     threshold = b.constant(0, boxes.dtype) if (own := given(iou)) is None else own
-    if labels is None or step is None:
-        measured, apart = measure(b, boxes, center), None
+    apart = pixel = None
+    if any(margins):
+        b.require(not center and labels is None and margins[0], "margins go with plain corners")
+        measured, one = measure_in_pixels(b, boxes)
+        pixel = one if margins[1] else None
+    elif labels is None or step is None:
+        measured = measure(b, boxes, center)
     else:
         b.require(not center and boxes.size(0) == 1, "classes lie apart in one image, by corners")
         measured, apart = measure_by_class(b, boxes, labels, step)
-    return Contest(b, measured, scores[:, :, None], out, threshold, keeps_centres(b, center), apart)
+    return Contest(
+        b, measured, scores[:, :, None], out, threshold, keeps_centres(b, center), apart, pixel
+    )
 
 
 def most_picks(scores: Tensor, limit: Tensor | None) -> int:

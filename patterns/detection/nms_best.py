@@ -2,10 +2,13 @@
 
 `decompose::BestNonMaxSuppression` gives `rows` rows by falling score, filled up with zeros, and
 how many of them are real. Two more inputs may hold each box's class and a step: the boxes then lie
-`class * step` apart, as batched_nms moves them.
+`class * step` apart, as batched_nms moves them. `margins` are 1 where a box's sides, and an
+intersection's, count both their end pixels.
 """
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -32,13 +35,14 @@ def best_nms_in_all_lanes(
     *,
     rows: int,
     center_point_box: int = 0,
+    margins: Sequence[int] = (0, 0),
 ) -> list[Tensor]:
     """Pick greedily in every class and image at once, then take the TopK of the picks."""
     steps, lanes = min(nms.most_picks(scores, limit), rows), product(scores.extents[:2])
     if limit is None or not steps:
         return nms.nothing(b, rows)
     b.reserve(nodes=steps * nms.NODES_PER_PICK)
-    contest = nms.contest_of(b, boxes, scores, iou, floor, center_point_box, labels, step)
+    contest = nms.contest_of(b, boxes, scores, iou, floor, center_point_box, labels, step, margins)
     picks, peaks = nms.pick_in_all_lanes(contest, steps)
     if not limit.is_constant:
         peaks = b.Where(nms.quota_of(limit) > np.arange(steps), peaks, contest.out)
@@ -67,6 +71,7 @@ def best_nms_in_the_leading_lane(
     *,
     rows: int,
     center_point_box: int = 0,
+    margins: Sequence[int] = (0, 0),
 ) -> list[Tensor]:
     """Repeat: pick the best box of all, and strike out its overlaps in its own class alone.
 
@@ -78,7 +83,7 @@ def best_nms_in_the_leading_lane(
     assert limit is not None
     steps = min(per_lane * lanes, rows)
     b.reserve(nodes=steps * _NODES_PER_PICK)
-    contest = nms.contest_of(b, boxes, scores, iou, floor, center_point_box)
+    contest = nms.contest_of(b, boxes, scores, iou, floor, center_point_box, margins=margins)
     table, fresh = nms.box_table(contest.boxes), contest.scores.reshape(lanes, 1, 1, count)
     numbers, standing = iota(b, lanes), _Standing(b, lanes, count)
     heads, firsts = fresh.max(3).reshape(lanes), contest.best(fresh).reshape(lanes)

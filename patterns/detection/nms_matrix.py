@@ -10,6 +10,8 @@ place, those are right.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from decompose.authoring import Builder, Tensor, pattern
@@ -44,6 +46,7 @@ def nms_by_overlap_matrix(
     rows: int,
     candidates: int,
     center_point_box: int = 0,
+    margins: Sequence[int] = (0, 0),
 ) -> list[Tensor]:
     """TopK of the scores. Repeat: keep = relu(live - keep @ overlaps)"""
     (batch, classes, count), per_lane = scores.shape, nms.most_picks(scores, limit)
@@ -61,7 +64,7 @@ def nms_by_overlap_matrix(
     listed = boxes.reshape(-1, 4).take(row)[None]
     labels = None if labels is None else labels.take(row)
     contest = nms.contest_of(
-        b, listed, best[None, None, :size], iou, None, center_point_box, labels, step
+        b, listed, best[None, None, :size], iou, None, center_point_box, labels, step, margins
     )
     keep, moving = _settle(contest, live[:size].cast(np.float32)[None], None if one_lane else lane)
     if not limit.is_constant or (per_lane < min(rows, size, count) and not one_lane):

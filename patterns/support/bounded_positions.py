@@ -107,7 +107,7 @@ def carry_positions(padder: Padder, node: Node) -> None:
     """Through a node that copies or casts them, and leaves their rows in order."""
     if not node.operands or (known := padder.positions.get(x := node.operands[0])) is None:
         return
-    if has(node.op, Trait.CASTS):
+    if has(node.op, Trait.CASTS) or _adds_nothing(node):
         if node.results[0].element in (np.int32, np.int64):
             padder.positions[node.results[0]] = known
         return
@@ -144,3 +144,10 @@ def carry_positions(padder: Padder, node: Node) -> None:
         padder.positions[result] = Positions(
             physical, own, known.axes, known.in_place and same_rows
         )
+
+
+def _adds_nothing(node: Node) -> bool:
+    """As when an exporter adds the offset of the first image."""
+    if node.op != "Add" or not node.operands[1].is_constant:
+        return False
+    return node.operands[0].dims == node.results[0].dims and not node.operands[1].value.any()

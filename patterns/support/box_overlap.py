@@ -67,21 +67,38 @@ def measure_by_class(
     return Boxes(edges, b.concat([areas, labels.reshape(*areas.shape)], 2)), apart
 
 
+def measure_in_pixels(b: Builder, boxes: Tensor) -> tuple[Boxes, Tensor]:
+    """For corners that are both inside the box, so sides are 1 longer. Also gives that 1."""
+    edges, pixel = measure(b, boxes, 0).edges, _scale(b, boxes)
+    negated_low, high = edges.split([2, 2], 2)
+    return Boxes(edges, _area(b, high + negated_low + pixel)), pixel
+
+
 def relative(these: Boxes, those: Boxes, apart: Tensor) -> tuple[Boxes, Boxes]:
     """Moved by the difference of their classes, so those of one class stay as they are."""
     (areas, labels), (others, theirs) = (boxes.areas.split([1, 1], 2) for boxes in (these, those))
     return Boxes(these.edges + (labels - theirs) * apart, areas), Boxes(those.edges, others)
 
 
-def overlaps(b: Builder, these: Boxes, those: Boxes, threshold: Tensor, centres: bool) -> Tensor:
-    """Whether IoU exceeds the threshold."""
+def overlaps(
+    b: Builder,
+    these: Boxes,
+    those: Boxes,
+    threshold: Tensor,
+    centres: bool,
+    pixel: Tensor | None = None,
+) -> Tensor:
+    """Whether IoU exceeds the threshold. `pixel` lengthens the sides of the intersection."""
     if centres:
         (here, half), (there, other) = (boxes.edges.split([2, 2], 2) for boxes in (these, those))
         shared = _area(b, b.Min(half - abs(here - there) + other, b.Min(half * 2, other * 2)))
         # A device's Div rounds twice. One float32 step keeps an IoU on the threshold from passing.
         return shared > (these.areas + those.areas - shared) * (threshold * (1 + 2.0**-23))
     negated_low, high = b.Min(these.edges, those.edges).split([2, 2], 2)
-    shared = _area(b, high + negated_low)
+    sides = high + negated_low
+    if pixel is not None:  # as in Caffe, boxes that are apart share one pixel
+        sides = b.Where(sides.min(2, keepdims=True) < 0, 0, sides) + pixel
+    shared = _area(b, sides)
     return shared / (these.areas + those.areas - shared) > threshold
 
 
