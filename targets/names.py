@@ -31,7 +31,7 @@ def canonical(name: str, framework: str = "onnx", listed: Iterable[str] = ()) ->
         return wanted
     if op := standard_names().get(wanted.lower()):
         return op
-    if "::" in wanted:
+    if "::" in wanted or _is_known(wanted):  # some plugins are exported with no domain
         return wanted
     error = unknown("operator", name, [*schema.standard_ops(), *known.values()])
     raise DecomposeError(f"{error} A custom one is written 'domain::{wanted}'.")

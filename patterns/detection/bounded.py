@@ -136,7 +136,7 @@ def _without_filler(
         if scores.bounded_axes != [(2, rows)] or boxes.bounded_axes != [(1, rows)] or not rows:
             raise Refusal("its boxes and its scores must have been filtered by the same mask")
         padder.needs.state(rows)
-        boxes, masks = padder.filled(boxes, 0), [rows.mask()]
+        boxes, masks = boxes if padder.candidates else padder.filled(boxes, 0), [rows.mask()]
     if lanes is not None and len(lanes) < math.prod(scores.shape[:2]):
         numbers = np.arange(math.prod(scores.shape[:2])).reshape(*scores.shape[:2], 1)
         masks.append(Value.of(np.isin(numbers, list(lanes))))
@@ -168,7 +168,7 @@ def _class_offsets(padder: Padder, node: Node) -> list[Value]:
             if step.is_static and step.known_elements == 1 and labels.dtype == boxes.dtype:
                 return [
                     padder.build(lambda b, x: x.reshape(1, -1, 4), boxes, dims=moved.dims),
-                    padder.build(lambda b, x: x.reshape(-1), padder.filled(labels, 0)),
+                    padder.build(lambda b, x: x.reshape(-1), labels),
                     padder.build(lambda b, x: x.reshape(), step),
                 ]
     return []

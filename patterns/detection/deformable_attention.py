@@ -22,12 +22,13 @@ def _attend(
     (batch, _, heads, channels), (queries, _, levels, points) = values.shape, weights.shape[1:]
     maps = values.transpose(0, 2, 3, 1).reshape(batch * heads, channels, -1)
     grids = (places * 2 - 1).reshape(batch, queries, heads, -1).transpose(0, 2, 1, 3)
-    grids = grids.reshape(batch * heads, queries, levels * points, 2).split([points] * levels, 2)
+    grids = grids.reshape(batch * heads, queries, levels * points, 2)
     shares = weights.reshape(batch, queries, heads, -1).transpose(0, 2, 1, 3)
-    shares = shares.reshape(batch * heads, 1, queries, -1).split([points] * levels, 3)
+    shares = shares.reshape(batch * heads, 1, queries, -1)
+    each = grids.split([points] * levels, 2), shares.split([points] * levels, 3)
     sums = []
     for (height, width), start, grid, share in zip(
-        sizes.value.tolist(), starts.value.tolist(), grids, shares, strict=True
+        sizes.value.tolist(), starts.value.tolist(), *each, strict=True
     ):
         image = maps[..., start : start + height * width].reshape(-1, channels, height, width)
         sums.append((b.GridSample(image, grid) * share).sum(3))

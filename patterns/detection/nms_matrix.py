@@ -10,6 +10,7 @@ place, those are right.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,13 +18,14 @@ import numpy as np
 from decompose.authoring import Builder, Tensor, pattern
 from decompose.patterns.detection import nms
 from decompose.patterns.indexing.filtering import TRUE_PLACES
-from decompose.patterns.support.box_overlap import Boxes
+from decompose.patterns.support.box_overlap import Boxes, overlap_matrix
 from decompose.patterns.support.float16_range import largest_count
 from decompose.patterns.support.index_math import iota
 
 SHORTLIST = "decompose::ShortlistNonMaxSuppression"
 ROUNDS = 12  # in each block: the longest chain of suppressions that it settles is one less
 _BLOCKS, _LEAST_BLOCK = 4, 256
+_LEAST_RUN = 8
 
 
 def blocks_of(candidates: int) -> list[slice]:
@@ -54,14 +56,14 @@ def nms_by_overlap_matrix(
         return [*nms.nothing(b, rows), b.constant([True])]
     total, one_lane = batch * classes * count, batch * classes == 1
     size = min(candidates, total)
-    best, places = b.emit_many("TopK", 2, scores.reshape(total), [min(size + 1, total)], axis=0)
+    best, places = _best(b, scores.reshape(total), min(size + 1, total))
     floor = nms.given(floor)
     live = b.constant(np.ones(best.shape, bool)) if floor is None else best > floor
-    places = places[:size].cast(np.int32)
+    places = places[:size]
     lane = b.constant(np.zeros(size, np.int32)) if one_lane else places / count
     box = places if one_lane else places - lane * count
     row = box if batch == 1 else box + lane / classes * count
-    listed = boxes.reshape(-1, 4).take(row)[None]
+    listed = b.Where(live[:size, None], boxes.reshape(-1, 4).take(row), 0)[None]
     labels = None if labels is None else labels.take(row)
     contest = nms.contest_of(
         b, listed, best[None, None, :size], iou, None, center_point_box, labels, step, margins
@@ -88,6 +90,27 @@ def nms_by_overlap_matrix(
     return [*nms.padded(b, triples, real, rows), exact]
 
 
+def _best(b: Builder, scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """TopK with int32 places. Of many scores, the best lie in the runs with the best maxima."""
+    total = scores.size(0)
+    run = max(n for n in range(1, math.isqrt(total // count) + 1) if total % n == 0)
+    if run < _LEAST_RUN:
+        best, places = b.emit_many("TopK", 2, scores, [count], axis=0)
+        return best, places.cast(np.int32)
+    runs = scores.reshape(-1, run)
+    chosen = b.emit_many("TopK", 2, runs.max(1), [count], axis=0)[1].cast(np.int32)
+    # Putting them back in order only settles ties, so float16 may round these keys.
+    keys = b.lazy(_falling, runs.size(0), shape=[runs.size(0)], dtype=np.float32).take(chosen)
+    chosen = chosen.take(b.emit_many("TopK", 2, keys, [count], axis=0)[1].cast(np.int32))
+    best, places = b.emit_many("TopK", 2, runs.take(chosen).reshape(-1), [count], axis=0)
+    slot = (places := places.cast(np.int32)) / run
+    return best, (chosen.take(slot) - slot) * run + places
+
+
+def _falling(count: int) -> np.ndarray:
+    return np.arange(count, 0, -1) / 1024
+
+
 def _settle(contest: nms.Contest, live: Tensor, lane: Tensor | None) -> tuple[Tensor, Tensor]:
     """1 for the boxes that are kept, and 1 for those that the last round still changed."""
     b, moving = contest.b, []
@@ -97,9 +120,8 @@ def _settle(contest: nms.Contest, live: Tensor, lane: Tensor | None) -> tuple[Te
         beats = _overlaps(contest, block, lane)
         free = live[:, block]
         if kept:
-            earlier, beats = beats.split([block.start, width], 0)
-            free = b.Relu(free - b.concat(kept, 1) @ earlier)
-        beats = beats * (iota(b, width, trailing=1) < iota(b, width)).cast(np.float32)
+            free = b.Relu(free - b.concat([*kept, np.zeros((1, width), np.float32)], 1) @ beats)
+        beats = beats[block] * (iota(b, width, trailing=1) < iota(b, width)).cast(np.float32)
         keep = before = free
         for _ in range(min(ROUNDS, width)):
             before, keep = keep, b.Relu(free - keep @ beats)
@@ -111,9 +133,13 @@ def _settle(contest: nms.Contest, live: Tensor, lane: Tensor | None) -> tuple[Te
 def _overlaps(contest: nms.Contest, block: slice, lane: Tensor | None) -> Tensor:
     """float [boxes up to the block's end, boxes of the block]"""
     end = block.stop
-    later = Boxes(*(part[..., block] for part in contest.boxes))
-    better = Boxes(*(part[..., :end].transpose(0, 3, 2, 1) for part in contest.boxes))
-    beats = contest.overlaps(later, better).reshape(end, -1)
+    if contest.centres:
+        later = Boxes(*(part[..., block] for part in contest.boxes))
+        better = Boxes(*(part[..., :end].transpose(0, 3, 2, 1) for part in contest.boxes))
+        beats = contest.overlaps(later, better).reshape(end, -1)
+    else:
+        settings = contest.iou_threshold, contest.apart, contest.pixel
+        beats = overlap_matrix(contest.b, contest.boxes, block, *settings)
     if lane is not None:
         beats = beats & contest.b.Equal(lane[:end, None], lane[block])
     return beats.cast(np.float32)

@@ -124,7 +124,7 @@ def _on_numbers(b: Builder, node: Node, *given: Any) -> Any:
         combine = functools.partial(b.emit, node.op)
         return _objects([functools.reduce(combine, each) for each in terms], result.shape)
     if node.op in ("ReduceMin", "ReduceMax") and result.known_elements == 1:
-        combine = b.Min if node.op == "ReduceMin" else b.Max
+        combine = functools.partial(b.emit, node.op.removeprefix("Reduce"))
         return _objects([functools.reduce(combine, _numbers(b, given[0]).flat)], result.shape)
     _require(has(node.op, Trait.MOVES) and has(node.op, Trait.FOLDS))
     copied = range(len(given))[info_of(node.op).copies or slice(0)]
@@ -160,7 +160,8 @@ def _on_picture(b: Builder, node: Node, *given: Any) -> Any:
         starts, ends, listed, steps = [*settings, None, None][:4]
         _require(steps is None or set(_fixed(steps)) == {1})
         cuts = _numbers(b, starts).flat, _numbers(b, ends).flat
-        for at, start, end in zip(range(starts.size) if listed is None else _fixed(listed), *cuts):
+        along = range(len(cuts[0])) if listed is None else _fixed(listed)
+        for at, start, end in zip(along, *cuts):
             _require(axes[at])
             axes[at] = _cropped(b, axes[at], start, end)
     elif node.op == "Gather":

@@ -43,7 +43,7 @@ class Selection:
 class Found(NamedTuple):
     """[images, rows, ...], with zeros past the count."""
 
-    count: Tensor  # int32 [images, 1]
+    counts: Tensor  # int32 [images, 1]
     real: Tensor
     boxes: Tensor
     scores: Tensor
@@ -172,7 +172,7 @@ def efficient_nms(
         b.require(boxes.size(2) == 1, "with class_agnostic, the classes must share their boxes")
     found = (_best_class if class_agnostic else _detect)(b, boxes, scores, rule)
     best = b.Where(found.real, b.Sigmoid(found.scores), 0) if score_activation else found.scores
-    return [found.count, found.boxes, best, found.labels]
+    return [found.counts, found.boxes, best, found.labels]
 
 
 def logit(share: float) -> float:
@@ -196,7 +196,7 @@ def batched_nms_plugin(b: Builder, boxes: Tensor, scores: Tensor, **given: Any) 
         b, boxes, scores, Selection(rows, iou, floor, background, None, entrants, margins)
     )
     corners = b.Clip(found.boxes, 0, 1) if given.get("clipBoxes", 1) else found.boxes
-    count = found.count if "Dynamic" in b.op else found.count.squeeze(1)
+    count = found.counts if "Dynamic" in b.op else found.counts.squeeze(1)
     return [count, corners, found.scores, b.Where(found.real, found.labels.cast(np.float32), -1)]
 
 
@@ -259,5 +259,5 @@ def tflite_detection_post_process(
         found = _detect(b, boxes, scores, dataclasses.replace(rule, per_class=detections_per_class))
     else:
         found = _best_class(b, boxes, scores, rule)
-    count = found.count.squeeze(1).cast(np.float32)
+    count = found.counts.squeeze(1).cast(np.float32)
     return [found.boxes, found.labels.cast(np.float32), found.scores, count]

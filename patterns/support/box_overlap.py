@@ -102,6 +102,38 @@ def overlaps(
     return shared / (these.areas + those.areas - shared) > threshold
 
 
+def overlap_matrix(
+    b: Builder,
+    boxes: Boxes,
+    block: slice,
+    threshold: Tensor,
+    apart: Tensor | None,
+    pixel: Tensor | None,
+) -> Tensor:
+    """As `overlaps`, for [the boxes up to the block's end, those of the block] of one lane.
+
+    Each edge has a matrix of its own, since splitting large tensors would copy them.
+    """
+    table = b.concat([boxes.edges, boxes.areas], 2)[0, 0]
+    ones = [1] * table.size(0)
+    these, those = (
+        table[:, block].split(ones, 0),
+        table[:, : block.stop].transpose(1, 0).split(ones, 1),
+    )
+    shift = None if apart is None else (these[5] - those[5]) * apart[3]
+    sides = []
+    for low, high in ((0, 2), (1, 3)):
+        near, far = these[low], these[high]
+        if shift is not None:
+            near, far = near - shift, far + shift
+        sides.append(b.Min(far, those[high]) + b.Min(near, those[low]))
+    if pixel is None:
+        shared = b.Relu(sides[0]) * b.Relu(sides[1])
+    else:
+        shared = b.Where(b.Min(*sides) < 0, pixel * pixel, (sides[0] + pixel) * (sides[1] + pixel))
+    return shared / (these[4] + those[4] - shared) > threshold
+
+
 def _area(b: Builder, sides: Tensor) -> Tensor:
     height, width = b.Relu(sides).split([1, 1], 2)
     return height * width
