@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 
 from decompose import advice
-from decompose.errors import DecomposeError, Remedy
+from decompose.errors import DecomposeError, Refusal, Remedy
 from decompose.formats.base import Dialect, Document
-from decompose.ir import terms
+from decompose.ir import schema, terms
 from decompose.ir.conditions import Conditions
 from decompose.ir.op_info import Trait, has
 from decompose.options import Options
@@ -65,11 +65,24 @@ def _best_attempt(document: Document, rules: Rules, options: Options, tracer: Tr
     if best.blocked and best.sized_by_data and not asked:
         attempt = run_passes(Fitting(document, rules, options, tracer, bounds_unasked=True))
         best = attempt if attempt.bounded and len(attempt.blocked) < len(best.blocked) else best
+        _name_cause(best, attempt)
     for dialect in best.dialects[1:]:
         if _would_help(dialect, best):
             attempt = run_passes(dataclasses.replace(best, dialects=[dialect]))
             best = attempt if len(attempt.blocked) < len(best.blocked) else best
     return best
+
+
+def _name_cause(fitting: Fitting, padded: Fitting) -> None:
+    """Tell with the first size that depends on the data why padding did not help."""
+    if padded.unpadded is None or (cause := padded.blocked[padded.unpadded]).remedy:
+        return
+    for node, refusal in fitting.blocked.items():
+        if not all(value.is_static for value in node.results):
+            where = f"{schema.plain(padded.unpadded.op)} {padded.unpadded.label!r}"
+            reason = f"{refusal.reason}. Padding stops at {where}: {cause.reason}"
+            fitting.blocked[node] = Refusal(reason, refusal.remedy, refusal.amount)
+            return
 
 
 def _would_help(dialect: Dialect, fitting: Fitting) -> bool:

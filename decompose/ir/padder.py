@@ -70,7 +70,7 @@ class Padder:
             return
         given = tuple(None if value is None else self.number(value) for value in node.inputs)
         for index, result in enumerate(node.results):
-            copies = has(schema.parts(node.op)[1], Trait.VIEW | Trait.CASTS)
+            copies = has(op := schema.parts(node.op)[1], Trait.VIEW | Trait.CASTS) or op == "Expand"
             if copies and _same_type(node.operands[0], result):
                 self._numbers[result] = self.number(node.operands[0])
             else:

@@ -38,6 +38,7 @@ class Fitting:
         self.proof: Value | None = None  # and the one that max_candidates added
         self.sized_by_data = False  # the model has a size that depends on the data
         self.bounded = False  # and such sizes are fixed now
+        self.unpadded: Node | None = None  # what kept them from being fixed
         self.faults: dict[Node, str] = {}  # why each invalid node is so
         self.kept: list[Node] = []
         self.acceptances: list[Acceptance] = []  # what a finished plan must pass

@@ -19,7 +19,6 @@ from decompose.patterns.support.box_overlap import (
     measure_by_class,
     measure_in_pixels,
     overlaps,
-    relative,
 )
 from decompose.patterns.support.float16_range import falling_keys
 from decompose.patterns.support.index_math import iota, product, scalar
@@ -35,10 +34,10 @@ class Contest:
     b: Builder
     boxes: Boxes
     scores: Tensor  # [batch, classes, 1, boxes]
-    out: Tensor  # the score of a box that is out; all others are above it
+    out: Tensor  # the highest score of a box that is out; all others are above it
     iou_threshold: Tensor
     centres: bool
-    apart: Tensor | None = None  # [4, 1]: how far the edges move from one class to the next
+    apart: Tensor | None = None  # how far the boxes of one class lie from those of the next
     pixel: Tensor | None = None  # what is added to the sides of an intersection
 
     def __post_init__(self) -> None:
@@ -52,16 +51,26 @@ class Contest:
         return scores.max(3) > self.out
 
     def strike(self, scores: Tensor, boxes: Boxes, pick: Tensor, picked: Boxes) -> Tensor:
-        return self.b.Where(self.spared(boxes, pick.unsqueeze(3), picked), scores, self.out)
+        return self.only(self.spared(boxes, pick.unsqueeze(3), picked), scores)
+
+    def only(self, standing: Tensor, scores: Tensor) -> Tensor:
+        """With the other boxes out. A product is several times faster than Where."""
+        if is_positive(self.out):
+            return scores * standing.cast(scores.dtype)
+        return self.b.Where(standing, scores, self.out)
 
     def spared(self, boxes: Boxes, pick: Tensor, picked: Boxes) -> Tensor:
         """All but the pick, which need not overlap itself, and those that it suppresses."""
         return ~self.b.Equal(self._places, pick) & ~self.overlaps(boxes, picked)
 
     def overlaps(self, these: Boxes, those: Boxes) -> Tensor:
-        if self.apart is not None:
-            these, those = relative(these, those, self.apart)
-        return overlaps(self.b, these, those, self.iou_threshold, self.centres, self.pixel)
+        return overlaps(
+            self.b, these, those, self.iou_threshold, self.centres, self.apart, self.pixel
+        )
+
+
+def is_positive(floor: Tensor) -> bool:
+    return floor.is_constant and bool(floor.value >= 0)
 
 
 def given(x: Tensor | None) -> Tensor | None:
@@ -89,6 +98,7 @@ def contest_of(
         scores = b.Where(scores > lowest, scores, lowest)
     else:
         scores = b.Where(scores > out, scores, out)
+        scores = b.Min(scores, dtypes.largest(scores.dtype)) if is_positive(out) else scores
     if isinstance(scores.extents[2], Tensor):  # there may be no box, and ArgMax needs one
         boxes = b.Pad(boxes, [0, 0, 0, 0, 1, 0])
         scores = b.concat([scores, out.expand(*scores.extents[:2], 1)], 2)

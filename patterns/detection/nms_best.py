@@ -8,18 +8,19 @@ intersection's, count both their end pixels.
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
-from decompose.authoring import Builder, Tensor, pattern
+from decompose.authoring import Builder, Tensor, dtypes, pattern
 from decompose.patterns.detection import nms
 from decompose.patterns.support.box_overlap import Boxes
 from decompose.patterns.support.index_math import iota, product
 
 BEST = "decompose::BestNonMaxSuppression"
 _NODES_PER_PICK = 35
-_PICKS_PER_TABLE = 32
+_PICKS_PER_TABLE = 20
 
 
 @pattern(BEST)
@@ -43,7 +44,7 @@ def best_nms_in_all_lanes(
         return nms.nothing(b, rows)
     b.reserve(nodes=steps * nms.NODES_PER_PICK)
     contest = nms.contest_of(b, boxes, scores, iou, floor, center_point_box, labels, step, margins)
-    picks, peaks = nms.pick_in_all_lanes(contest, steps)
+    picks, peaks = (_pick_in_one_lane if lanes == 1 else nms.pick_in_all_lanes)(contest, steps)
     if not limit.is_constant:
         peaks = b.Where(nms.quota_of(limit) > np.arange(steps), peaks, contest.out)
     picks, peaks = picks.reshape(-1), peaks.reshape(-1)
@@ -84,9 +85,12 @@ def best_nms_in_the_leading_lane(
     steps = min(per_lane * lanes, rows)
     b.reserve(nodes=steps * _NODES_PER_PICK)
     contest = nms.contest_of(b, boxes, scores, iou, floor, center_point_box, margins=margins)
-    table, fresh = nms.box_table(contest.boxes), contest.scores.reshape(lanes, 1, 1, count)
+    fresh = contest.scores.reshape(lanes, count)
+    if nms.is_positive(contest.out):  # the same without a Where, which is slow on all the scores
+        fresh = b.Clip(scores.reshape(lanes, count), contest.out, dtypes.largest(scores.dtype))
+    images = Boxes(*(part.squeeze(1) if batch > 1 else part[0, 0] for part in contest.boxes))
     numbers, standing = iota(b, lanes), _Standing(b, lanes, count)
-    heads, firsts = fresh.max(3).reshape(lanes), contest.best(fresh).reshape(lanes)
+    heads, firsts = fresh.max(1), b.ArgMax(fresh, axis=1, keepdims=0).cast(np.int32)
     quota, limited = nms.quota_of(limit), not limit.is_constant or limit.value.item() < steps
     taken = b.constant(np.zeros(lanes, np.float32))
     visited, picks, peaks = [], [], []
@@ -96,19 +100,33 @@ def best_nms_in_the_leading_lane(
         visited.append(lane := b.ArgMax(heads, axis=0).cast(np.int32))
         picks.append(pick := firsts.take(lane))
         peaks.append(heads.take(lane))
-        own, row = contest.boxes, pick
-        if batch > 1:
-            image = lane / classes
-            own, row = Boxes(*(part.take(image) for part in own)), pick + image * count
-        picked = Boxes(*(part.take(row[None]) for part in table))
+        own = Boxes(*(x.take((lane / classes).reshape()) for x in images)) if batch > 1 else images
         here = b.Equal(numbers, lane)
-        left = standing.narrowed(lane, here, contest.spared(own, pick, picked))
-        left = b.Where(left, fresh.take(lane), contest.out).reshape(count)
-        heads = b.Where(here, left.max(0), heads)
-        firsts = b.Where(here, b.ArgMax(left, axis=0).cast(np.int32), firsts)
+        left = standing.narrowed(lane, here, _spared(contest, own, pick))
+        left = contest.only(left, fresh.take(lane))
+        first = b.ArgMax(left, axis=1, keepdims=0).cast(np.int32)
+        heads, firsts = b.Where(here, left.max(1), heads), b.Where(here, first, firsts)
         taken = taken + here.cast(np.float32) if limited else taken
     triples = nms.triples_of(b, b.concat(visited, 0), b.concat(picks, 0), classes)
     return nms.padded(b, triples, b.concat(peaks, 0) > contest.out, rows)
+
+
+def _spared(contest: nms.Contest, boxes: Boxes, pick: Tensor) -> Tensor:
+    """bool [1, boxes], from boxes without the axes of lanes. A step's time is in its nodes."""
+    return contest.spared(boxes, pick, Boxes(*(part.take(pick, 1) for part in boxes)))
+
+
+def _pick_in_one_lane(contest: nms.Contest, steps: int) -> tuple[Tensor, Tensor]:
+    """The picks and their scores. ArgMax gives a box put in front, which is out, once all are."""
+    b = contest.b
+    left = b.concat([contest.out.reshape(1, 1), contest.scores[0, 0]], 1)
+    boxes = Boxes(*(b.concat([part[0, 0, :, :1], part[0, 0]], 1) for part in contest.boxes))
+    contest, picks = dataclasses.replace(contest, scores=left[None, None]), []
+    for _ in range(steps):
+        picks.append(pick := b.ArgMax(left, axis=1, keepdims=0).cast(np.int32))
+        left = contest.only(_spared(contest, boxes, pick), left)
+    picked = b.concat(picks, 0)
+    return picked - 1, contest.scores.reshape(-1).take(picked)
 
 
 class _Standing:
@@ -119,20 +137,19 @@ class _Standing:
     """
 
     def __init__(self, b: Builder, lanes: int, count: int) -> None:
-        self._b = b
-        self._table: Tensor | None = None
-        self._everyone = b.constant(True).expand(1, 1, 1, count)
+        self._b, self._table = b, b.constant(True).expand(lanes, count)
+        self._everyone = b.constant(True).expand(1, count)
         self._nowhere = b.constant(np.zeros(lanes, np.int32))
         self._recent, self._slots = self._everyone, self._nowhere
 
     def narrowed(self, lane: Tensor, here: Tensor, spared: Tensor) -> Tensor:
         """The lane's row, less the boxes that are not `spared`. `here` marks the lane."""
-        b = self._b
+        b, lanes = self._b, self._table.size(0)
         if self._recent.size(0) > _PICKS_PER_TABLE:
-            merged = self._recent.take(self._slots)
-            self._table = merged if self._table is None else self._table & merged
+            newest = b.Where(self._slots > 0, self._slots + lanes, iota(b, lanes))
+            self._table = b.concat([self._table, self._recent], 0).take(newest)
             self._recent, self._slots = self._everyone, self._nowhere
-        row = spared & self._recent.take(self._slots.take(lane))
+        row = spared & self._recent.take(self._slots.take(lane)) & self._table.take(lane)
         self._slots = b.Where(here, self._recent.size(0), self._slots)
         self._recent = b.concat([self._recent, row], 0)
-        return row if self._table is None else row & self._table.take(lane)
+        return row

@@ -14,6 +14,7 @@ from decompose.ir.bounded import (
     BoundedDim,
     Need,
     Order,
+    Size,
     capacity_of,
     most_of,
 )
@@ -52,8 +53,7 @@ def find_nonzero(padder: Padder, node: Node) -> bool:
         size, bounds = (len(shape), math.prod(shape)), (0, max(shape) - 1)
         return b.lazy(_coordinates, shape, shape=size, dtype=np.int32, bounds=bounds)
 
-    key = "filter", padder.number(mask)
-    rows, places = padder.derive(key, lambda: _filtered(padder, key, mask))
+    rows, places = _rows_of(padder, mask)
     found = padder.build(coordinates_of, places, mask) if places else padder.build(every_place)
     give_positions(padder, result, found, axes, [len(axes), rows], 0, in_place=places is None)
     return True
@@ -61,6 +61,44 @@ def find_nonzero(padder: Padder, node: Node) -> bool:
 
 def _coordinates(shape: tuple[int, ...]) -> np.ndarray:
     return np.indices(shape, np.int32).reshape(len(shape), -1)
+
+
+def _rows_of(padder: Padder, mask: Value) -> tuple[Size, Value | None]:
+    """Masks that differ only in shape or in type keep the same rows."""
+    while (node := padder.written.get(mask)) and _keeps_flags(node):
+        mask = node.operands[0]
+    if node and node.op == "Expand" and (spread := _spread(node.operands[0], mask)):
+        rows, _ = _rows_of(padder, node.operands[0])  # as for y[mask] = v, where v has more axes
+        if isinstance(rows, BoundedDim):
+            padder.needs.state(rows)
+        return sizes.merged(padder, [spread[0], rows, spread[1]]), None
+    key = "filter", padder.number(mask)
+    return padder.derive(key, lambda: _filtered(padder, key, mask))
+
+
+def _keeps_flags(node: Node) -> bool:
+    if not has(node.op, Trait.VIEW | Trait.CASTS) or not _is_closed(node.operands[0]):
+        return False
+    x, result = node.operands[0], node.results[0]
+    if has(node.op, Trait.CASTS):
+        return np.dtype(bool) in (x.dtype, result.dtype)
+    return sizes.factors_of(sizes_of(x)) == sizes.factors_of(sizes_of(result))
+
+
+def _is_closed(value: Value) -> bool:
+    return value.dims is not None and all(isinstance(dim, Size) for dim in value.dims)
+
+
+def _spread(x: Value, result: Value) -> tuple[int, int] | None:
+    """How often Expand repeats the whole, and each element, if it does nothing else."""
+    if not (x.is_static and result.is_static and x.known_elements > 1):
+        return None
+    own = (1,) * (result.rank - x.rank) + x.shape
+    wide = [axis for axis, size in enumerate(own) if size != 1]
+    start, end = wide[0], wide[-1] + 1
+    if own[start:end] != result.shape[start:end]:
+        return None
+    return math.prod(result.shape[:start]), math.prod(result.shape[end:])
 
 
 def _filtered(padder: Padder, key: Hashable, mask: Value) -> tuple[BoundedDim, Value | None]:

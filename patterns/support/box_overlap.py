@@ -54,7 +54,7 @@ def measure(b: Builder, boxes: Tensor, center_point_box: int) -> Boxes:
 def measure_by_class(
     b: Builder, boxes: Tensor, labels: Tensor, step: Tensor
 ) -> tuple[Boxes, Tensor]:
-    """For corners that lie `labels * step` further. Also gives the edges' change for one class.
+    """For corners that lie `labels * step` further. Also gives the step in the edges' unit.
 
     The sum rounds the corners. float32 must round alike, and float16, where it would destroy them,
     must not: so the rounded ones serve only where they are as near as float32 leaves them.
@@ -63,8 +63,7 @@ def measure_by_class(
     rounded = (boxes * _SMALL + offsets - offsets) * (1 / _SMALL)
     boxes = b.Where(abs(rounded - boxes) < abs(offsets) * (2.0**-22 / _SMALL), rounded, boxes)
     edges, areas = measure(b, boxes, 0)
-    apart = step * _scale(b, boxes) * np.array([[-1], [-1], [1], [1]])
-    return Boxes(edges, b.concat([areas, labels.reshape(*areas.shape)], 2)), apart
+    return Boxes(edges, b.concat([areas, labels.reshape(*areas.shape)], 2)), step * _scale(b, boxes)
 
 
 def measure_in_pixels(b: Builder, boxes: Tensor) -> tuple[Boxes, Tensor]:
@@ -74,32 +73,42 @@ def measure_in_pixels(b: Builder, boxes: Tensor) -> tuple[Boxes, Tensor]:
     return Boxes(edges, _area(b, high + negated_low + pixel)), pixel
 
 
-def relative(these: Boxes, those: Boxes, apart: Tensor) -> tuple[Boxes, Boxes]:
-    """Moved by the difference of their classes, so those of one class stay as they are."""
-    (areas, labels), (others, theirs) = (boxes.areas.split([1, 1], 2) for boxes in (these, those))
-    return Boxes(these.edges + (labels - theirs) * apart, areas), Boxes(those.edges, others)
-
-
 def overlaps(
     b: Builder,
     these: Boxes,
     those: Boxes,
     threshold: Tensor,
     centres: bool,
+    apart: Tensor | None = None,
     pixel: Tensor | None = None,
 ) -> Tensor:
-    """Whether IoU exceeds the threshold. `pixel` lengthens the sides of the intersection."""
+    """Whether IoU exceeds the threshold.
+
+    Boxes move by `apart` times the difference of their classes, so those of one class stay as they
+    are. `pixel` lengthens the sides of the intersection.
+    """
     if centres:
-        (here, half), (there, other) = (boxes.edges.split([2, 2], 2) for boxes in (these, those))
+        (here, half), (there, other) = (
+            boxes.edges.split([2, 2], boxes.edges.rank - 2) for boxes in (these, those)
+        )
         shared = _area(b, b.Min(half - abs(here - there) + other, b.Min(half * 2, other * 2)))
         # A device's Div rounds twice. One float32 step keeps an IoU on the threshold from passing.
         return shared > (these.areas + those.areas - shared) * (threshold * (1 + 2.0**-23))
-    negated_low, high = b.Min(these.edges, those.edges).split([2, 2], 2)
-    sides = high + negated_low
+    (near, far), (their_near, their_far) = (
+        x.edges.split([2, 2], x.edges.rank - 2) for x in (these, those)
+    )
+    areas, their_areas = these.areas, those.areas
+    if apart is not None:
+        (areas, labels), (their_areas, theirs) = (
+            x.areas.split([1, 1], x.edges.rank - 2) for x in (these, those)
+        )
+        shift = (labels - theirs) * apart
+        near, far = near - shift, far + shift
+    sides = b.Min(far, their_far) + b.Min(near, their_near)
     if pixel is not None:  # as in Caffe, boxes that are apart share one pixel
-        sides = b.Where(sides.min(2, keepdims=True) < 0, 0, sides) + pixel
+        sides = b.Where(sides.min(-2, keepdims=True) < 0, 0, sides) + pixel
     shared = _area(b, sides)
-    return shared / (these.areas + those.areas - shared) > threshold
+    return shared / (areas + their_areas - shared) > threshold
 
 
 def overlap_matrix(
@@ -120,7 +129,7 @@ def overlap_matrix(
         table[:, block].split(ones, 0),
         table[:, : block.stop].transpose(1, 0).split(ones, 1),
     )
-    shift = None if apart is None else (these[5] - those[5]) * apart[3]
+    shift = None if apart is None else (these[5] - those[5]) * apart
     sides = []
     for low, high in ((0, 2), (1, 3)):
         near, far = these[low], these[high]
@@ -135,7 +144,7 @@ def overlap_matrix(
 
 
 def _area(b: Builder, sides: Tensor) -> Tensor:
-    height, width = b.Relu(sides).split([1, 1], 2)
+    height, width = b.Relu(sides).split([1, 1], sides.rank - 2)
     return height * width
 
 

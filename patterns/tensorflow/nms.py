@@ -7,6 +7,7 @@ import numpy as np
 from decompose.authoring import Builder, Case, Draw, Fixed, Tensor, dtypes, pattern
 from decompose.patterns.cases.tensorflow_nms import selection
 from decompose.patterns.detection.nms import PADDED
+from decompose.patterns.detection.nms_best import BEST
 from decompose.patterns.support.tensorflow import older, tf
 
 
@@ -94,24 +95,16 @@ def _best_of_all_classes(
     b: Builder, boxes: Tensor, scores: Tensor, per_class: int, total: int, *limits: Tensor
 ) -> list[Tensor]:
     """From boxes [1 or classes, boxes, 4] and scores [classes, boxes] of one image."""
-    (classes, count), shared = scores.shape, boxes.size(0) == 1
-    rows = max(classes * per_class, total)
+    count, shared = scores.size(1), boxes.size(0) == 1
     lanes = scores[None] if shared else scores[:, None]
     limit = b.constant([per_class], np.int64)
-    triples, found = b.emit_many(PADDED, 2, boxes, lanes, limit, *limits, rows=rows)
+    triples, found = b.emit_many(BEST, 2, boxes, lanes, limit, *limits, rows=total)
     triples, found = triples.cast(np.int32), found.cast(np.int32)
-    label, box = triples[:, int(shared)], triples[:, 2]
+    label, box, real = triples[:, int(shared)], triples[:, 2], found > np.arange(total)
     flat = label * count + box
-    candidates = b.Where(found > np.arange(rows), scores.reshape(-1).take(flat), -np.inf)
-    best, order = b.emit_many("TopK", 2, candidates, [total], axis=0)
-    order, real = order.cast(np.int32), found > np.arange(total)
-    corners = boxes.reshape(-1, 4).take((box if shared else flat).take(order))
-    return [
-        b.Where(real[:, None], corners, 0),
-        b.Where(real, best, 0),
-        b.Where(real, label.take(order).cast(np.float32), 0),
-        b.Min(found, total).reshape(),
-    ]
+    corners = boxes.reshape(-1, 4).take(box if shared else flat)
+    best = b.Where(real, scores.reshape(-1).take(flat), 0)
+    return [b.Where(real[:, None], corners, 0), best, label.cast(np.float32), found.reshape()]
 
 
 @pattern(*tf("CombinedNonMaxSuppression"))
@@ -127,7 +120,7 @@ def tensorflow_combined_nms(
     pad_per_class: int = 0,
     clip_boxes: int = 1,
 ) -> list[Tensor]:
-    """NonMaxSuppression of each class, then the TopK of all the scores that are left"""
+    """The best rows of NonMaxSuppression in each class"""
     (batch, count, classes), per_class = scores.shape, class_limit.value.item()
     total = min(limit.value.item(), per_class * classes) if pad_per_class else limit.value.item()
     b.require(min(batch, count, classes, per_class, total) > 0, "nothing may be empty")

@@ -66,7 +66,8 @@ class OnnxDocument:
     def write(self, graph: Graph, dialect: Any) -> OnnxDocument:
         source, model = self.model, onnx.ModelProto()
         reshaped = self._interface_differs(graph)
-        writer.Writer(graph, dialect.opsets, model.graph, refine=reshaped).write()
+        refine = reshaped or dialect.rules.facts.static_shapes  # its outputs may be declared open
+        writer.Writer(graph, dialect.opsets, model.graph, refine=refine).write()
         same_opset = dialect.opsets.get("") == self.opsets.get("")
         if same_opset and not reshaped and model.graph.node == source.graph.node:
             return self

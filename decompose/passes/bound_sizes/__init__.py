@@ -53,6 +53,7 @@ def bound_sizes(fitting: Fitting) -> None:
         except Blocked as blocked:
             refusals.append(blocked)
     else:
+        fitting.unpadded = refusals[0].node
         fitting.blocked[refusals[0].node] = refusals[0].refusal
     infer_types(fitting)
 
