@@ -86,7 +86,9 @@ def _efficient(
     floor, background = given.get("score_threshold", 0.5), given.get("background_class", -1)
     floor = just_under(logit(floor) if given.get("score_activation") else floor)
     rule = given.get("max_output_boxes", 100), just_under(given.get("iou_threshold", 0.5)), floor
-    scores = np.where(np.arange(scores.shape[-1]) == background, -np.inf, scores).astype(np.float32)
+    scores = np.where(np.arange(np.size(scores, 2)) == background, -np.inf, scores).astype(
+        np.float32
+    )
     detect = _by_best_class if given.get("class_agnostic") else _detections
     count, corners, best, labels, _ = detect(boxes, scores, *rule)
     if given.get("score_activation"):
