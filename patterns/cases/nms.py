@@ -169,7 +169,10 @@ def _shortlist_reference(
     kept = np.flatnonzero(keep & (keep.astype(int) @ np.triu(together, 1) < quota))
     wanted = min(rows, quota) if scores.shape[:2] == (1, 1) else rows
     matter = doubts[: kept[wanted - 1] + 1] if len(kept) >= wanted else doubts
-    return [*_filled_up(triples[kept], rows), np.array([not matter.any()])]
+    return [
+        *_filled_up(triples[kept], rows),
+        np.array([not matter.any() and not np.isnan(scores).any()]),
+    ]
 
 
 @cases(SHORTLIST, gentle=[3, 4, 5, 6], undefined=["nan"], reference=_shortlist_reference)

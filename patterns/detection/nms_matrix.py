@@ -85,6 +85,7 @@ def nms_by_overlap_matrix(
     doubts = b.concat([moving, live[size:].cast(np.float32)], 0) if size < total else moving
     beyond = filled & (iota(b, doubts.size(0)) > last)
     exact = (doubts * (1 - beyond.cast(np.float32))).max(0, keepdims=True) < 0.5
+    exact = exact & (abs(scores).sum([0, 1, 2]) > -1)  # TopK gives NaN no certain place
     if not limit.is_constant:
         exact = exact | (nms.quota_of(limit) < 1)
     return [*nms.padded(b, triples, real, rows), exact]

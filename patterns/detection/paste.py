@@ -228,6 +228,12 @@ def _cropped(b: Builder, axis: _Axis, start: Tensor, end: Tensor) -> _Axis:
 
 
 def _among_zeros(b: Builder, parts: Sequence[Any], along: int) -> _Picture:
+    parts = [
+        _Zeros([b.constant(size, np.int32) for size in part.shape])
+        if isinstance(part, np.ndarray) and not part.any()
+        else part
+        for part in parts
+    ]
     pictures = [index for index, part in enumerate(parts) if not isinstance(part, _Zeros)]
     _require(len(pictures) == 1 and parts[pictures[0]].axes[along])
     picture = parts[pictures[0]]
