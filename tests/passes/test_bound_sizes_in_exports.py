@@ -220,3 +220,12 @@ def test_the_size_of_top_k_does_not_grow_with_k():
     fitted = decompose.rewrite(original, "rknn", verify=False)
     assert len(fitted.graph.node) < 150
     assert_same(original, fitted, 0, x=np.round(normal(1, 3000), 1))
+
+
+def test_the_check_allows_for_a_squeeze_of_the_only_row():
+    body = """rows = NonMaxSuppression(b, s, all, iou, floor) column = Gather<axis = 1>(rows, two)
+        kept = Squeeze(column) y = Gather<axis = 1>(b, kept)"""
+    original = model("float[1,3,4] b, float[1,1,3] s", "float[1,n,4] y", body)
+    feeds = {"b": boxes_in(3), "s": np.float32([[[0.1, 0.9, 0.2]]])}
+    y, count = run(decompose.rewrite(original, "snpe", max_detections=3, inputs=feeds), **feeds)
+    assert (count.item(), y[0, 0].tolist()) == (1, feeds["b"][0, 1].tolist())
