@@ -25,4 +25,4 @@ DEVICES = {
     "npu": Costs(row=40),
 }
 # A layer that an NPU hands to the CPU stalls it, and its tensors are copied and laid out anew.
-FALLBACK = Costs(node=1e6, element=50, row=200)
+FALLBACK = Costs(node=3e6, element=50, row=200)

@@ -8,23 +8,24 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from decompose.errors import DecomposeError
-from decompose.ir import schema
+from decompose.errors import DecomposeError, unknown
+from decompose.ir import dtypes, schema
 from decompose.ir.links import Links
 from decompose.ir.node import Node
 from decompose.ir.value import Value
 from decompose.targets.names import canonical
 
-_STEP = re.compile(r"([\w.:|\s]+?)\s*(?:\[([\d,\s]*)\])?")
+_STEP = re.compile(r"([\w.:|\s]+?)\s*(?:\[(?:([\d,\s]*)|(\w+))\])?")
 
 
 @dataclasses.dataclass(frozen=True)
 class Step:
     ops: frozenset[str]
     shape: tuple[int, ...] | None  # of the data input
+    data_type: str | None
 
     def describes(self, node: Node) -> bool:
-        if schema.plain(node.op) not in self.ops:
+        if schema.plain(node.op) not in self.ops or self.data_type not in (None, node.data_type):
             return False
         return self.shape is None or (node.data is not None and node.data.dims == self.shape)
 
@@ -84,9 +85,12 @@ def exclusion(text: str) -> Exclusion:
         Step(
             frozenset(map(canonical, part[1].split("|"))),
             None if part[2] is None else tuple(map(int, re.findall(r"\d+", part[2]))),
+            part[3],
         )
         for part in filter(None, parts)
     ]
+    for name in {step.data_type for step in steps if step.data_type}.difference(dtypes.NAMES):
+        raise unknown("type", name, dtypes.NAMES)
     return Exclusion(text, tuple(steps), "&" in text)
 
 

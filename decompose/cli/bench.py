@@ -65,9 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
         with toolchain:
             rough = estimate(source, result, fitting, toolchain)
         notes: list[dict[str, Any]] = [
-            {
-                "estimate": f"estimated {rough.unit}: {cell(row.before)} before, {cell(row.after)} after"
-            }
+            {"estimate": f"estimated {rough.unit}: {cell(row.before)} to {cell(row.after)}"}
             for row in rough.operators
         ]
         plot, shown = rough.plot(), rough.to_json() if arguments.json else rough.table()

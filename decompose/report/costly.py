@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterable, Iterator
 
-from decompose.ir import schema
 from decompose.ir.node import Node
 from decompose.passes.state import Fitting
 from decompose.planning.cost import work_of
@@ -21,14 +20,16 @@ def costly(fitting: Fitting) -> Iterator[str]:
         return
     before: dict[str, float] = collections.defaultdict(float)
     after: dict[str, float] = collections.defaultdict(float)
+    labels: dict[str, list[str]] = collections.defaultdict(list)
     for item in fitting.replacements:
+        labels[item.node.op] += [repr(node.label) for node in item.nodes]
         before[item.node.op] += work(item.original.nodes) * len(item.nodes)
         after[item.node.op] += work(item.lowering.graph.nodes) * len(item.nodes)
     new = sum(after.values())
     total = new + work(node for node in fitting.graph.walk() if node.origin)
     for op in (op for op in after if after[op] > max(_SHARE * total, _GROWTH * before[op])):
         yield (
-            f"the replacement of {schema.parts(schema.plain(op))[1]} is estimated at"
+            f"the replacement of {', '.join(labels[op][:3])} is estimated at"
             f" {after[op] / total:.0%} of the model's work. {_way_out(op, fitting)}"
         )
 
@@ -37,7 +38,7 @@ def _way_out(op: str, fitting: Fitting) -> str:
     if "NonMaxSuppression" in op and fitting.options.max_candidates:
         return "Lower max_candidates, or run NMS on the CPU with `decompose split`."
     if "NonMaxSuppression" in op:
-        return "Pass max_candidates=1024 (--max-candidates), or run NMS on the CPU with `decompose split`."
+        return "Pass max_candidates (--max-candidates), or leave NMS to the CPU: `decompose split`."
     return (
         "With --keep, `decompose split` runs it on the CPU and `decompose udo` as a custom"
         " operator. `decompose bench` has figures."
