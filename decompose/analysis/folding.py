@@ -76,7 +76,7 @@ def _by_engine(node: Node, arrays: Sequence[np.ndarray | None]) -> list[np.ndarr
     texts = any(value.element == np.object_ for value in (*node.operands, *node.results))
     results = None
     if definition and (
-        texts or any(a.dtype.kind == "f" and np.isnan(a).any() for a in feeds.values())
+        texts or any(a.dtype.kind == "f" and not np.isfinite(a).all() for a in feeds.values())
     ):
         results = _by_onnxruntime(proto, feeds, definition.since_version)
     results = results or _by_reference(proto, feeds)
@@ -93,7 +93,7 @@ def _by_reference(proto: onnx.NodeProto, feeds: dict[str, np.ndarray]) -> list[A
 def _by_onnxruntime(
     proto: onnx.NodeProto, feeds: dict[str, np.ndarray], opset: int
 ) -> list[Any] | None:
-    """The standard leaves open what becomes of NaN, and how a number is written as text."""
+    """The standard leaves open what becomes of NaN or infinity, and of a number as text."""
     import onnxruntime
     from onnxruntime.capi import onnxruntime_pybind11_state as errors
 

@@ -30,8 +30,8 @@ PASSES = (
     bound_sizes,
     choose_opset,  # from here on, `fitting.dialect` tells what the target takes
     keep_quantised,
-    repair_float16,
     mark_precision,
+    repair_float16,
     fuse,
     legalise,  # a pass before this one may write any operator
     clip_operands,

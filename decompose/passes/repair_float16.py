@@ -6,8 +6,9 @@ from decompose.errors import Refusal
 from decompose.ir import schema
 from decompose.ir.node import Node, instantiate
 from decompose.passes.infer_types import infer_types
+from decompose.passes.mark_precision import mark_precision
 from decompose.passes.state import Fitting
-from decompose.patterns.float16.repairs import REPAIRS, Site
+from decompose.patterns.float16.repairs import EXACT, REPAIRS, Site
 from decompose.planning.planner import Lowering
 
 
@@ -29,10 +30,13 @@ def repair_float16(fitting: Fitting) -> None:
     if fitting.repairs[before:]:
         fitting.repairs[before:] = fitting.repairs[before:][::-1]
         infer_types(fitting)
+        mark_precision(fitting)
 
 
 def _repaired(node: Node, fitting: Fitting) -> list[Node]:
     for repair in REPAIRS.get(node.op, ()):
+        if repair not in EXACT and node.results[0].exactness:
+            continue
         site = Site(fitting.tracer.builder(node), fitting.graph.links, fitting.kept)
         try:
             site.look_at(node)

@@ -16,7 +16,7 @@ from decompose.ir.value import Value
 from decompose.patterns.float16.site import LEAST, MOST, Site, number
 from decompose.patterns.float16.squares import SquareFinder
 
-__all__ = ["REPAIRS", "Site"]
+__all__ = ["EXACT", "REPAIRS", "Site"]
 
 _LEAST_GUARD = 1e-20  # a smaller one would take too many steps to scale into range
 _MASK = 1e8
@@ -156,3 +156,4 @@ REPAIRS: dict[str, list[Callable[[Site, Node], Tensor]]] = {
     "ReduceMean": [mean_square],
     "Sqrt": [root],
 }
+EXACT = (mask, scale)  # the others round where the user's form may not

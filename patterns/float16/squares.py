@@ -5,11 +5,13 @@ A square overflows float16 from 256, and vanishes below 2e-4.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
 
 from decompose.authoring import Tensor
+from decompose.errors import Refusal
 from decompose.ir.node import Node
 from decompose.ir.op_info import Trait, has, info_of
 from decompose.ir.value import Value
@@ -57,6 +59,7 @@ class SquareFinder:
         self._b.only_if(depth < _MAX_DEPTH)
         site, node = self._site, self._site.source(value)
         if (root := squared(node)) is not None:
+            self._b.only_if(not self._is_scaled(root))
             return Squares(site.read(root))
 
         def inner(index: int) -> Squares:
@@ -85,6 +88,14 @@ class SquareFinder:
         moves = has(node.op, Trait.MOVES) and info_of(node.op).copies == slice(1)
         self._b.only_if(moves and len(node.outputs) == 1)
         return self._moved(inner(0), lambda x: site.again(node, x))
+
+    def _is_scaled(self, value: Value) -> bool:
+        """Whether it has been divided by such a unit already, as in a model rewritten before."""
+        with contextlib.suppress(Refusal):
+            quotient = self._site.source(value)
+            unit = self._site.source(quotient.operands[-1])
+            return (quotient.op, unit.op) == ("Div", "Clip") and number(unit.inputs[-1]) == MOST
+        return False
 
     def _reduced(self, found: Squares, node: Node, op: str) -> Squares:
         axes = reduced_axes(node)

@@ -102,3 +102,17 @@ def test_a_repair_that_the_target_cannot_run_is_not_made(tmp_path):
     (path := tmp_path / "t.toml").write_text(f"operators = {ops}\ncomputes_in_float16 = true")
     report = decompose.analyze(model_of("hypot"), path)
     assert report.fits and not report.repairs
+
+
+def test_a_root_that_a_floor_reads_stays_exact():
+    model = parse(
+        "(float[2] x) => (float[1] y)"
+        "{ s = Mul (x, x) t = ReduceSum (s) r = Sqrt (t) y = Floor (r) }"
+    )
+    assert not decompose.analyze(model, "snpe").repairs
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_repaired_model_needs_no_second_repair(name):
+    repaired = decompose.rewrite(model_of(name), "snpe", verify=False)
+    assert not decompose.analyze(repaired, "snpe").repairs

@@ -48,8 +48,8 @@ def results(pattern, change, drawing):
             yield case, plan, want, lambda p=plan, c=check, a=arrays: _Piece(p, c.dialect).run(a)
 
 
-def emptied(d, case, _cases):
-    """One axis of the first input has no elements, and so has its like in the others."""
+def emptied(d, case, cases):
+    """One axis of the first input has no elements, and so has its like in the others, but settings."""
     lead = next((x for x in case.inputs if isinstance(x, np.ndarray) and x.ndim), np.zeros(1))
     axis, from_the_end = d.integer(0, lead.ndim - 1), d.flag()
 
@@ -57,7 +57,9 @@ def emptied(d, case, _cases):
         own = axis + (np.ndim(x) - lead.ndim) * from_the_end if isinstance(x, np.ndarray) else -1
         return x.take([], own) if 0 <= own < np.ndim(x) and x.shape[own] == lead.shape[axis] else x
 
-    return dataclasses.replace(case, inputs=list(map(cut, case.inputs)))
+    settings = set(cases.gentle if cases else ()) - {0}
+    inputs = [x if i in settings and np.size(x) == 1 else cut(x) for i, x in enumerate(case.inputs)]
+    return dataclasses.replace(case, inputs=inputs)
 
 
 def is_broadcast_from_nothing(case):
