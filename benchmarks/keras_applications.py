@@ -32,6 +32,7 @@ def built(name: str, images: np.ndarray) -> Any:
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0.0
+            layer.beta.assign(np.ones(layer.beta.shape))  # at 0, each layer magnifies rounding
         elif type(layer).__name__ == "LayerScale":
             layer.gamma.assign(np.full(layer.gamma.shape, 0.5))
     model(images, training=True)
@@ -43,7 +44,7 @@ def measure(name: str, target: str) -> tuple[int, float]:
     keras.utils.set_random_seed(0)
     images = np.random.default_rng(0).random((4, SIZE, SIZE, 3), np.float32) * 255
     model, image = built(name, images), images[:1]
-    feeds = {f"{model.inputs[0].name}:0": image}
+    feeds = {f"{model.layers[0].name}:0": image}
     with tempfile.TemporaryDirectory() as folder:
         model.save(path := Path(folder) / "model.keras")
         shapes = dict.fromkeys(feeds, image.shape)

@@ -60,12 +60,10 @@ class Document(Protocol):
     def version(self) -> str:
         """Such as 'opset 17'."""
 
-    def read(self, rules: Rules) -> Graph:
-        """A fresh neutral graph."""
+    def read(self, rules: Rules, keep: Collection[str] = ()) -> Graph:
+        """A fresh neutral graph. The nodes that `keep` names are not inlined or dropped."""
 
-    def straighten(
-        self, graph: Graph, rules: Rules, decomposer: Decomposer, keep: Collection[str]
-    ) -> Straightened:
+    def straighten(self, graph: Graph, rules: Rules, decomposer: Decomposer) -> Straightened:
         """Open the control flow that the format has in another form than nodes with bodies."""
 
     def dialects(self, rules: Rules, graph: Graph) -> Sequence[Dialect]:

@@ -30,7 +30,7 @@ class Fitting:
     bounds_unasked: bool = False  # sizes that depend on the data are bounded, with no argument
 
     def __post_init__(self) -> None:
-        self.graph = self.document.read(self.rules)
+        self.graph = self.document.read(self.rules, self.options.keep)
         self.nodes_before = sum(1 for _ in self.graph.walk())
         self.pinned: list[Value] = []  # the inputs that `shapes` and `constants` changed
         self.straightened = Straightened()

@@ -6,7 +6,6 @@ from decompose.passes.state import Fitting
 
 
 def straighten(fitting: Fitting) -> None:
-    keep = fitting.options.keep
-    found = fitting.document.straighten(fitting.graph, fitting.rules, fitting.tracer, keep)
+    found = fitting.document.straighten(fitting.graph, fitting.rules, fitting.tracer)
     fitting.straightened = found
     fitting.causes |= found.causes

@@ -27,8 +27,17 @@ def _traced(path: str) -> Any:
         raise ValueError("the model does not state its inputs")
     given = model.input if len(inputs) > 1 else inputs[0]
     specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype, x.name), given)
-    function = tf.function(lambda x: model(x, training=False), autograph=False)
-    return model, function.get_concrete_function(specs)
+
+    def call(x: Any) -> Any:
+        """Dropout in a recurrent layer advances its seed even where it drops nothing."""
+        with keras.StatelessScope() as scope:
+            y = model(x, training=False)
+        seeds = {id(variable) for variable in model.variables if "seed" in variable.name}
+        if scope.state_mapping.keys() - seeds:
+            raise ValueError("each call changes its variables, and a frozen graph holds no state")
+        return y
+
+    return model, tf.function(call, autograph=False).get_concrete_function(specs)
 
 
 def _output_names(outputs: Any) -> list[str]:

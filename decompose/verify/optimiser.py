@@ -34,4 +34,4 @@ def with_optimiser(
         if strict:
             raise VerificationError(message, error.node) from error
         return [f"{message}."]
-    return [f"with TensorFlow's optimiser on, {new}" for new in found if new not in check.warnings]
+    return [] if check.warnings else [f"with TensorFlow's optimiser on, {new}" for new in found]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Tensor, dtypes, pattern
+from decompose.patterns.support.index_math import product, scalar
 from decompose.patterns.support.tensorflow import defined, name_of, tf, whole
 
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
@@ -25,6 +26,9 @@ def tensorflow_reduce(b: Builder, x: Tensor, axes: Tensor, *, keep_dims: int = 0
         found = (x if name == "Any" else ~x).cast(np.float32).sum(listed, bool(keep_dims)) > 0
         return found if name == "Any" else ~found
     b.require(name != "Mean" or dtypes.is_float(x.dtype), "a mean must be of floats")
+    if name == "Mean" and isinstance(count := product([x.extents[i] for i in listed]), Tensor):
+        wide = np.result_type(x.dtype, np.float32)  # and the mean of nothing is NaN
+        return (x.cast(wide).sum(listed, bool(keep_dims)) / scalar(b, count, wide)).cast(x.dtype)
     return b.emit(f"Reduce{name}", x, listed, keepdims=keep_dims)
 
 

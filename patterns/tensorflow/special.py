@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from decompose.authoring import Builder, Case, Draw, Fixed, Tensor, dtypes, pattern
+from decompose.authoring import Builder, Case, Draw, Fixed, Tensor, bounds_of, dtypes, pattern
 from decompose.patterns.support.curve_fitting import centred, fit
+from decompose.patterns.support.index_math import INT32_MAX
 from decompose.patterns.support.tensorflow import defined, name_of, tf
 
 _LENIENT: dict[str, Any] = {"incompatible_shape_error": 0}
@@ -111,6 +112,22 @@ def tensorflow_bitwise(b: Builder, x: Tensor, y: Tensor) -> Tensor:
 def tensorflow_remainder(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     """Mod with the sign of x"""
     return b.Mod(x, y, fmod=1)
+
+
+def _positions(d: Draw) -> Case:
+    return d.case(Fixed(d.integers(d.shape(1), 0, 99)), Fixed(np.int64(d.integer(1, 9))))
+
+
+@pattern(*tf("FloorDiv FloorMod"), draw=_positions)
+def tensorflow_divide_position(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    """The division in int32, for a position such as ArgMax gives and a constant width"""
+    b.only_if(x.dtype == np.int64 and y.is_constant)
+    (low, high), (least, most) = bounds_of(x) or (-1, 0), bounds_of(y) or (0, 0)
+    b.only_if(low >= 0 and least > 0 and max(high, most) <= INT32_MAX)
+    x, y = x.cast(np.int32), y.cast(np.int32)
+    result = (x / y if name_of(b.op) == "FloorDiv" else b.Mod(x, y)).cast(np.int64)
+    result.bounds = 0, high
+    return result
 
 
 @pattern(*tf("Bitcast"))

@@ -174,6 +174,7 @@ def test_a_constant_repeats_its_last_listed_value():
         ([node("a", "Relu", "b"), node("b", "Relu", "a")], "depends on its own result"),
         ([placeholder("x", ()), node("y", "AddV2", "x")], "has 1 inputs, not 2"),
         ([placeholder("x", ()), node("y", "Relu", "x:1")], "output 1 of 'x'"),
+        ([placeholder("x", ()), node("y", "Switch", "x")], "has 1 inputs, not 2"),
         ([], "no TensorFlow graph with outputs"),
     ],
 )

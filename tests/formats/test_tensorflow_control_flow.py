@@ -92,6 +92,15 @@ def swapping(x):
     return tf.while_loop(lambda i, *_: i < 3, lambda i, a, b: (i + 1, b, a), (0, x, x * 2))[1:]
 
 
+def lagging(x):
+    """The tested variable takes the counter's value, but starts elsewhere."""
+
+    def step(i, _, y):
+        return (following := i + 1), following, y * 2
+
+    return tf.while_loop(lambda _, j, __: j < 3, step, (5, 0, x))
+
+
 def nested(x):
     def row(values):
         return tf.map_fn(lambda y: tf.cond(y > 0.4, lambda: y * 2, lambda: -y), values)
@@ -124,6 +133,7 @@ def asserting(x):
         (broken_off, "frozen"),
         (growing, "frozen"),
         (swapping, "functional"),
+        (lagging, "functional"),
         *((nested, form) for form in ("functional", "version 1")),
         (guarded_logarithm, "frozen"),
         *((three_ways, form) for form in ("frozen", "functional")),
@@ -222,3 +232,9 @@ def test_a_kept_loop_stays():
     graph = traced(swapping, "frozen")
     fitted = assert_rewrites(graph, OLD.without("Exit"), keep=["Exit"], partial=True)
     assert "Exit" in ops_of(fitted)
+
+
+def test_a_kept_assertion_still_rejects_inputs():
+    fitted = assert_rewrites(traced(asserting, "frozen"), OLD, keep=["Assert"])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="x >= 0"):
+        run(fitted, Topology(fitted.node).outputs, {"x:0": -SAMPLES[0]})

@@ -203,12 +203,14 @@ def test_gelu_keeps_its_tail():
     "function",
     [
         lambda x: tf.reduce_mean(tf.boolean_mask(x, x > 0.5)),
+        lambda x: tf.reduce_mean(tf.boolean_mask(x, x[:, 0] > 9), 0),
+        lambda x: tf.cast(tf.argmax(x, 1) // 2 + tf.argmax(x, 1) % 4, tf.float32),
         lambda x: tf2.math.bincount(
             tf.cast(abs(x) * 3, tf.int32), minlength=4, maxlength=4, axis=-1, dtype=tf.float32
         ),
     ],
-    ids=["masked mean", "bincount"],
+    ids=["masked mean", "mean of nothing", "row and column", "bincount"],
 )
-def test_a_size_from_the_data_needs_no_argument_where_the_outputs_are_fixed(function):
+def test_sizes_and_positions_from_the_data_need_no_argument(function):
     graph = built(function, x=[4, 9])
     assert_same(graph, decompose.rewrite(graph, ATLAS, verify=False), x=normal(4, 9))

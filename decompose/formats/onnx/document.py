@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+from collections.abc import Collection
 from typing import Any
 
 import onnx
@@ -49,7 +50,7 @@ class OnnxDocument:
     def version(self) -> str:
         return f"opset {self.opsets.get('', 'none')}"
 
-    def read(self, rules: Rules) -> Graph:
+    def read(self, rules: Rules, keep: Collection[str] = ()) -> Graph:
         if rules.facts.framework != "onnx":
             raise DecomposeError(f"{rules.name} reads {rules.facts.framework} graphs, not ONNX")
         return reader.read(self.model, self.folder, rules.limits)

@@ -27,7 +27,8 @@ def count(loop: Node) -> None:
     producers = {value: node for node in body.nodes for value in node.results}
     counters, prelude, computed = {}, [], {}
     for first, now, then in zip(loop.inputs[2:], body.inputs[2:], body.outputs[1:]):
-        if first and _is_whole(first) and (step := _step(producers.get(then), now)):
+        alone = body.outputs.count(then) == 1  # or the test may be of another variable
+        if first and alone and _is_whole(first) and (step := _step(producers.get(then), now)):
             counters[then] = first.value.item(), step
             cast, scaled, computed[now] = Value(), Value(), Value()
             prelude += [

@@ -17,6 +17,7 @@ from decompose.formats.tensorflow import (
     tensors,
 )
 from decompose.formats.tensorflow.conversion import CONVERSIONS, convert
+from decompose.formats.tensorflow.functions import COMPILED
 from decompose.formats.tensorflow.reader import GUARDED, Origin
 from decompose.ir import schema
 from decompose.ir.decomposer import Definition
@@ -129,20 +130,24 @@ class TensorFlowDialect:
             return Refusal(f"{self.rules.name} does not know its attribute {newer[0]}")
         if self.is_old and _is_grouped(part):
             return Refusal(f"{self.rules.name} has no convolution in groups")
+        own = isinstance(part.origin, Origin) and COMPILED not in part.origin.proto.attr
+        if "Conv" in part.op and _has_channels_first(part) and not own:
+            return Refusal("without XLA, not every TensorFlow convolves with the channels first")
         if part.origin is None:
             signatures.make_node(part.op, part)
         return None
 
 
+def _has_channels_first(part: Node) -> bool:
+    return str(part.attributes.get("data_format")).startswith("NC")
+
+
 def _is_grouped(part: Node) -> bool:
     """No attribute says so: the filter has fewer channels than the image."""
-    if part.op not in ("Conv2D", "Conv3D") or not all(value.dims for value in part.operands):
+    if part.op not in ("Conv2D", "Conv3D") or any(len(v.dims or ()) < 4 for v in part.operands):
         return False
     image, weights = (value.dims or () for value in part.operands)
-    channels = {
-        image[1 if part.attributes.get("data_format", "N")[:2] == "NC" else -1],
-        weights[-2],
-    }
+    channels = {image[1 if _has_channels_first(part) else -1], weights[-2]}
     return len(channels) == 2 and all(isinstance(count, int) for count in channels)
 
 

@@ -57,22 +57,20 @@ class TensorFlowDocument:
     def version(self) -> str:
         return "GraphDef"
 
-    def read(self, rules: Rules) -> Graph:
+    def read(self, rules: Rules, keep: Collection[str] = ()) -> Graph:
         if rules.facts.framework != "tensorflow":
             raise DecomposeError(
                 f"{rules.name} reads ONNX, and {self.label} is a TensorFlow graph. Convert it with"
                 " tf2onnx, or choose a target that reads TensorFlow."
             )
-        tidied = remains.tidy(self._topology, self.graph.library, rules.limits)
+        tidied = remains.tidy(self._topology, self.graph.library, rules.limits, keep)
         graph = reader.read(tidied.topology, self.graph.versions.producer)
         graph.origin = tidied
         pairs.pair_up(graph, TensorFlowDialect(rules).why_illegal)
         return graph
 
-    def straighten(
-        self, graph: Graph, rules: Rules, decomposer: Decomposer, keep: Collection[str]
-    ) -> Straightened:
-        found = unrolling.straighten(graph, rules.limits, decomposer, keep)
+    def straighten(self, graph: Graph, rules: Rules, decomposer: Decomposer) -> Straightened:
+        found = unrolling.straighten(graph, rules.limits, decomposer)
         if graph.origin.opened:
             pairs.pair_up(graph, TensorFlowDialect(rules).why_illegal)
         return found

@@ -23,14 +23,13 @@ def frozen(path: Path) -> Proto | None:
         kind, request = "Keras model", (str(path), True)
     else:
         return None
-    why = engine.NOT_INSTALLED
-    if engine.is_installed():
-        variables = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": ""}
-        child = Child("freezer", variables=variables)
-        try:
-            return GraphDef.FromString(child.ask(request, TIMEOUT_SECONDS))
-        except Refused as error:
-            why = str(error).rstrip(".")
-        finally:
-            child.stop()
-    raise DecomposeError(f"{path} is a {kind}. {HOW_TO_FREEZE} It could not be frozen here: {why}.")
+    if not engine.is_installed():
+        raise DecomposeError(f"{path} is a {kind}. {HOW_TO_FREEZE} Here, {engine.NOT_INSTALLED}.")
+    child = Child("freezer", variables={"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": ""})
+    try:
+        return GraphDef.FromString(child.ask(request, TIMEOUT_SECONDS))
+    except Refused as error:
+        cause = f"cannot freeze {path}: {str(error).rstrip('.')}."
+        raise DecomposeError(f"{cause}\nIt is a {kind}. {HOW_TO_FREEZE}") from error
+    finally:
+        child.stop()

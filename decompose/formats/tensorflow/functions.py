@@ -11,6 +11,8 @@ from decompose.formats.tensorflow.edges import Edge, edge
 from decompose.formats.tensorflow.protos import BOOL, INT32, NodeDef, Proto, copy_of
 from decompose.ir.naming import Namespace
 
+COMPILED = "_was_compiled"  # marks a convolution in a layout that it ran in thanks to XLA
+
 
 class _Opaque(Exception):
     """The node stays as it is, and is refused by name."""
@@ -23,6 +25,7 @@ class Inliner:
         self.nodes: list[Proto] = []
         self.inlined: collections.Counter[str] = collections.Counter()
         self.moved: dict[Edge, str] = {}  # the later results, which now have nodes of their own
+        self.made: set[str] = set()  # the nodes that are in no function of the user's
         self._functions = {function.signature.name: function for function in library.function}
         self._names = Namespace(node.name for node in nodes)
         self._open: list[str] = []
@@ -77,6 +80,7 @@ class Inliner:
 
     def _emit(self, stem: str, op: str, inputs: Sequence[str], code: int = 0, **more: int) -> Proto:
         self.nodes.append(node := _typed(self._names.fresh(stem), op, inputs, code))
+        self.made.add(node.name)
         for name, number in more.items():
             node.attr[name].i = number
         return node
@@ -108,6 +112,8 @@ class Inliner:
                 raise _Opaque
             if len(port) < 2:
                 return arguments.get(source) or names[source]
+            if source not in names or not port[1].isdecimal():
+                raise _Opaque
             index = self._first_port(ops[source], port[0]) + int(port[1])
             return f"{names[source]}:{index}" if index else names[source]
 
@@ -116,11 +122,14 @@ class Inliner:
             for inner in function.node_def:
                 node = _specialised(inner, given)
                 node.name, node.input[:] = names[inner.name], [*map(outside, inner.input)]
-                node.input.extend(start if all(x[0] == "^" for x in inner.input) else ())
+                node.input.extend(start if all(x.startswith("^") for x in inner.input) else ())
+                if "_XlaMustCompile" in function.attr and _convolves_channels_first(node):
+                    node.attr[COMPILED].b = True
                 self._place(node)
         finally:
             self._open.pop()
-        results = [(outside(function.ret[a.name]), _type(a, given)) for a in signature.output_arg]
+        returned = ((function.ret.get(arg.name, ""), arg) for arg in signature.output_arg)
+        results = [(outside(reference), _type(arg, given)) for reference, arg in returned]
         effects = sorted(f"^{outside(effect)}" for effect in function.control_ret.values())
         return results, [*start, *effects]
 
@@ -154,7 +163,7 @@ class Inliner:
         ]
         taken = [f"{switch}:1" for switch in switches]
         results, done = self._call(*_function(node, "body"), f"{scope}/body", taken, [])
-        if len(results) != len(merges):
+        if not len(results) == len(merges) == len(inputs):
             raise _Opaque
         for merge, (x, code) in zip(merges, results):
             again = self._emit(f"{scope}/NextIteration", "NextIteration", [x, *done], code)
@@ -165,6 +174,8 @@ class Inliner:
     def _branches(
         self, node: Proto, inputs: Sequence[str], after: Sequence[str]
     ) -> tuple[list[tuple[str, int]], list[str]]:
+        if not inputs:
+            raise _Opaque
         scope, (choice, *operands) = node.name, inputs
         if "branches" in node.attr:
             functions = [(f.name, f.attr) for f in node.attr["branches"].list.func]
@@ -186,6 +197,8 @@ class Inliner:
             results, done = self._call(*function, inner, taken, [f"^{start}"])
             rows.append([self._emit(f"{inner}/y", "Identity", [x, *done], t) for x, t in results])
             ends.append(self._emit(f"{inner}/done", "Identity", [start, *done], kind))
+        if len({len(row) for row in rows}) != 1:
+            raise _Opaque
         *merged, (end, _) = (self._merge(scope, column) for column in (*zip(*rows), ends))
         return merged, [f"^{end}"]
 
@@ -218,6 +231,11 @@ def _type(argument: Proto, given: Proto) -> int:
     if not code or argument.number_attr:
         raise _Opaque
     return int(code)
+
+
+def _convolves_channels_first(node: Proto) -> bool:
+    layout = node.attr["data_format"].s if "data_format" in node.attr else b""
+    return "Conv" in node.op and layout.startswith(b"NC")
 
 
 def _specialised(inner: Proto, given: Proto) -> Proto:

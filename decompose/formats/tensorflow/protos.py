@@ -31,7 +31,8 @@ _MESSAGES = {
     "NodeDef": "name:1:string op:2:string input:3:string* device:4:string attr:5:AttrValue=",
     "ArgDef": "name:1:string type:3:DataType type_attr:4:string number_attr:5:string",
     "OpDef": "name:1:string input_arg:2:ArgDef* output_arg:3:ArgDef*",
-    "FunctionDef": "signature:1:OpDef node_def:3:NodeDef* ret:4:string= control_ret:6:string=",
+    "FunctionDef": """signature:1:OpDef node_def:3:NodeDef* ret:4:string= attr:5:AttrValue=
+        control_ret:6:string=""",
     "FunctionDefLibrary": "function:1:FunctionDef*",
     "VersionDef": "producer:1:int32 min_consumer:2:int32 bad_consumers:3:int32*",
     "GraphDef": """node:1:NodeDef* library:2:FunctionDefLibrary version:3:int32

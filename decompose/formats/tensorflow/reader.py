@@ -121,7 +121,7 @@ def read_node(proto: Proto, topology: Topology, values: Mapping[Edge, Value]) ->
         outputs[index] = Value(element, dims, f"{proto.name}:{index}")
     if proto.op == "DenseBincount":
         inputs[1] = _clamped(edges[1], topology) or inputs[1]
-    attributes = {} if proto.op == "Const" else signatures.attributes_of(proto)
+    attributes = {} if proto.op in ("Const", "Identity") else signatures.attributes_of(proto)
     op = "Identity" if proto.op == "Identity" else signatures.neutral(proto.op)
     node = Node(op, inputs, outputs, attributes, proto.name, Origin(proto))
     if proto.op == "Const":

@@ -184,6 +184,8 @@ class RegionReader:
             steps |= dict.fromkeys((node.name for node in region.nodes), region)
         nodes: list[Node] = []
         for step in in_order(steps, [name for name, _ in wanted], values.keys()):
+            read = step.inputs if isinstance(step, Region) else data_inputs(step)
+            _require(all(x in values for x in read))
             if isinstance(step, Region):
                 opened, results = self.read(step, scope, values)
                 values.update({(n.name, 0): value for n, value in zip(step.exits, results)})

@@ -14,14 +14,17 @@ from decompose.formats.tensorflow.protos import BOOL, NodeDef, Proto, copy_of
 from decompose.formats.tensorflow.topology import Topology
 
 _SPARE_INPUT = re.compile(r"(.*/)?unused_control_flow_input(_\d+)?")
+_HOLDS_STATE = re.compile("Iterator|PyFunc|Queue|StackP|TableInsert|Timestamp|TensorArray")
 _DEBUGGING = ("Assert", "CheckNumerics", "CheckNumericsV2", "Print", "PrintV2")
 
 
 @dataclasses.dataclass
 class Tidied:
     topology: Topology
+    kept: set[str]  # the nodes that the caller keeps
     removed: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     renamed: dict[str, str] = dataclasses.field(default_factory=dict)  # outputs of the graph
+    made: set[str] = dataclasses.field(default_factory=set)  # for functional loops and branches
     opened: set[str] = dataclasses.field(default_factory=set)  # nodes of unrolled control flow
 
 
@@ -39,34 +42,39 @@ def is_control_flow(op: str) -> bool:
     return op in guards.OPS or is_list(op)
 
 
-def tidy(source: Topology, library: Proto, listed: Container[str]) -> Tidied:
+def tidy(source: Topology, library: Proto, listed: Container[str], keep: Collection[str]) -> Tidied:
     """`listed` are the target's operators. A graph that needs none of this stays as it is."""
     nodes = list(source.nodes.values())
+    kept = {
+        n.name for n in nodes if any(x in keep for x in (n.name, n.op, signatures.neutral(n.op)))
+    }
     sinks = [node for node in nodes if node.name not in source.needed]
-    named = [n.name for n in sinks if n.op == "IdentityN" and n.op in listed]
-    inliner = Inliner(nodes, library, named)
+    last = [node.name for node in sinks if node.op == "IdentityN" and node.op in listed]
+    inliner = Inliner(nodes, library, {*kept, *last})
     spare = [n.name for n in sinks if n.op == "Placeholder" and not is_input(n, source)]
-    unlisted = {node.op for node in nodes if node.op not in listed}
+    lacking = {node.op for node in nodes if node.op not in listed and node.name not in kept}
     if not (
-        inliner.inlined or spare or any(is_control_flow(o) or o in _DEBUGGING for o in unlisted)
+        inliner.inlined or spare or any(is_control_flow(o) or o in _DEBUGGING for o in lacking)
     ):
-        return Tidied(source)
-    removed = inliner.inlined + collections.Counter(Placeholder=len(spare))
-    removed.update(node.op for node in inliner.nodes if node.op in _DEBUGGING)
+        return Tidied(source, kept)
+    debugging = {n.name: n.op for n in inliner.nodes if n.op in _DEBUGGING and n.name not in kept}
+    removed = inliner.inlined + collections.Counter(
+        [*debugging.values(), *["Placeholder"] * len(spare)]
+    )
     moved = {f"{name}:{index}": f"{new}:0" for (name, index), new in inliner.moved.items()}
     renamed = {name: moved[name] for name in source.outputs if name in moved}
     idle = [n.name for n in sinks if n.op in ("Assert", "PrintV2") or signatures.gives_list(n.op)]
-    roots = {node.name for node in sinks} - {*spare, *idle}
+    roots = {node.name for node in sinks} - ({*spare, *idle} - kept)
     roots |= {node.name for node in nodes if is_input(node, source)}
     roots |= {name.removesuffix(":0") for name in renamed.values()}
-    silent = [_silenced(node) for node in inliner.nodes]
-    ordered = _without_idle_order(Topology(silent))
-    return Tidied(Topology(_needed(ordered, roots)), removed, renamed)
+    silent = [_silenced(node) if node.name in debugging else node for node in inliner.nodes]
+    needed = _needed(_without_idle_order(Topology(silent)), roots)
+    return Tidied(Topology(needed), kept, removed, renamed, inliner.made)
 
 
 def _silenced(node: Proto) -> Proto:
     """An Identity runs just when the node would have, which matters in a branch."""
-    if node.op not in _DEBUGGING or not data_inputs(node):
+    if not data_inputs(node):
         return node
     inputs = [node.input[0], *(f"^{name}" for name in control_inputs(node))]
     silent = NodeDef(name=node.name, op="Identity", input=inputs, device=node.device)
@@ -79,7 +87,8 @@ def _silenced(node: Proto) -> Proto:
 
 def has_effect(node: Proto, ordered: Container[str]) -> bool:
     """Whether it may do more than compute. `ordered` names the nodes that others wait for."""
-    return not signatures.is_known(node.op) and (node.name in ordered or "seed" in node.attr)
+    stateful = "seed" in node.attr or _HOLDS_STATE.search(node.op)
+    return not signatures.is_known(node.op) and bool(stateful or node.name in ordered)
 
 
 def _without_idle_order(topology: Topology) -> list[Proto]:

@@ -12,6 +12,8 @@ from decompose.formats.tensorflow.guards import SWITCHES, Guards
 from decompose.formats.tensorflow.protos import Proto
 
 _NO_RESULT = ("Assert", "Const", "NoOp", "Placeholder")
+_INPUTS = dict.fromkeys(("Enter", "Exit", "Identity", "LoopCond", "NextIteration"), 1)
+_INPUTS |= dict.fromkeys(SWITCHES, 2)
 
 
 class Topology:
@@ -27,11 +29,22 @@ class Topology:
             raise DecomposeError(f"the graph reads {min(missing)!r}, and has no such node")
         self.read: dict[str, set[int]] = collections.defaultdict(set)
         for node in nodes:
+            self._check_inputs(node)
             for name, index in data_inputs(node):
                 self.read[name].add(index)
         self.order = self._running_order()
         self.guards = Guards(self.nodes, self.order)
         self.guarded = {n.name for n in nodes if self.guards.of[n.name] or n.op in SWITCHES}
+
+    def _check_inputs(self, node: Proto) -> None:
+        given = [name for name, _ in data_inputs(node)]
+        wanted = max(len(given), 1) if node.op == "Merge" else _INPUTS.get(node.op, len(given))
+        if len(given) != wanted:
+            raise DecomposeError(f"{node.op} {node.name!r} has {len(given)} inputs, not {wanted}")
+        if node.op != "Merge" and any(map(self.closes_loop, given)):
+            raise DecomposeError(
+                f"{node.op} {node.name!r} reads a NextIteration, as only Merge may"
+            )
 
     def closes_loop(self, name: str) -> bool:
         return bool(self.nodes[name].op == "NextIteration")

@@ -7,13 +7,13 @@ stays as the user wrote it, and the nodes inside it are rewritten in place.
 from __future__ import annotations
 
 import collections
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from decompose.errors import Refusal, Remedy
 from decompose.formats.base import Straightened
 from decompose.formats.tensorflow import counting, guards, lists, remains, signatures
 from decompose.formats.tensorflow.edges import Edge, control_inputs, data_inputs, edge
-from decompose.formats.tensorflow.regions import Region, RegionReader, in_order, regions_of
+from decompose.formats.tensorflow.regions import TANGLED, Region, RegionReader, in_order, regions_of
 from decompose.ir import control_flow, schema
 from decompose.ir.decomposer import Decomposer
 from decompose.ir.node import Graph, Node, instantiate
@@ -22,20 +22,17 @@ from decompose.ir.value import Dims, Value
 _UNKNOWN_ITEMS = "the number of items in its list, and their shapes, must not depend on the data"
 
 
-def straighten(
-    graph: Graph, listed: Container[str], decomposer: Decomposer, keep: Collection[str]
-) -> Straightened:
+def straighten(graph: Graph, listed: Container[str], decomposer: Decomposer) -> Straightened:
     """`graph` is as the reader left it, with its inputs pinned."""
     tidied: remains.Tidied = graph.origin
     topology = tidied.topology
     if not any(remains.is_control_flow(node.op) for node in topology.order):
         return Straightened(dict(tidied.removed))
     regions = regions_of(topology, topology.order, frozenset())
-    refused: dict[Region, Refusal | None] = {
-        region: None
-        for region in regions
-        if any(n.name in keep or n.op in keep for n in region.nodes)
-    }
+    kept = (
+        r for r in regions if any(n.name in tidied.kept and n.op in guards.OPS for n in r.nodes)
+    )
+    refused: dict[Region, Refusal | None] = dict.fromkeys(kept)
     while True:
         attempt = _Attempt(graph, listed, decomposer, refused)
         result = attempt.run(regions)
@@ -45,9 +42,10 @@ def straighten(
         refused |= dict.fromkeys(left, Refusal(_UNKNOWN_ITEMS))
     graph.nodes, graph.outputs = result.nodes, result.outputs
     tidied.opened = {node.name for region in attempt.opened for node in region.nodes}
-    kinds = collections.Counter("While" if region.is_loop else "If" for region in attempt.opened)
+    own = (region for region in attempt.opened if region.entries[0].name not in tidied.made)
+    kinds = collections.Counter("While" if region.is_loop else "If" for region in own)
     causes = dict(_causes(graph, refused))
-    return Straightened(dict(tidied.removed | kinds), causes)
+    return Straightened(dict(tidied.removed + kinds), causes)
 
 
 def _causes(graph: Graph, refused: dict[Region, Refusal | None]) -> Iterator[tuple[Node, Refusal]]:
@@ -162,6 +160,8 @@ class _Attempt:
                 raise Refusal(f"{node.op} {node.name!r} in it waits for a side effect")
             if self._topology.is_output(node) and node.name not in ends:
                 raise Refusal(f"{node.op} {node.name!r} in it is an output of the graph")
+        if not all(x in self._values for x in region.inputs):
+            raise Refusal(TANGLED)
         reader = RegionReader(self._topology)
         nodes, results = reader.read(region, frozenset(), self._values)
         for end, result in zip(region.exits, results):
