@@ -49,7 +49,7 @@ def results(pattern, change, drawing):
 
 
 def emptied(d, case, cases):
-    """One axis of the first input has no elements, and so has its like in the others, but settings."""
+    """One axis of the first input has no elements, and so has its like in the other data."""
     lead = next((x for x in case.inputs if isinstance(x, np.ndarray) and x.ndim), np.zeros(1))
     axis, from_the_end = d.integer(0, lead.ndim - 1), d.flag()
 
