@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from decompose.authoring import Builder, Tensor
 # so as it does in the original.
 _MAGNITUDES = np.array([*2.0 ** np.arange(0, 16), 1e15], np.float32)
 _SCALES = np.array([*2.0 ** np.arange(5, -12, -1), 1], np.float32)
+_TILE_ROWS = 8
 _SMALL = 2.0**-8  # keeps class offsets within float16
 
 
@@ -129,6 +131,9 @@ def overlap_matrix(
         table[:, block].split(ones, 0),
         table[:, : block.stop].transpose(1, 0).split(ones, 1),
     )
+    if b.conditions.float16:  # an NPU works in tiles, and broadcasts slowly along the last axis
+        rows, spread = math.gcd(block.stop, _TILE_ROWS), np.ones(these[0].shape)
+        those = [column.reshape(-1, rows, 1) @ spread for column in those]
     shift = None if apart is None else (these[5] - those[5]) * apart
     sides = []
     for low, high in ((0, 2), (1, 3)):
@@ -140,7 +145,7 @@ def overlap_matrix(
         shared = b.Relu(sides[0]) * b.Relu(sides[1])
     else:
         shared = b.Where(b.Min(*sides) < 0, pixel * pixel, (sides[0] + pixel) * (sides[1] + pixel))
-    return shared / (these[4] + those[4] - shared) > threshold
+    return (shared / (these[4] + those[4] - shared) > threshold).reshape(block.stop, -1)
 
 
 def _area(b: Builder, sides: Tensor) -> Tensor:
