@@ -138,7 +138,7 @@ def _window(padder: Padder, data: Value, axis: int, start: _Edge, end: _Edge, st
     def inside(b: Builder, numbers: Tensor, real: Tensor, length: Tensor, *both: Tensor) -> Tensor:
         edges = []
         for edge, vector in zip((start, end), both):
-            at = b.Clip(vector[edge.index : edge.index + 1], -_FAR, _FAR).cast(np.int32)
+            at = b.Max(b.Min(vector[edge.index : edge.index + 1], _FAR), -_FAR).cast(np.int32)
             counts_back = not at.is_constant or at.value < 0
             edges.append(b.Max(b.Where(at < 0, at + length, at), 0) if counts_back else at)
         steps = numbers - edges[0]

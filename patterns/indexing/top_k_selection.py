@@ -18,12 +18,14 @@ def _case_of_one(d: Draw) -> Case:
 
 
 @pattern("TopK", draw=_case_of_one)
-def top_one_as_sorted(
+def top_one_by_extreme(
     b: Builder, x: Tensor, k: Tensor, *, axis: int, largest: int, sorted: int
 ) -> list[Tensor]:
-    """One element has only one order."""
+    """ReduceMax and ArgMax, or their opposites: one element has only one order."""
     b.only_if(not sorted and k.is_constant and k.value.item() == 1)
-    return b.emit_many("TopK", 2, x, k, axis=axis, largest=largest)
+    if largest:
+        return [x.max(axis, keepdims=True), b.ArgMax(x, axis=axis)]
+    return [x.min(axis, keepdims=True), b.ArgMin(x, axis=axis)]
 
 
 def _long_case(d: Draw) -> Case:

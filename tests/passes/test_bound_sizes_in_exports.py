@@ -217,7 +217,9 @@ def test_the_size_of_top_k_does_not_grow_with_k():
         """(float[1,3000] x) => (float[1,300] y, int64[1,300] at) <int64[1] k = {300}>
         { y, at = TopK(x, k) }"""
     )
-    fitted = decompose.rewrite(original, "rknn", verify=False)
+    fitted = decompose.rewrite(
+        original, decompose.Target.load("snpe").without("TopK"), verify=False
+    )
     assert len(fitted.graph.node) < 150
     assert_same(original, fitted, 0, x=np.round(normal(1, 3000), 1))
 

@@ -84,7 +84,7 @@ def close(padder: Padder, outputs: list[Value], producers: dict[Value, Node]) ->
 
 
 def _count(b: Builder, length: Tensor, wanted: Tensor) -> Tensor:
-    return b.Clip(length, 0, wanted.reshape()).cast(np.int64)
+    return b.Min(length, wanted).cast(np.int64)
 
 
 def _with_wanted_rows(padder: Padder, value: Value, rows: BoundedDim) -> Value:
