@@ -68,9 +68,11 @@ def nms_by_overlap_matrix(
     contest = nms.contest_of(
         b, listed, best[None, None, :size], iou, None, center_point_box, labels, step, margins
     )
-    keep, moving = _settle(contest, live[:size].cast(np.float32)[None], None if one_lane else lane)
+    # The HTP cannot compile the matrix from an Equal of integers.
+    group = lane.cast(np.float32) if batch * classes <= largest_count(b) else lane
+    keep, moving = _settle(contest, live[:size].cast(np.float32)[None], None if one_lane else group)
     if not limit.is_constant or (per_lane < min(rows, size, count) and not one_lane):
-        keep = _within_quota(b, keep, lane, nms.quota_of(limit))
+        keep = _within_quota(b, keep, group, nms.quota_of(limit))
     wanted = min(rows, per_lane) if one_lane else rows
     slots = b.emit(TRUE_PLACES, keep > 0, rows=min(wanted, size))
     real = b.Max(slots, (iota(b, slots.size(0)) < 1).cast(np.int32)).cast(np.float32)
@@ -85,7 +87,8 @@ def nms_by_overlap_matrix(
     doubts = b.concat([moving, live[size:].cast(np.float32)], 0) if size < total else moving
     beyond = filled & (iota(b, doubts.size(0)) > last)
     exact = (doubts * (1 - beyond.cast(np.float32))).max(0, keepdims=True) < 0.5
-    exact = exact & (abs(scores).sum([0, 1, 2]) > -1)  # TopK gives NaN no certain place
+    numbers = b.Equal(scores, scores).cast(np.float32).min([0, 1, 2])
+    exact = exact & (numbers > 0.5)  # TopK gives NaN no certain place
     if not limit.is_constant:
         exact = exact | (nms.quota_of(limit) < 1)
     return [*nms.padded(b, triples, real, rows), exact]
