@@ -111,6 +111,8 @@ def strided_index(
 @pattern(*tf("StridedSlice"))
 def tensorflow_strided_slice(b: Builder, x: Tensor, *bounds: Tensor, **masks: int) -> Tensor:
     """Slice, then Squeeze and Unsqueeze as the masks say"""
+    if _follow_rows(x, *bounds):
+        return _sliced_at_run_time(b, x, *bounds, **masks)
     begin, end, strides = (bound.value for bound in bounds)
     index = strided_index(begin, end, strides, **masks)
     try:
@@ -120,9 +122,40 @@ def tensorflow_strided_slice(b: Builder, x: Tensor, *bounds: Tensor, **masks: in
         raise
 
 
+def _follow_rows(x: Tensor, *settings: Tensor) -> bool:
+    """Whether computed settings go with a bounded dimension, which will give them fixed shapes."""
+    bounded = x.bounded_axes or any(setting.bounded_entries for setting in settings)
+    return bool(bounded) and not all(setting.is_constant for setting in settings)
+
+
+def _sliced_at_run_time(
+    b: Builder, x: Tensor, begin: Tensor, end: Tensor, strides: Tensor, **masks: int
+) -> Tensor:
+    open_ends = [masks.pop(name, 0) for name in ("begin_mask", "end_mask")]
+    plain = not any(masks.values()) and (strides.value > 0).all()
+    b.require(plain, "where its bounds are computed, it must keep its axes and go forwards")
+    for axis, step in enumerate(strides.value.tolist()):
+        start, stop = (
+            b.constant([far], np.int64) if mask >> axis & 1 else own[axis : axis + 1].cast(np.int64)
+            for own, mask, far in zip((begin, end), open_ends, (0, 2**63 - 1))
+        )
+        x = b.Slice(x, start, stop, [axis], [step])
+    return x
+
+
 @pattern(*tf("Slice"))
 def tensorflow_slice(b: Builder, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     """Slice, where a size of -1 takes the rest"""
+    if _follow_rows(x, begin, size):
+        for axis in range(begin.size(0)):
+            start, length = (own[axis : axis + 1].cast(np.int64) for own in (begin, size))
+            end = (
+                start + length
+                if length.bounded_entries
+                else b.Where(length < 0, 2**31 - 1, start + length)
+            )
+            x = b.Slice(x, start, end, [axis])
+        return x
     cuts = zip(begin.value.tolist(), size.value.tolist())
     return x[tuple(slice(start, None if n < 0 else start + n) for start, n in cuts)]
 
@@ -166,7 +199,10 @@ def tensorflow_pad(
 ) -> Tensor:
     """Pad; a symmetric one gathers the mirrored positions"""
     if mode != "SYMMETRIC":
-        return b.Pad(x, margins.value.T.ravel().astype(np.int64), filler, mode=mode.lower())
+        margins = margins if _follow_rows(x, margins) else b.constant(margins.value)
+        return b.Pad(
+            x, margins.transpose(1, 0).reshape(-1).cast(np.int64), filler, mode=mode.lower()
+        )
     for axis, sides in enumerate(margins.value):
         if sides.any():
             x = x.take(np.pad(np.arange(x.size(axis), dtype=np.int32), sides, "symmetric"), axis)

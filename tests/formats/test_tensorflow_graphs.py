@@ -214,3 +214,18 @@ def test_gelu_keeps_its_tail():
 def test_sizes_and_positions_from_the_data_need_no_argument(function):
     graph = built(function, x=[4, 9])
     assert_same(graph, decompose.rewrite(graph, ATLAS, verify=False), x=normal(4, 9))
+
+
+@pytest.mark.parametrize("by_size", [False, True])
+def test_rows_that_are_cut_and_padded_at_run_time_need_no_argument(by_size):
+    with tf.Graph().as_default() as built:
+        x = tf.placeholder(tf.float32, (7, 2), "x")
+        rows = tf.boolean_mask(x, x[:, 0] > 0)
+        count = tf.minimum(3, tf.shape(rows)[0])
+        rows = tf.slice(rows, [0, 0], [count, -1]) if by_size else rows[:count]
+        tf.pad(rows, [[0, 3 - tf.shape(rows)[0]], [0, 0]], name="y")
+    graph = built.as_graph_def()
+    fitted = decompose.rewrite(graph, ATLAS, verify=False)
+    for shift in (1.5, 5.5, -9):
+        feeds = {"x:0": np.arange(14, dtype=np.float32).reshape(7, 2) / 2 - shift}
+        np.testing.assert_array_equal(*(run(g, "y:0", feeds) for g in (fitted, graph)))
