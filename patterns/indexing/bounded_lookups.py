@@ -16,7 +16,11 @@ from decompose.ir.node import Node
 from decompose.ir.padder import MIXING, Padder, fixed, replace_input, with_axis
 from decompose.ir.tensor import Tensor
 from decompose.ir.value import Dim, Dims, Value
-from decompose.patterns.support.bounded_positions import known_positions, physical_indices
+from decompose.patterns.support.bounded_positions import (
+    give_positions,
+    known_positions,
+    physical_indices,
+)
 from decompose.patterns.support.bounded_rows import laid_out, moved, one_row
 from decompose.patterns.support.index_math import flat_coordinates
 
@@ -37,6 +41,14 @@ def _is_in_place(padder: Padder, indices: Value, axes: Sequence[Dim]) -> bool:
     return bool(known and known.in_place and math.prod(one_row(indices)) == len(axes))
 
 
+def _counted_axis(padder: Padder, data: Value) -> Dim:
+    """If each row of a vector holds its own place along an axis. That table can be large."""
+    known = padder.positions.get(data)
+    if not known or len(known.axes) != 1 or data.rank != 1:
+        return None
+    return known.axes[0] if _is_in_place(padder, data, known.axes) else None
+
+
 def _look_up(padder: Padder, node: Node, axes: Sequence[Dim], dims: Dims, tuples: bool) -> bool:
     (data, indices), result = node.operands, node.results[0]
     bounds, shape = bounds_of(data), fixed(dims)
@@ -47,7 +59,10 @@ def _look_up(padder: Padder, node: Node, axes: Sequence[Dim], dims: Dims, tuples
         at = physical_indices(padder, indices, axes, tuples)
         if tuples and at.dtype != np.int64:
             at = padder.build(lambda b, x: x.cast(np.int64), at)
-        if data in padder.positions:
+        if closed and not tuples and (counted := _counted_axis(padder, data)):
+            at = padder.build(lambda b, x: x.cast(np.int32).reshape(*shape), at)
+            give_positions(padder, result, at, [counted], dims)
+        elif data in padder.positions:
             op, attributes = node.op, node.attributes
             moved(
                 padder, data, lambda b, *x: b.emit(op, *x, **attributes), at, dims=dims, into=result

@@ -112,7 +112,7 @@ def strided_index(
 def tensorflow_strided_slice(b: Builder, x: Tensor, *bounds: Tensor, **masks: int) -> Tensor:
     """Slice, then Squeeze and Unsqueeze as the masks say"""
     if _follow_rows(x, *bounds):
-        return _sliced_at_run_time(b, x, *bounds, **masks)
+        return _sliced_at_run_time(b, x, bounds, masks)
     begin, end, strides = (bound.value for bound in bounds)
     index = strided_index(begin, end, strides, **masks)
     try:
@@ -129,8 +129,9 @@ def _follow_rows(x: Tensor, *settings: Tensor) -> bool:
 
 
 def _sliced_at_run_time(
-    b: Builder, x: Tensor, begin: Tensor, end: Tensor, strides: Tensor, **masks: int
+    b: Builder, x: Tensor, bounds: Sequence[Tensor], masks: dict[str, int]
 ) -> Tensor:
+    begin, end, strides = bounds
     open_ends = [masks.pop(name, 0) for name in ("begin_mask", "end_mask")]
     plain = not any(masks.values()) and (strides.value > 0).all()
     b.require(plain, "where its bounds are computed, it must keep its axes and go forwards")

@@ -198,6 +198,15 @@ def test_masks_are_pasted_into_their_boxes_all_at_once(placing):
     np.testing.assert_allclose(run(fitted, **feeds)[0][:3], run(original, **feeds)[0], atol=1e-5)
 
 
+def test_the_places_of_the_best_scores_need_no_table():
+    body = """m = Greater(s, half) z = NonZero(m) at = Squeeze(z, zero) some = Gather(s, at)
+        n = Shape(some) k = Min(n, two) best, order = TopK(some, k) y = Gather(at, order)"""
+    original = model("float[50000] s", "int64[n] y", body)
+    fitted = decompose.rewrite(original, "snpe", max_detections=2, verify=False)
+    assert fitted.ByteSize() < 5000
+    assert run(fitted, s=normal(50000))[0].tolist() == np.argsort(-normal(50000))[:2].tolist()
+
+
 def test_a_range_of_a_size_from_the_data():
     original = model("int64 n", "int64[k] y", "step = Neg(third) y = Range(n, first, step)")
     fitted = decompose.rewrite(original, "snpe", max_detections=3, verify=False)
