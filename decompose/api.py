@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Collection, Iterable
+from types import EllipsisType
 from typing import Any
 
 from decompose import pipeline
@@ -31,7 +32,7 @@ def rewrite(
     target: TargetLike,
     *,
     shapes: Shapes | None = None,
-    constants: Arrays | None = None,
+    constants: Arrays | EllipsisType | None = None,
     inputs: Samples | None = None,
     max_detections: int | None = None,
     max_candidates: int | None = None,
@@ -53,7 +54,7 @@ def rewrite(
     Returns the kind of object given, or the loaded model for a path; `model` is never changed.
     Raises UnsupportedError with every blocker, or VerificationError if the check finds a mismatch.
 
-    shapes: fix the sizes of inputs. constants: turn inputs into constants.
+    shapes: fix the sizes of inputs. constants: turn inputs into constants; `...` takes all stored.
     inputs: real samples for the check, as one dict of arrays or several.
     max_detections: give this many rows to outputs whose size depends on the data, and add a count.
     max_candidates: run NMS on this many of the best boxes, and add the output `is_exact`.
@@ -95,7 +96,7 @@ def analyze(
     target: TargetLike,
     *,
     shapes: Shapes | None = None,
-    constants: Arrays | None = None,
+    constants: Arrays | EllipsisType | None = None,
     max_detections: int | None = None,
     max_candidates: int | None = None,
     approximate: bool = False,
@@ -127,7 +128,7 @@ def split(
     *,
     output: str | os.PathLike[str],
     shapes: Shapes | None = None,
-    constants: Arrays | None = None,
+    constants: Arrays | EllipsisType | None = None,
     inputs: Samples | None = None,
     approximate: bool = False,
     verify: bool = True,
@@ -166,7 +167,7 @@ def compare(
     other: Any,
     *,
     shapes: Shapes | None = None,
-    constants: Arrays | None = None,
+    constants: Arrays | EllipsisType | None = None,
     inputs: Samples | None = None,
     max_detections: int | None = None,
     max_candidates: int | None = None,

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
+import stat
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,11 +14,23 @@ from typing import BinaryIO
 from decompose.errors import DecomposeError
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With ~ as the home folder. A file may be called ~old.onnx too."""
+    return Path(os.path.expanduser(path))
+
+
 def writable(path: str | os.PathLike[str]) -> Path:
     """Checked before the work starts, so that a mistyped folder costs nothing."""
-    path = Path(path).expanduser()
-    if path.is_dir():
-        raise DecomposeError(f"cannot write {path}: it is a folder")
+    path = expanded(path)
+    try:
+        mode = path.stat().st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        mode = stat.S_IFREG
+    except OSError as error:
+        raise DecomposeError(f"cannot write {path}: {error.strerror}") from error
+    if not stat.S_ISREG(mode):
+        kind = "a folder" if stat.S_ISDIR(mode) else "not a plain file"
+        raise DecomposeError(f"cannot write {path}: it is {kind}")
     if not path.parent.is_dir():
         raise DecomposeError(f"cannot write {path}: there is no folder {path.parent}")
     return path
@@ -24,8 +38,8 @@ def writable(path: str | os.PathLike[str]) -> Path:
 
 def writable_folder(path: str | os.PathLike[str]) -> Path:
     """A folder that exists, or that `make_folder` can make."""
-    path = Path(path).expanduser()
-    if not (nearest := next(p for p in (path, *path.absolute().parents) if p.exists())).is_dir():
+    path = expanded(path)
+    if not (nearest := next(filter(os.path.lexists, (path, *path.absolute().parents)))).is_dir():
         raise DecomposeError(f"cannot write into {path}: {nearest} is a file")
     return path
 
@@ -46,6 +60,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if final.exists():
+            shutil.copymode(final, draft)
         draft.replace(final)
     except OSError as error:
         raise DecomposeError(f"cannot write {path}: {error.strerror}") from error

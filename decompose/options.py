@@ -6,6 +6,7 @@ import dataclasses
 import numbers
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from types import EllipsisType
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -36,7 +37,7 @@ def progress_bar(items: Iterable[Any], activity: str) -> Iterable[Any]:
 @dataclasses.dataclass(frozen=True)
 class Options:
     shapes: Shapes | None = None
-    constants: Arrays | None = None
+    constants: Arrays | EllipsisType | None = None
     inputs: Samples | None = None
     max_detections: int | None = None
     approximate: bool = False
@@ -60,7 +61,8 @@ class Options:
             raise DecomposeError(f"measure is True or the name of a provider, not {self.measure!r}")
         for name in ("shapes", "constants"):
             given = getattr(self, name)
-            if given is not None and not isinstance(given, Mapping):
+            every = name == "constants" and given is ...
+            if given is not None and not every and not isinstance(given, Mapping):
                 raise DecomposeError(f"{name} is a dict keyed by input name, not {given!r}")
         for name in ("max_detections", "max_candidates", "max_nodes", "max_bytes"):
             given = getattr(self, name)

@@ -11,6 +11,8 @@ from decompose.errors import DecomposeError, Refusal, UnsupportedError
 from decompose.files import replacing, writable
 from decompose.fitting import fit
 from decompose.formats.base import Document
+from decompose.formats.onnx.document import OnnxDocument
+from decompose.formats.onnx.files import data_files
 from decompose.options import Options
 from decompose.passes.state import Fitting
 from decompose.report import text
@@ -29,7 +31,7 @@ def dry_run(
     source: Document, target: Any, options: Options, report_path: PathLike | None
 ) -> Report:
     rules = Rules(target)
-    check_paths(None, report_path)
+    check_paths(source, None, report_path)
     return saved(
         describe(source, fit(source, rules, options), {}), report_path, source, rules, options
     )
@@ -43,7 +45,7 @@ def run(
     report_path: PathLike | None,
 ) -> tuple[Document, Report]:
     rules = Rules(target)
-    check_paths(output, report_path)
+    check_paths(source, output, report_path)
     result, _, report = rewritten(source, rules, options, report_path)
     if output is not None:
         result.save(output)
@@ -82,10 +84,15 @@ def _written(source: Document, fitting: Fitting) -> Document:
         raise UnsupportedError(message, report) from None
 
 
-def check_paths(output: PathLike | None, report: PathLike | None) -> None:
+def check_paths(source: Document, output: PathLike | None, report: PathLike | None) -> None:
     paths = [writable(path).resolve() for path in (output, report) if path is not None]
     if len(set(paths)) < len(paths):
         raise DecomposeError(f"the model and the report cannot both be written to {output}")
+    if isinstance(source, OnnxDocument) and source.path:
+        for path in data_files(source.model, source.folder).intersection(paths):
+            raise DecomposeError(f"{path} holds the weights of {source.label}: name another file")
+        if report is not None and paths[-1] == source.path:
+            raise DecomposeError(f"the report would overwrite {source.label}: name another file")
     if report is not None and Path(report).suffix.lower() not in _VIEWS:
         raise DecomposeError(f"a report is written as .html or .json, not as {Path(report).name}")
 
@@ -99,5 +106,5 @@ def saved(
         report, targets=tuple(survey(source, rules.facts.framework, options))
     )
     with replacing(path) as file:
-        file.write(_VIEWS[Path(path).suffix.lower()](report).encode())
+        file.write(_VIEWS[Path(path).suffix.lower()](report).encode(errors="replace"))
     return report

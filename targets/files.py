@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from decompose.errors import DecomposeError, unknown
+from decompose.files import expanded
 from decompose.ir import dtypes, schema
 from decompose.targets.devices import DEVICES, Costs
 from decompose.targets.faults import WrongValues, exclusion
@@ -127,7 +128,7 @@ def reference(name: str) -> str | Path:
 def _locate(name: str, folder: Path) -> Path:
     if name.lower() in shipped():
         return _FOLDER / f"{name.lower()}.toml"
-    path = folder / Path(name).expanduser()
+    path = folder / expanded(name)
     if path.is_file():
         return path
     if path.suffix.lower() in (".toml", ".txt", ".csv", ".md") or os.sep in name:

@@ -15,6 +15,7 @@ from decompose.errors import DecomposeError, gist
 from decompose.formats.base import Document
 from decompose.ir.conditions import MAX_BYTES, MAX_NODES
 from decompose.ir.op_info import flatten
+from decompose.ir.value import constant_arrays
 from decompose.options import Options, progress_bar
 from decompose.targets.target import Target
 
@@ -23,6 +24,7 @@ def add_interface(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--shape", action="append", metavar="INPUT=1,3,640,640", help="fix an input's sizes")
     add("--constant", action="append", metavar="INPUT=VALUES", help="numbers or a .npy file")
+    add("--stored-constants", action="store_true", help="fix every input that has a default")
     add("--max-detections", type=int, metavar="K", help="give outputs K rows and a count")
     add("--max-candidates", type=int, metavar="M", help="run NMS on the best M boxes")
 
@@ -66,6 +68,8 @@ def options_of(arguments: argparse.Namespace, model: Document) -> Options:
     given = vars(arguments)
     names = [value.name or "" for value in model.runnable().inputs if not value.is_constant]
     constants = {n: arrays.values(text) for n, text in _named(arguments.constant, names).items()}
+    if arguments.stored_constants:
+        constants = constant_arrays(model.runnable().inputs) | constants
     live = [name for name in names if name not in constants]
     read: dict[str, Any] = {
         "shapes": {n: _shape(text) for n, text in _named(arguments.shape, live).items()},

@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 
 from decompose.errors import DecomposeError, unknown
+from decompose.files import expanded
 from decompose.formats.base import Document
 from decompose.formats.onnx import files
 from decompose.formats.onnx.document import OnnxDocument
@@ -30,7 +31,7 @@ def open_model(model: Any) -> Document:
     if getattr(getattr(model, "DESCRIPTOR", None), "full_name", None) == "tensorflow.GraphDef":
         return TensorFlowDocument.of(model)
     if isinstance(model, str | os.PathLike):
-        return _open_file(Path(model).expanduser())
+        return _open_file(expanded(model))
     if type(model).__module__.startswith("onnx_graphsurgeon") and type(model).__name__ == "Graph":
         import onnx_graphsurgeon
 
@@ -42,7 +43,7 @@ def open_model(model: Any) -> Document:
 
 
 def _open_file(path: Path) -> Document:
-    if not path.exists():
+    if not os.path.exists(path):
         raise unknown("file", str(path), map(str, path.parent.glob(f"*{path.suffix}")))
     if (frozen := freezing.frozen(path)) is not None:
         return TensorFlowDocument(frozen, path.name)
@@ -59,4 +60,5 @@ def _open_file(path: Path) -> Document:
             raise DecomposeError(f"{path} {diagnosis}")
     if (graph := graph_files.parse(path, head)) is not None:
         return TensorFlowDocument(graph, path.name)
-    return OnnxDocument(files.parse(path), path.name, str(path.parent.absolute()))
+    model, folder = files.parse(path)
+    return OnnxDocument(model, path.name, folder, path=path.resolve())

@@ -66,6 +66,7 @@ class OpInfo:
     interval: Callable[..., Interval] | None = None  # of a float result, from those of the inputs
     flat_outside: tuple[float, float] | None = None  # past these inputs, a float32 result stays
     bounds: Callable[[Node, int], tuple[int, int] | None] | None = None  # of an integer result
+    why_unrunnable: Callable[[Node], str | None] | None = None  # where the schema lets it pass
     refine: Callable[[Node], None] | None = None  # improves on the sizes that the schema infers
     fold: Callable[..., np.ndarray] | None = None  # in numpy, which starts faster than a runtime
     products: Callable[[Node], int] | None = None  # how many multiplications it sums

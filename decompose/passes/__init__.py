@@ -17,12 +17,14 @@ from decompose.passes.legalise import legalise
 from decompose.passes.mark_precision import mark_precision
 from decompose.passes.pin_inputs import pin_inputs
 from decompose.passes.repair_float16 import repair_float16
+from decompose.passes.restore_domains import restore_domains
 from decompose.passes.state import Fitting
 from decompose.passes.straighten import straighten
 from decompose.passes.write_defaults import write_defaults
 
 PASSES = (
     pin_inputs,
+    restore_domains,
     straighten,
     infer_types,
     keep_nodes,

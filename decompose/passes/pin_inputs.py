@@ -4,21 +4,41 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
+from types import EllipsisType
 
 import numpy as np
 
 from decompose.errors import DecomposeError, unknown
+from decompose.formats.base import Document
 from decompose.ir.conforming import check_shape, conform
 from decompose.ir.node import Graph
 from decompose.ir.value import Value, constant_arrays
-from decompose.options import Arrays, Shapes
+from decompose.options import Arrays, Options, Shapes
 from decompose.passes.state import Fitting
+from decompose.runtime import samples
+from decompose.targets.target import Rules
 
 
 def pin_inputs(fitting: Fitting) -> None:
-    given = fitting.options.constants or {}
-    constants = with_defaults(given, fitting.document.runnable().inputs) if given else given
-    fitting.pinned = pin(fitting.graph, fitting.options.shapes or {}, constants)
+    fitting.pinned = pin_as_asked(fitting.graph, fitting.document, fitting.rules, fitting.options)
+
+
+def pin_as_asked(graph: Graph, document: Document, rules: Rules, options: Options) -> list[Value]:
+    """Where the target needs fixed shapes, samples that agree give those that are still open."""
+    given = options.constants or {}
+    constants = with_defaults(given, document.runnable().inputs) if given else {}
+    pinned = pin(graph, options.shapes or {}, constants)
+    if options.inputs is None or options.partial or not rules.facts.static_shapes:
+        return pinned
+    seen = {
+        v.name or "": {np.shape(s.get(v.name or "", ())) for s in samples.listed(options.inputs)}
+        for v in graph.inputs
+        if not v.is_static and v.container is None
+    }
+    agreed = {
+        name: min(shapes) for name, shapes in seen.items() if len(shapes - {()}) == len(shapes) == 1
+    }
+    return list(dict.fromkeys([*pinned, *pin(graph, agreed, {})]))
 
 
 def pin(graph: Graph, shapes: Shapes, constants: Arrays) -> list[Value]:
@@ -42,9 +62,11 @@ def pin(graph: Graph, shapes: Shapes, constants: Arrays) -> list[Value]:
     return [value for value, key in before.items() if value.key != key]
 
 
-def with_defaults(constants: Arrays, inputs: Sequence[Value]) -> Arrays:
-    """`...` stands for the default that the model stores."""
+def with_defaults(constants: Arrays | EllipsisType, inputs: Sequence[Value]) -> Arrays:
+    """`...` stands for the default that the model stores, or for all of them."""
     stored = constant_arrays(inputs)
+    if constants is ...:
+        return stored
     for name in (name for name, given in constants.items() if given is ... and name not in stored):
         raise DecomposeError(f"the model stores no default for {name!r}: put its value for the ...")
     return {name: stored[name] if given is ... else given for name, given in constants.items()}

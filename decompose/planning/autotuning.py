@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 
 from decompose.errors import Refusal
@@ -26,7 +27,8 @@ class Autotuner:
         named = provider if isinstance(provider, str) else CPU
         self._toolchain = Toolchain(named) if is_estimator(named) else None
         if self._toolchain is None:
-            clock = "cpu" if named == CPU else "wall"
+            coarse = sys.platform == "win32"  # its processor time ticks at about 16 ms
+            clock = "cpu" if named == CPU and not coarse else "wall"
             self._watch = Stopwatch(Setup(named, clock=clock, runs=7, seconds=0.1))
         self._estimates: dict[Lowering, Estimate] = {}
         self._dialect = dialect

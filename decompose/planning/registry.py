@@ -105,6 +105,11 @@ class Registry:
         """Groups of patterns; a later group is tried only when the earlier one fails."""
         return [tier for tier in (self.own.get(op), self._builtin.get(op)) if tier]
 
+    def in_any_domain(self, name: str) -> list[str]:
+        """The vendors' operators of this name that have a pattern."""
+        found = (op for op in sorted({*self.own, *self._builtin}) if op.endswith(f"::{name}"))
+        return [op for op in found if not op.startswith(("decompose", "tensorflow"))]
+
     def avoids(self, use: Use) -> bool:
         if not self._avoided:
             return False

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from decompose.errors import Refusal, Remedy
 from decompose.ir.node import Graph, Node
+from decompose.ir.op_info import info_of
 from decompose.ir.value import Value
 
 _MAX_PARAMETER_ELEMENTS = 64  # larger inputs are data, which nobody would make constant
@@ -62,7 +63,13 @@ def _example_shape(value: Value) -> list[int]:
 def _pin_constants(nodes: Sequence[Node], graph: Graph) -> str | None:
     behind, direct = _inputs_behind(nodes, graph), {v for node in nodes for v in node.inputs[1:]}
     names = [value.name for value in behind if value in direct]
-    return _constants_hint(names or [value.name for value in behind if _is_setting(value)])
+    names = names or [value.name for value in behind if _is_setting(value)]
+    # Those further on would each be met only once the shapes before them are fixed.
+    later = {
+        node.inputs[at] for node in graph.nodes if (at := info_of(node.op).shape_input) is not None
+    }
+    further = [value.name for value in graph.inputs if value in later and names]
+    return _constants_hint(list(dict.fromkeys(names + further)))
 
 
 def _pin_what_sets_sizes(nodes: Sequence[Node], graph: Graph) -> str | None:

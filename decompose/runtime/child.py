@@ -94,6 +94,6 @@ def _kill(process: subprocess.Popen[bytes], killed: threading.Event) -> None:
     killed.set()
     with contextlib.suppress(OSError):
         if sys.platform == "win32":
-            process.kill()
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
         else:
             os.killpg(process.pid, signal.SIGKILL)

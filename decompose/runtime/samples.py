@@ -27,15 +27,15 @@ _SIGNED = (-4, 7)  # tried first for the second sample
 
 def check_names(samples: Samples, inputs: Sequence[Value]) -> None:
     names = [value.name or "" for value in inputs]
-    for name in (name for sample in _listed(samples) for name in sample if name not in names):
+    for name in (name for sample in listed(samples) for name in sample if name not in names):
         raise unknown("input", str(name), names)
 
 
-def _listed(samples: Samples) -> Sequence[Arrays]:
-    listed = [samples] if isinstance(samples, Mapping) else samples
-    if not isinstance(listed, Sequence) or not all(isinstance(s, Mapping) for s in listed):
+def listed(samples: Samples) -> Sequence[Arrays]:
+    each = [samples] if isinstance(samples, Mapping) else samples
+    if not isinstance(each, Sequence) or not all(isinstance(s, Mapping) for s in each):
         raise DecomposeError("inputs is a dict of arrays by input name, or a list of such dicts")
-    return listed
+    return each
 
 
 def given(samples: Samples, inputs: Sequence[Value], constants: Feeds) -> list[Feeds]:
@@ -43,7 +43,7 @@ def given(samples: Samples, inputs: Sequence[Value], constants: Feeds) -> list[F
     check_names(samples, [*inputs, *(Value(name=name) for name in constants)])
     by_name = {value.name or "": value for value in inputs}
     feeds = []
-    for sample in _listed(samples):
+    for sample in listed(samples):
         if missing := [n for n, v in by_name.items() if n not in sample and not v.is_constant]:
             raise DecomposeError(f"a sample in inputs lacks {', '.join(map(repr, missing))}")
         feeds.append({n: _conform(sample[n], v) for n, v in by_name.items() if n in sample})

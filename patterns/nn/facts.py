@@ -27,9 +27,19 @@ def _products(node: Node) -> int:
     return elements_in((y if node.op == "Conv" else x).dims) * elements_in((weights.dims or ())[1:])
 
 
+def _misshapen_slope(node: Node) -> str | None:
+    x, slope = node.operands
+    sizes = zip((x.dims or ())[::-1], (slope.dims or ())[::-1])
+    if all(1 in (a, b) or a == b or not (type(a) is type(b) is int) for a, b in sizes):
+        return None
+    advice = "MXNet writes a slope for each channel as [C]: reshape that to [C, 1, 1]"
+    return f"its slope {slope!r} does not broadcast to {x!r}. {advice}"
+
+
 ACTIVATIONS = (
     elementwise("Relu", _EXACT | Trait.SELECTS | Trait.FOLDS, interval=interval_rules.rectified),
-    elementwise("LeakyRelu PRelu", _EXACT),
+    elementwise("LeakyRelu", _EXACT),
+    elementwise("PRelu", _EXACT, why_unrunnable=_misshapen_slope),
     elementwise("ThresholdedRelu Shrink", _EXACT | Trait.JUMPS),
     elementwise("Sigmoid HardSigmoid", interval=interval_rules.within(0, 1)),
     elementwise("Tanh", interval=interval_rules.within(-1, 1)),

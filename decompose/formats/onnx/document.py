@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -29,6 +30,7 @@ class OnnxDocument:
     folder: str | None = None  # where its external data is
     from_surgeon: bool = False
     written: bool = False  # by a rewrite, so that nobody else holds the model
+    path: Path | None = None  # of the file that it was read from
 
     def __post_init__(self) -> None:
         if not self.model.HasField("graph") or not self.model.graph.output:

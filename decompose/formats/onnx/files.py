@@ -21,15 +21,31 @@ _ALIGNMENT = 4096  # runtimes map external data by pages
 _MAX_INLINE_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
 
 
-def parse(path: Path) -> onnx.ModelProto:
-    """The format follows from the extension, as in onnx.load."""
+def parse(path: Path) -> tuple[onnx.ModelProto, str]:
+    """Also the folder of its external data. The extension tells the format, as in onnx.load."""
     try:
         model = onnx.load(path, load_external_data=False)
     except Exception as error:  # each text format's parser has errors of its own
         raise DecomposeError(f"{path} is cut short or not an ONNX model: {gist(error)}") from error
-    for tensor in _external(model):
-        _span(tensor, str(path.parent))
-    return model
+    folder = _follow_links(model, path)
+    data_files(model, folder)
+    return model, folder
+
+
+def _follow_links(model: onnx.ModelProto, path: Path) -> str:
+    """In Hugging Face's cache the model and its data are links, all into one other folder."""
+    store = path.resolve().parent
+    entries = [e for t in _external(model) for e in t.external_data if e.key == "location"]
+    real = {e.value: Path(os.path.realpath(path.parent / e.value)) for e in entries}
+    if not (path.is_symlink() and real and all(file.parent == store for file in real.values())):
+        return str(path.parent.absolute())
+    for entry in entries:
+        entry.value = real[entry.value].name
+    return str(store)
+
+
+def data_files(model: onnx.ModelProto, folder: str | None) -> set[Path]:
+    return {_span(tensor, folder)[0] for tensor in _external(model)}
 
 
 def tensors_in(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.TensorProto]:
@@ -54,9 +70,10 @@ def _span(tensor: onnx.TensorProto, folder: str | None) -> tuple[Path, int, int]
     about = f"the tensor {tensor.name!r} keeps its data in {location!r}"
     if folder is None:
         raise DecomposeError(f"{about}: pass the model's path, or load it with its external data")
-    if os.path.isabs(location) or os.path.normpath(location).split(os.sep)[0] == os.pardir:
-        raise DecomposeError(f"{about}, outside the model's folder")
-    if not (path := Path(folder, location)).is_file():
+    path = Path(os.path.realpath(Path(folder, location)))
+    if os.path.isabs(location) or not path.is_relative_to(os.path.realpath(folder)):
+        raise DecomposeError(f"{about}, which leads outside the model's folder")
+    if not path.is_file():
         raise DecomposeError(f"{about}, which is not beside the model")
     size, numbers = path.stat().st_size, [where.get("offset", "0"), where.get("length", "0")]
     if not all(map(str.isdecimal, numbers)) or sum(map(int, numbers)) > size:

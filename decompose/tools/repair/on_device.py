@@ -87,7 +87,7 @@ def _trials(model: onnx.ModelProto, options: Options) -> list[Trial]:
     graph = Graph([Value(name=v.name).learn(v) for v in runnable.inputs], [], [])
     own = {value.name for value in graph.inputs}
     shapes = {name: shape for name, shape in (options.shapes or {}).items() if name in own}
-    given = options.constants or {}
+    given = {} if options.constants is ... else options.constants or {}
     pinned = pin(graph, shapes, {name: given[name] for name in given if name in own})
     constants = constant_arrays(pinned)
     try:
@@ -95,7 +95,11 @@ def _trials(model: onnx.ModelProto, options: Options) -> list[Trial]:
             references = samples.generated(graph.inputs, lambda f: runnable.run(f | constants))
         else:
             # A sample may still hold an input that the rewrite has made a constant.
-            listed = samples.given(options.inputs, graph.inputs, dict.fromkeys(given, np.empty(0)))
+            gone = {name for sample in samples.listed(options.inputs) for name in sample} - own
+            ignored = gone if options.constants is ... else given
+            listed = samples.given(
+                options.inputs, graph.inputs, dict.fromkeys(ignored, np.empty(0))
+            )
             references = [(feeds, runnable.run(feeds | constants)) for feeds in listed]
     except RunFailure as failure:
         raise DecomposeError(f"onnxruntime gives no result to compare with: {failure}") from failure

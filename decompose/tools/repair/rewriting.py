@@ -26,7 +26,7 @@ def run(
     loop: Loop,
 ) -> tuple[Document, Report]:
     given = Rules(target)
-    pipeline.check_paths(output, report_path)
+    pipeline.check_paths(source, output, report_path)
     if not isinstance(source, OnnxDocument):
         raise DecomposeError(f"the toolchains read ONNX, which {source.label} is not")
     if options.partial:

@@ -16,7 +16,7 @@ from decompose.ir.node import Graph, Node
 from decompose.ir.value import Value
 from decompose.options import Options
 from decompose.passes.infer_types import infer_graph
-from decompose.passes.pin_inputs import pin
+from decompose.passes.pin_inputs import pin_as_asked
 from decompose.passes.state import Fitting
 from decompose.report import text
 from decompose.report.describing import describe
@@ -53,7 +53,7 @@ def partition(source: OnnxDocument, rules: Rules, options: Options) -> Partition
     graph = _typed_graph(source, rules, options)
     reasons = dict(_left_by(whole, graph.nodes))
     reasons = dict(_unfit_tensors(graph, rules)) | reasons
-    settled = dataclasses.replace(options, shapes=None, constants=None, keep=())
+    settled = dataclasses.replace(options, shapes=None, constants=None, inputs=None, keep=())
     while True:  # a part knows less about its inputs than the model did, so more may be blocked
         stages = stages_of(graph, reasons.keys())
         parts: list[Part] = []
@@ -77,7 +77,7 @@ def partition(source: OnnxDocument, rules: Rules, options: Options) -> Partition
 def _typed_graph(source: OnnxDocument, rules: Rules, options: Options) -> Graph:
     """Only the nodes that must run. Each part stores the constants that it reads."""
     graph = source.read(rules)
-    pinned = pin(graph, options.shapes or {}, options.constants or {})
+    pinned = pin_as_asked(graph, source, rules, options)
     tracer = tracer_for(rules, options)
     infer_graph(graph, tracer.inference, bool(pinned) or "If" not in rules.limits)
     graph.nodes = [n for n in graph.nodes if not all(v.is_constant for v in n.results)]

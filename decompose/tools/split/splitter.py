@@ -59,7 +59,7 @@ def run(
     found = repaired.product if repaired else partition(source, rules, options)
     manifest = manifests.describe(found, source.label, rules.name, optional)
     written = {(folder / entry["file"]).resolve() for entry in manifest["parts"]}
-    if source.folder and Path(source.folder, source.label).resolve() in written:
+    if source.path in written:
         raise DecomposeError(f"a part would overwrite {source.label}: name another folder")
     if passed := sorted(name for name in original.outputs if name in optional):
         raise DecomposeError(f"the output {passed[0]!r} is an input with a default: remove one")

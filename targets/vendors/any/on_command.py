@@ -15,9 +15,11 @@ from typing import Any
 
 import numpy as np
 
+_CRASHES = 0xC0000000  # Windows tells one by a status from here on, and others by a negative one
+
 
 def _words(command: str) -> list[str]:
-    return shlex.split(command, posix=os.name != "nt")
+    return shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command)
 
 
 def version(command: str) -> str:
@@ -39,7 +41,7 @@ def run(model: str, feeds: dict[str, Any], names: list[str], command: str) -> li
         done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True)
         if done.returncode:
             said = (done.stderr.strip() or done.stdout).decode(errors="replace")[-300:]
-            kind = ChildProcessError if done.returncode < 0 else RuntimeError
+            kind = ChildProcessError if not 0 <= done.returncode < _CRASHES else RuntimeError
             raise kind(f"exit status {done.returncode}: {said}")
         if "{outputs}" not in command:
             return None

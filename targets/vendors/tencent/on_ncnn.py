@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 _NO_BATCH_AXIS = 233  # as ncnn writes it
+_CRASHES = 0xC0000000  # Windows tells one by a status from here on
 
 
 def _converter() -> Path:
@@ -36,7 +37,7 @@ def _convert(model: Path) -> str:
     done = subprocess.run(command, cwd=model.parent, stdin=subprocess.DEVNULL, capture_output=True)
     said = done.stderr.decode(errors="replace")
     if done.returncode:
-        kind = ChildProcessError if done.returncode < 0 else RuntimeError
+        kind = ChildProcessError if not 0 <= done.returncode < _CRASHES else RuntimeError
         raise kind(f"pnnx ended with exit status {done.returncode}: {said[-200:]}")
     # pnnx goes on after these, and writes a model that computes something else.
     if complaint := re.search(r".*(unsupported|not supported).*", said, re.IGNORECASE):
