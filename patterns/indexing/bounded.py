@@ -161,7 +161,9 @@ def _window(padder: Padder, data: Value, axis: int, start: _Edge, end: _Edge, st
                 most, need = min(most, max(high - low, 0)), Need(high, Order.FIRST)
         if isinstance(rows, BoundedDim):
             padder.needs.state(rows, need)
-        return padder.masked(key, capacity_of(rows), most, mask)
+        dim = padder.masked(key, capacity_of(rows), most, mask)
+        dim.size = "window", getattr(rows, "size", rows), step, *edges
+        return dim
 
     edges = [(padder.number(edge.vector), edge.index) for edge in (start, end)]
     key = "window", key_of(rows), step, *edges

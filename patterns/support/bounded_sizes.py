@@ -156,6 +156,7 @@ def merged(padder: Padder, sizes: Sequence[Size]) -> Size:
                 key, capacity, most, lambda: padder.build(outer, *map(mask_of, bounded))
             )
         dim.factors, dim.least = tuple(factors), math.prod(map(least_of, factors))
+        dim.size = ("merged", *(getattr(factor, "size", factor) for factor in factors))
         dim.holds = EVERY_ROW
         for factor in bounded:
             padder.needs.link(dim, factor, transfer)

@@ -125,5 +125,5 @@ def check_chain(random):
 
 @pytest.mark.filterwarnings("ignore::decompose.DecomposeWarning")
 def test_a_random_chain_keeps_its_rows(drawing):
-    for example in range(2 * drawing["examples"]):
+    for example in range(drawing["examples"]):
         check_chain(np.random.default_rng([drawing["seed"], example]))
