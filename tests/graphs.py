@@ -35,10 +35,14 @@ def ops_of(graph):
 
 
 def run(graph, outputs, feeds):
+    return run_each(graph, outputs, [feeds])[0]
+
+
+def run_each(graph, outputs, samples):
     import tensorflow.compat.v1 as tf
 
     config = tf.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=1)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     with tf.Graph().as_default(), tf.Session(config=config) as session:
         tf.import_graph_def(tf.GraphDef.FromString(graph.SerializeToString()), name="")
-        return session.run(outputs, feeds)
+        return [session.run(outputs, feeds) for feeds in samples]

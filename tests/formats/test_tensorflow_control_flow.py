@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from graphs import FLOAT, graph_of, node, ops_of, placeholder, run
+from graphs import FLOAT, graph_of, node, ops_of, placeholder, run, run_each
 
 import decompose
 from decompose.formats.tensorflow.topology import Topology
@@ -36,8 +36,9 @@ def assert_rewrites(graph, target, **options):
     fitted = decompose.rewrite(graph, target, verify=False, **options)
     assert options.get("partial") or ops_of(fitted) - {"NoOp"} <= target.ops
     outputs = Topology(graph.node).outputs
-    for x in SAMPLES:
-        for got, want in zip(*(run(each, outputs, {"x:0": x}) for each in (fitted, graph))):
+    samples = [{"x:0": x} for x in SAMPLES]
+    for results in zip(*(run_each(each, outputs, samples) for each in (fitted, graph))):
+        for got, want in zip(*results):
             np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-6, strict=True)
     return fitted
 
@@ -88,6 +89,14 @@ def growing(x):
     return tf.nn.leaky_relu(rows - tf.cast(tf.shape(rows)[0], tf.float32))
 
 
+def prefixes(x):
+    def step(i, rows):
+        return i + 1, rows.write(i, x[: i + 1])
+
+    rows = tf.TensorArray(tf.float32, 0, dynamic_size=True, infer_shape=False)
+    return tf.while_loop(lambda i, _: i < 3, step, (0, rows))[1].concat()
+
+
 def swapping(x):
     return tf.while_loop(lambda i, *_: i < 3, lambda i, a, b: (i + 1, b, a), (0, x, x * 2))[1:]
 
@@ -132,6 +141,7 @@ def asserting(x):
         (bounded, "version 1"),
         (broken_off, "frozen"),
         (growing, "frozen"),
+        (prefixes, "version 1"),
         (swapping, "functional"),
         (lagging, "functional"),
         *((nested, form) for form in ("functional", "version 1")),

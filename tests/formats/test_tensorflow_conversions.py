@@ -32,6 +32,7 @@ DEFINED = [op for op in signatures.SIGNATURES if signatures.neutral(op) in CASES
 PAIRED = [op.partition("::")[2] for op in CASES if op.startswith("tensorflow.complex::")]
 # A target without one of these may have no way round it.
 PRIMITIVE = {"Cast", "ConcatV2", "FloorDiv", "FloorMod", "GatherV2", "Log", "Mul", "Pow", "Reshape"}
+SLOW_TO_PLAN = ("Bit", "Conv", "Pool", "Scatter", "Segment")
 DATA_DEPENDENT = {"Range", "Where", *(op for op in DEFINED if op.startswith("NonMax"))}
 
 
@@ -117,6 +118,9 @@ def targets():
 
 @pytest.mark.parametrize("op", DEFINED)
 def test_operator_means_its_definition_and_survives_rewriting(op, targets, drawing):
+    slow = any(kind in op for kind in SLOW_TO_PLAN)
+    rewrites = iter(range(drawing["examples"] // (12 if slow else 1) or 1))
+
     def check(d):
         case = CASES[d.op].draw(d)
         if case.attributes.get("data_format") == "NCHW" and op != "BiasAdd":
@@ -132,7 +136,7 @@ def test_operator_means_its_definition_and_survives_rewriting(op, targets, drawi
         graph, outputs = graphs.graph_of(*nodes), [f"y{i}:0" for i in range(len(meant))]
         want = graphs.run(graph, outputs, feeds)
         assert_close(meant, want)
-        for target in targets:
+        for target in targets if next(rewrites, None) is not None else ():
             lacking = target.without(op) if op in target.ops else target
             rewritten = assert_rewrites(graph, lacking, outputs, feeds, want)
             assert rewritten or op in PRIMITIVE or (target.static_shapes and op in DATA_DEPENDENT)

@@ -47,7 +47,8 @@ def test_a_saved_model_is_frozen_and_rewritten(tmp_path):
     serve = tf.function(lambda x: {"scaled": tf.nn.leaky_relu(x * module.scale)}, autograph=False)
     signature = serve.get_concrete_function(tf.TensorSpec([2], name="x"))
     tf.saved_model.save(module, str(tmp_path), {"predict": signature})
-    fitted = decompose.rewrite(tmp_path, ATLAS, verify=False)
+    frozen = tf.compat.v1.GraphDef.FromString(freezer.service()((str(tmp_path), False)))
+    fitted = decompose.rewrite(frozen, ATLAS, verify=False)
     np.testing.assert_allclose(run(fitted, "scaled:0", {"x:0": [1, 1]}), [2, -0.6], rtol=1e-6)
 
 

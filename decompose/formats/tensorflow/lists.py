@@ -203,7 +203,7 @@ _RULES |= {
         ("TensorListResize", Lists._resize),
         ("TensorListLength TensorArraySizeV3", Lists._length),
         ("TensorListStack", Lists._stack),
-        ("TensorListConcatV2", Lists._concat),
+        ("TensorListConcatV2 TensorArrayConcatV3", Lists._concat),
         ("TensorListGetItem TensorListGather TensorArrayReadV3 TensorArrayGatherV3", Lists._get),
     )
     for op in ops.split()

@@ -110,6 +110,7 @@ _FORMS = {
     "int32 > list list": "TensorArrayV3",
     "list int32 T list > list": "TensorArrayScatterV3 TensorArrayWriteV3",
     "list int32 list > dtype": "TensorArrayGatherV3 TensorArrayReadV3",
+    "list list > dtype int64": "TensorArrayConcatV3",
     "list list > int32": "TensorArraySizeV3",
 }
 _TYPES = {str(dtype): dtype for dtype in tensors.CODES} | {"list": tensors.LIST}
@@ -179,6 +180,7 @@ _RESULTS = {
         "nmsed_boxes nmsed_scores nmsed_classes valid_detections": "CombinedNonMaxSuppression",
         "selected_indices valid_outputs": "NonMaxSuppressionV4",
         "selected_indices selected_scores valid_outputs": "NonMaxSuppressionV5",
+        "value lengths": "TensorArrayConcatV3",
         "handle flow": "TensorArrayV3",
         "values indices": "TopKV2",
         "output argmax": "MaxPoolWithArgmax",

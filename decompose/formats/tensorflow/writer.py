@@ -14,6 +14,9 @@ from decompose.ir.naming import Namespace
 from decompose.ir.node import Graph, Node
 from decompose.ir.value import Value
 
+# Nobody fetches the spare results of these.
+_UNWANTED_RESULTS = ("FusedBatchNorm", "ShapeN", "Switch", "TensorArray", "TensorList")
+
 
 class Writer:
     """`renamed` holds the outputs that could not keep their names, and `added` the new ones.
@@ -124,7 +127,7 @@ class Writer:
         return [
             f"{name}:{index}"
             for name, read in self._source.read.items()
-            if not (old := self._source.nodes[name]).op.startswith(("Fused", "ShapeN", "Switch"))
+            if not (old := self._source.nodes[name]).op.startswith(_UNWANTED_RESULTS)
             if ops.get(name) != old.op and name not in self._opened
             for index in range(len(signatures.types_of(old, 0)[1]))
             if read and index not in read
