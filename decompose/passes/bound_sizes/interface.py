@@ -69,9 +69,7 @@ def close(padder: Padder, outputs: list[Value], producers: dict[Value, Node]) ->
     if reported is not None:
         order = Order.ANY if not found else Order.BEST if reported.scores else Order.FIRST
         padder.needs.state(reported, Need(padder.wanted, order))
-        count = padder.build(
-            _count, reported.length(), Value.of(np.array([padder.wanted], np.int32))
-        )
+        count = _count(padder, reported)
     for output in dict.fromkeys(outputs):
         padder.current = producers.get(output, padder.current)
         if reported is not None and output.bounded_axes:
@@ -83,8 +81,12 @@ def close(padder: Padder, outputs: list[Value], producers: dict[Value, Node]) ->
     return Interface(replaced, reported, count, proof)
 
 
-def _count(b: Builder, length: Tensor, wanted: Tensor) -> Tensor:
-    return b.Min(length, wanted).cast(np.int64)
+def _count(padder: Padder, rows: BoundedDim) -> Value:
+    def count(b: Builder, length: Tensor) -> Tensor:
+        fits = rows.capacity <= padder.wanted
+        return (length if fits else b.Min(length, padder.wanted)).cast(np.int64)
+
+    return padder.build(count, rows.length())
 
 
 def _with_wanted_rows(padder: Padder, value: Value, rows: BoundedDim) -> Value:
