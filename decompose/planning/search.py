@@ -1,7 +1,7 @@
 """The search for the cheapest complete lowering.
 
 A goal is a distinct node; each pattern that holds for it is an option, whose nodes are goals in
-turn. Costs are iterated to a fixed point, which is safe on cycles such as Max, Where, Relu, Max.
+turn. Costs are settled from the cheapest up, which is safe on cycles such as Max, Where, Relu, Max.
 Goals not yet looked at count as free, and only those in the best plan so far are opened.
 """
 
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import heapq
 from collections.abc import Hashable, Iterable, Iterator, Set
 
 from decompose.authoring import Pattern
@@ -32,6 +33,7 @@ class Goal:
     illegality: Refusal | None  # None: the target takes the node as it is
     untried: list[list[Pattern]]
     cost: Cost = IMPOSSIBLE
+    own_work: float = 0  # if the target took it, once that is asked
     settled: bool = False
     opened: bool = False
     best: Option | None = None
@@ -109,7 +111,8 @@ class Search:
     def _guess(self, goal: Goal, opened: int) -> Cost:
         if opened < PATIENCE:
             return FREE
-        return Cost(Looseness.FINITE_ONLY, _HASTY_GUESS * self._target.cost(goal.node))
+        goal.own_work = goal.own_work or self._target.cost(goal.node)
+        return Cost(Looseness.FINITE_ONLY, _HASTY_GUESS * goal.own_work)
 
     def _open(self, goal: Goal) -> None:
         goal.opened = True
@@ -169,14 +172,27 @@ def _limit_met(root: Goal, depths: dict[Goal, int], exhausted: bool) -> str | No
 
 
 def _relax(goals: list[Goal], unopened: dict[Goal, Cost]) -> None:
-    for goal in goals:
-        goal.cost, goal.best = unopened.get(goal, IMPOSSIBLE), None
-    changed = True
-    while changed:
-        changed = False
-        for goal in reversed(goals):
-            if goal.options:
-                best = min(goal.options, key=Option.cost)  # the first declared wins a tie
-                if (cost := best.cost()) <= goal.cost and cost < IMPOSSIBLE:
-                    changed |= cost < goal.cost
-                    goal.cost, goal.best = cost, best
+    """Knuth's form of Dijkstra's algorithm: an option costs more than each of its parts."""
+    places = {goal: place for place, goal in enumerate(goals)}
+    ready = [(cost, places[goal], -1) for goal, cost in unopened.items()]
+    waiting: dict[tuple[int, int], int] = {}  # how many parts of an option have no cost yet
+    wholes: dict[Goal, list[tuple[int, int]]] = collections.defaultdict(list)
+    for goal, place in places.items():
+        goal.cost, goal.best = IMPOSSIBLE, None
+        for index, option in enumerate(goal.options):
+            parts = [part for part in option.counts if part in places]
+            waiting[place, index] = len(parts)
+            for part in parts:
+                wholes[part].append((place, index))
+            if not parts:
+                ready.append((option.cost(), place, index))
+    heapq.heapify(ready)  # the first declared wins a tie
+    while ready:
+        cost, place, index = heapq.heappop(ready)
+        if (goal := goals[place]).possible or not cost < IMPOSSIBLE:
+            continue
+        goal.cost, goal.best = cost, goal.options[index] if index >= 0 else None
+        for whole in wholes[goal]:
+            waiting[whole] -= 1
+            if not waiting[whole] and not goals[whole[0]].possible:
+                heapq.heappush(ready, (goals[whole[0]].options[whole[1]].cost(), *whole))

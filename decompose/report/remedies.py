@@ -65,9 +65,8 @@ def _pin_constants(nodes: Sequence[Node], graph: Graph) -> str | None:
     names = [value.name for value in behind if value in direct]
     names = names or [value.name for value in behind if _is_setting(value)]
     # Those further on would each be met only once the shapes before them are fixed.
-    later = {
-        node.inputs[at] for node in graph.nodes if (at := info_of(node.op).shape_input) is not None
-    }
+    places = ((node, info_of(node.op).shape_input) for node in graph.nodes)
+    later = {value for node, at in places if at is not None for value in node.inputs[at : at + 1]}
     further = [value.name for value in graph.inputs if value in later and names]
     return _constants_hint(list(dict.fromkeys(names + further)))
 

@@ -152,7 +152,7 @@ def choose_count(padder: Padder, node: Node) -> bool:
 
 def divide(padder: Padder, node: Node) -> bool:
     """Filler must not divide an integer by 0."""
-    if dtypes.is_float(node.operands[1].dtype) or not node.operands[1].bounded_axes:
+    if not any(not dtypes.is_float(v.dtype) and v.bounded_axes for v in node.operands[1:]):
         return False
     align(padder, node, functools.partial(axis_rules.broadcast, node))
     padder.decomposer.inference.infer(node)

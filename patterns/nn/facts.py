@@ -28,6 +28,8 @@ def _products(node: Node) -> int:
 
 
 def _misshapen_slope(node: Node) -> str | None:
+    if len(node.operands) != 2:
+        return f"it has {len(node.operands)} inputs, not 2"
     x, slope = node.operands
     sizes = zip((x.dims or ())[::-1], (slope.dims or ())[::-1])
     if all(1 in (a, b) or a == b or not (type(a) is type(b) is int) for a, b in sizes):
