@@ -42,6 +42,7 @@ _LIMIT_KEYS: dict[str, type] = {
             "max_batch",
             "kept_axes",
             "max_size",
+            "min_last_size",
             "min_outputs",
         ),
         int,

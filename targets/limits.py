@@ -51,6 +51,7 @@ class Limits:
     input_ranks: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
     max_values: Mapping[str, float] = dataclasses.field(default_factory=dict)  # attributes, inputs
     max_size: int | None = None  # of each axis of the data input
+    min_last_size: int | None = None  # of the data input: the depth of a matrix product
     empty: bool = True  # whether a tensor may have no elements
     single_constants: bool = True  # whether an input may be a constant of one element
     uneven_pads: bool = True  # whether an axis may be padded more at one end
@@ -152,6 +153,9 @@ class Limits:
             sizes = [size for size in node.data.dims or () if isinstance(size, int)]
             if max(sizes, default=0) > self.max_size:
                 return f"on axes of size up to {self.max_size}"
+        last = node.data.dims[-1] if node.data is not None and node.data.dims else None
+        if self.min_last_size and isinstance(last, int) and last < self.min_last_size:
+            return f"on a last axis of at least {self.min_last_size}"
         for name, ranks in self.input_ranks.items():
             value = _input(node, name)
             if value is not None and value.dims is not None and value.rank not in ranks:

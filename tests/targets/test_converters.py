@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from models import assert_same, normal, parse
+from models import assert_same, normal, ops_of, parse
 
 import decompose
 
@@ -91,3 +91,11 @@ def test_also_adds_to_the_limits_that_are_inherited(tmp_path):
         for case in [(3, 0), (4, 0), (3, 1)]
     ]
     assert replaced == [False, True, True]
+
+
+@pytest.mark.parametrize(("depth", "stays"), [(1, False), (2, True)])
+def test_rknn_gets_no_outer_product_of_computed_tensors(depth, stays):
+    model = parse(
+        f"(float[3,{depth}] a, float[{depth},4] b) => (float[3,4] y) {{ y = MatMul (a, b) }}"
+    )
+    assert bool({"MatMul", "Gemm"} & set(ops_of(decompose.rewrite(model, "rknn")))) == stays
