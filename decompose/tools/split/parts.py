@@ -42,6 +42,7 @@ class Partition:
 
 
 def partition(source: OnnxDocument, rules: Rules, options: Options) -> Partition:
+    options = dataclasses.replace(options, advise=False)  # a refused node goes to the CPU
     whole = fit(source, rules, options)
     if whole.unpinned:
         whole.blocked = {}  # they would go to the CPU
