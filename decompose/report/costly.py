@@ -25,9 +25,13 @@ def costly(fitting: Fitting) -> Iterator[str]:
         labels[item.node.op] += [repr(node.label) for node in item.nodes]
         before[item.node.op] += work(item.original.nodes) * len(item.nodes)
         after[item.node.op] += work(item.lowering.graph.nodes) * len(item.nodes)
-    new = sum(after.values())
-    total = new + work(node for node in fitting.graph.walk() if node.origin)
-    for op in (op for op in after if after[op] > max(_SHARE * total, _GROWTH * before[op])):
+    grown = [op for op in after if after[op] > _GROWTH * before[op]]
+    total, most = sum(after.values()), max((after[op] for op in grown), default=0)
+    for node in fitting.graph.walk():
+        if most <= _SHARE * total:  # pricing every node of a large model is slow
+            return
+        total += work([node]) if node.origin else 0
+    for op in (op for op in grown if after[op] > _SHARE * total):
         yield (
             f"the replacement of {', '.join(labels[op][:3])} is estimated at"
             f" {after[op] / total:.0%} of the model's work. {_way_out(op, fitting)}"
