@@ -11,7 +11,8 @@ import decompose
 def test_no_exp_on_the_htp_reads_what_it_gets_wrong(op):
     model = parse(f"(float[4] x) => (float[4] y) {{ y = {op} (x) }}")
     x = np.float32([-1000, -100, 0, 10])
-    result = decompose.rewrite(model, "snpe", inputs={"x": x})
+    target = decompose.Target.load("snpe").without("Sigmoid", "Tanh")  # so that Softplus needs Exp
+    result = decompose.rewrite(model, target, inputs={"x": x})
     makers = {node.output[0]: node.op_type for node in result.graph.node}
     assert {makers[n.input[0]] for n in result.graph.node if n.op_type == "Exp"} == {"Clip"}
     np.testing.assert_allclose(run(result, x=x), run(model, x=x), rtol=1e-6, atol=1e-37)

@@ -48,12 +48,18 @@ def test_new_tensors_get_grids(op, kind, zero):
     assert steps_off(model, result, EVERY_CODE.astype(kind)) <= 2
 
 
-def test_a_slope_fused_to_a_convolution_stays_exact():
+@pytest.mark.filterwarnings("ignore:in float16")
+@pytest.mark.parametrize(
+    ("target", "steps"),
+    [(TARGET.without("Sub", "Add", "Sum", "Where"), 0), (TARGET, 1)],
+    ids=["exact by Max", "rounded twice by the faster Relus"],
+)
+def test_a_slope_fused_to_a_convolution_is_not_clipped(target, steps):
     model = quantised("c = Conv (x, weight) r = LeakyRelu <alpha = 0.125> (c)")
     with pytest.warns(decompose.DecomposeWarning, match="1 nodes, such as 'c', now run twice"):
-        result = decompose.rewrite(model, TARGET)
+        result = decompose.rewrite(model, target)
     assert float_islands(result) == []
-    assert steps_off(model, result, EVERY_CODE.astype(np.int8)) == 0
+    assert steps_off(model, result, EVERY_CODE.astype(np.int8)) == steps
 
 
 @pytest.mark.filterwarnings("ignore::decompose.DecomposeWarning")

@@ -10,7 +10,7 @@ import decompose
 @pytest.mark.parametrize(
     ("target", "node", "stated"),
     [
-        ("snpe", "LogSoftmax (x)", {"axis": -1}),
+        ("snpe", "Softmax (x)", {"axis": -1}),
         (
             "rknn",
             "LayerNormalization (x, w, w)",

@@ -52,5 +52,5 @@ def test_no_activation_is_split_since_the_htp_then_gives_zeros(op, gates):
     )
     nodes = decompose.rewrite(model, decompose.Target.load("snpe").without(op)).graph.node
     activated = {node.output[0] for node in nodes if node.op_type in ("Sigmoid", "Tanh")}
-    split = {node.input[0] for node in nodes if node.op_type == "Split"}
+    split = {node.input[0] for node in nodes if node.op_type in ("Split", "Slice")}
     assert activated and split and not activated & split

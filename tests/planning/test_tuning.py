@@ -33,7 +33,7 @@ def sampler(channels, side, grid=True):
 def test_the_layout_of_grid_sample_follows_the_channels():
     assert patterns_for(sampler(3, 256))[0] == "grid_sample_by_packed_corners"
     assert patterns_for(sampler(256, 64))[0] == "grid_sample_in_bands"
-    assert patterns_for(sampler(256, 64), "snpe")[0] == "grid_sample_by_rows"
+    assert patterns_for(sampler(256, 64), "snpe")[0] == "grid_sample_by_dense_product"
 
 
 def test_bands_of_unequal_height_read_nothing_from_outside_the_image():

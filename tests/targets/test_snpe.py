@@ -38,12 +38,14 @@ def test_rank_5_is_lowered_only_for_the_operators_that_lack_it():
 
 
 @pytest.mark.parametrize(("scale", "stays"), [(2, True), (1.5, True), (0.5, True), (0.6, False)])
-def test_a_linear_resize_stays_one_node_unless_its_size_is_rounded(scale, stays):
+def test_a_linear_resize_can_stay_one_node_unless_its_size_is_rounded(scale, stays, tmp_path):
+    cheap = "[costs]\nResize = { node = 1, element = 0, tiled = 0 }"  # or products win at this size
+    (target := tmp_path / "t.toml").write_text(f'extends = "snpe"\n{cheap}')
     model = parse(
         f"""(float[1,2,4,6] x) => (float[?,?,?,?] y) <float[4] s = {{1, 1, {scale}, {scale}}}> {{
             y = Resize<mode = "linear", coordinate_transformation_mode = "pytorch_half_pixel">(
                 x, "", s) }}"""
     )
-    fitted = decompose.rewrite(model, "snpe")
+    fitted = decompose.rewrite(model, target)
     assert (ops_of(fitted) == {"Resize"}) == stays
     assert_same(model, fitted, x=normal(1, 2, 4, 6))

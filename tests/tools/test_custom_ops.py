@@ -185,7 +185,9 @@ def test_names_from_the_model_stay_data(vendor):
     assert sorted(os.listdir()) == ["model.onnx", "out"]
     for path in (path for path in Path("out").rglob("*") if path.is_file()):
         assert re.fullmatch(r"\w[\w.]*", path.name, re.ASCII)
-        if path.suffix != ".onnx" and not path.name.endswith(("kernels.json", "custom_ops.json")):
+        if path.name.endswith(("kernels.json", "custom_ops.json", "strings.json")):
+            assert json.loads(path.read_bytes())
+        elif path.suffix != ".onnx":
             assert b"MARK;" not in path.read_bytes()
 
 

@@ -192,7 +192,10 @@ def test_integers_divided_as_floats_are_a_caveat():
     assert caveats == ("Division of integers is not exact beyond 2**24.",)
 
 
-def test_the_usual_form_of_an_operator_is_found_among_refusals():
+def test_the_usual_form_of_an_operator_is_found_among_refusals(monkeypatch):
+    # With Resize alone, most searches must fail, and those are slow.
+    monkeypatch.setattr("decompose.planning.search.MAX_OPENED", 100)
+
     def only_nearest(nodes, results):
         words = {attribute.s for node in nodes for attribute in node.attribute}
         if nodes[0].op_type == "Resize" and not {b"asymmetric", b"floor", b"nearest"} <= words:

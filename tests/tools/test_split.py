@@ -86,7 +86,7 @@ def test_the_accelerator_takes_over_again_once_shapes_are_fixed():
     model = parse("""(float[32,32] x) => (float[32,32] y) {
         where = NonZero (x)  f = Cast <to = 1> (where)  mean = ReduceMean <keepdims = 0> (f)
         scaled = Div (x, mean)  y = MatMul (scaled, x) }""")
-    (first, on_cpu), (_, rest) = parts_of(model, STATIC, {"x": normal(32, 32)})
+    (first, on_cpu), (_, rest) = parts_of(model, STATIC, {"x": normal(32, 32)}, keep=["NonZero"])
     assert first == "cpu" and on_cpu >= {"NonZero", "Cast", "ReduceMean"} and "MatMul" in rest
 
 

@@ -59,7 +59,7 @@ class Calibrator:
         readers, output = [node for node in self.graph.nodes if x in node.inputs], self.outputs[0]
         if len(readers) != 2:
             return None
-        numbers = [v for node in readers for v in node.operands if v.is_constant]
+        numbers = [v for node in self.graph.nodes for v in node.operands if v.is_constant]
         slopes = [1, *(abs(v.value.item()) for v in numbers if v.value.size == 1 and v.value.all())]
         choices = [dataclasses.replace(output, step=output.step / slope) for slope in slopes]
         fills, inputs = {x: anywhere(self._unsaturated(x))}, readers[1].inputs
