@@ -193,8 +193,8 @@ def test_integers_divided_as_floats_are_a_caveat():
 
 
 def test_the_usual_form_of_an_operator_is_found_among_refusals(monkeypatch):
-    # With Resize alone, most searches must fail, and those are slow.
-    monkeypatch.setattr("decompose.planning.search.MAX_OPENED", 100)
+    # With Resize alone, the search for each of the standard's forms must fail, which is slow.
+    monkeypatch.setattr("decompose.tools.probe.campaign.standard_tests", dict)
 
     def only_nearest(nodes, results):
         words = {attribute.s for node in nodes for attribute in node.attribute}
