@@ -11,12 +11,11 @@ def choose_opset(fitting: Fitting) -> None:
     """Runtimes forgive some faults, so one counts only where the rewrite depends on the node."""
     if not fitting.dialects:
         fitting.dialects = list(fitting.document.dialects(fitting.rules, fitting.graph))
-    live = fitting.graph.live_nodes()
     for node in fitting.graph.nodes:
         check = info_of(node.op).why_unrunnable
-        if check and (why := check(node)) and node in live:
+        if check and (why := check(node)) and node in fitting.graph.live_nodes():
             raise DecomposeError(f"{node.op} {node.label!r} cannot run: {why}")
-    for node in live:
+    for node in fitting.graph.live_nodes() if fitting.faults else ():
         fault = fitting.faults.get(node)
         if fault and (fitting.pinned or fitting.dialect.why_illegal(node)):
             given = " with the shapes and constants given" if fitting.pinned else ""

@@ -34,10 +34,8 @@ def parse(path: Path) -> tuple[onnx.ModelProto, str]:
 
 def _follow_links(model: onnx.ModelProto, path: Path) -> str:
     """In Hugging Face's cache the model and its data are links, all into one other folder."""
-    if not path.is_symlink():
-        return str(path.parent.absolute())
-    store = path.resolve().parent
-    entries = [e for t in _external(model) for e in t.external_data if e.key == "location"]
+    store, tensors = path.resolve().parent, _external(model) if path.is_symlink() else []
+    entries = [e for t in tensors for e in t.external_data if e.key == "location"]
     real = {e.value: Path(os.path.realpath(path.parent / e.value)) for e in entries}
     if not (real and all(file.parent == store for file in real.values())):
         return str(path.parent.absolute())
