@@ -13,12 +13,12 @@ from pathlib import Path
 
 from decompose.cli.arguments import progress_bar
 from decompose.cli.toolchains import add_toolchain, toolchain_of
+from decompose.device.verdicts import Judge, Outcome, Trial
 from decompose.targets.target import Rules, Target
 from decompose.tools.probe import drawn
 from decompose.tools.probe.end_to_end import rewritten
 from decompose.tools.probe.evidence import tally
 from decompose.tools.probe.journal import Journal
-from decompose.tools.probe.judging import Judge, Outcome, Trial
 from decompose.tools.probe.standard import standard_tests
 
 _SHAPED_BY_DATA = {"Compress", "ImageDecoder", "NonMaxSuppression", "NonZero", "Unique"}

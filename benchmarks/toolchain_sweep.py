@@ -12,6 +12,7 @@ import argparse
 import collections
 import contextlib
 import functools
+import math
 import random
 import re
 import sys
@@ -20,8 +21,12 @@ from collections.abc import Iterator
 import numpy as np
 import onnx
 
-from decompose import pipeline
 from decompose.cli.toolchains import add_toolchain, toolchain_of
+from decompose.device.cures import cures, finding_of
+from decompose.device.judgement import Simulated
+from decompose.device.on_toolchain import examine
+from decompose.device.verdicts import ROUNDED
+from decompose.driver import Job
 from decompose.errors import DecomposeError
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.options import Options
@@ -29,11 +34,8 @@ from decompose.patterns.cases.real_sizes import SHAPES, RealSizes
 from decompose.patterns.cases.typical import TYPICAL
 from decompose.planning.registry import builtin_cases
 from decompose.runtime.session import Feeds
-from decompose.targets.target import Rules
 from decompose.testing.case_models import model_of
 from decompose.tools.probe.drawn import drawable_ops
-from decompose.tools.repair.cures import cures, finding_of
-from decompose.tools.repair.on_device import Failure, examine, why
 
 # Each step reads x, keeps its shape, and keeps it moderate. z is another input of that shape.
 STEPS = {
@@ -128,7 +130,7 @@ def main() -> int:
     parser.add_argument("--scale", type=float, default=1, help="of the first input")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    rules, toolchain = Rules(arguments.target), toolchain_of(arguments)
+    toolchain = toolchain_of(arguments)
     assert toolchain is not None
     every = functools.partial(operators, arguments.ops)
     source, usual = (every, 2) if arguments.what == "operators" else (chains, 1200)
@@ -137,21 +139,25 @@ def main() -> int:
         for name, model, feeds in source(arguments.count or usual, random.Random(arguments.seed)):
             first = next(iter(feeds))
             feeds[first] = (feeds[first] * arguments.scale).astype(feeds[first].dtype)
-            options = Options(inputs=feeds, verify=False, advise=False, max_nodes=600)
+            options = Options(inputs=feeds, advise=False, max_error=math.inf, max_nodes=600)
             try:
-                result, fitting, *_ = pipeline.rewritten(OnnxDocument(model), rules, options, None)
-                found = examine(toolchain, result.unwrap(), options)
+                candidate, _ = Job(
+                    given := OnnxDocument(model), arguments.target, options
+                ).rewritten()
+                found = examine(toolchain, given, candidate.shipped, options).failure
             except DecomposeError:
                 counts["did not fit or run"] += 1
                 continue
+            fitting = candidate.fitting
             patterns |= {p.name for item in fitting.replacements for p in item.lowering.patterns}
-            if not isinstance(found, Failure):
+            if found is None:
                 counts["right"] += 1
                 continue
-            counts["lost to float16" if found.precision else str(found.verdict.outcome)] += 1
+            rounding = found.verdict.error is not None and Simulated(candidate).error > ROUNDED
+            counts["lost to float16" if rounding else str(found.verdict.outcome)] += 1
             shapes = [f"{a.dtype}{list(a.shape)}" for a in found.shrunk.trial.feeds.values()]
-            cure = found.precision or next(cures(found, []), "")
-            print(name, found.verdict.outcome, cure, *shapes, why(found.verdict)[:110], flush=True)
+            cure = next(cures(found, fitting, False, rounding), "")
+            print(name, found.verdict.outcome, cure, *shapes, found.verdict.why[:110], flush=True)
             print("   ", *finding_of(found).model.partition("failing")[2].split()[:90])
     print(f"{dict(counts.most_common())}, with {len(patterns)} patterns")
     return int(counts["wrong"] > 0)

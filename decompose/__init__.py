@@ -6,22 +6,32 @@ import os
 if os.path.isfile(os.path.join(__path__[0], "patterns")):
     __path__.append(os.path.dirname(__path__[0]))
 
-from decompose.api import analyze, compare, rewrite, split
+from decompose.api import analyze, bench, compare, rewrite, split
 from decompose.authoring import pattern
-from decompose.errors import DecomposeError, DecomposeWarning, UnsupportedError, VerificationError
+from decompose.diagnostics import DecomposeWarning
+from decompose.errors import (
+    AccuracyError,
+    DecomposeError,
+    StrictError,
+    UnsupportedError,
+    VerificationError,
+)
 from decompose.report.report import Report
 from decompose.targets.target import Target
 from decompose.tools.split.chain import Chain
 
 __all__ = [
+    "AccuracyError",
     "Chain",
     "DecomposeError",
     "DecomposeWarning",
     "Report",
+    "StrictError",
     "Target",
     "UnsupportedError",
     "VerificationError",
     "analyze",
+    "bench",
     "compare",
     "pattern",
     "rewrite",

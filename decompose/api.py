@@ -2,205 +2,122 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
+import inspect
 import os
+import sys
 import warnings
-from collections.abc import Collection, Iterable
-from types import EllipsisType
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from decompose import pipeline
-from decompose.authoring import Pattern
-from decompose.errors import DecomposeError, DecomposeWarning
+from decompose import driver
+from decompose.diagnostics import DecomposeWarning
+from decompose.files import PathLike
 from decompose.formats.opening import open_model
-from decompose.ir.conditions import MAX_BYTES, MAX_NODES
-from decompose.options import Arrays, Options, Samples, Shapes, progress_bar
-from decompose.report import text
+from decompose.options import Options, declared_for, progress_bar
 from decompose.report.report import Comparison, Report
-from decompose.runtime.toolchain import Toolchain
+from decompose.runtime.timing import Setup
 from decompose.targets.target import Target
-from decompose.tools.repair import rewriting
-from decompose.tools.repair.loop import Loop
+from decompose.tools.bench import benching
+from decompose.tools.bench.benching import Benchmark
 from decompose.tools.split import splitter
 from decompose.tools.split.chain import Chain
 from decompose.verify.comparing import compare_models
 
 TargetLike = Target | str | os.PathLike[str] | Iterable[str]
+Given = ParamSpec("Given")
+First = TypeVar("First")
+Second = TypeVar("Second")
+Result = TypeVar("Result")
 
 
-def rewrite(
-    model: Any,
-    target: TargetLike,
-    *,
-    shapes: Shapes | None = None,
-    constants: Arrays | EllipsisType | None = None,
-    inputs: Samples | None = None,
-    max_detections: int | None = None,
-    max_candidates: int | None = None,
-    approximate: bool = False,
-    partial: bool = False,
-    verify: bool = True,
-    patterns: Iterable[Pattern] = (),
-    keep: Collection[str] = (),
-    measure: bool | str = False,
-    quantize: str | None = None,
-    overrides: str | os.PathLike[str] | None = None,
-    on: str | None = None,
-    save_target: str | os.PathLike[str] | None = None,
-    output: str | os.PathLike[str] | None = None,
-    report: str | os.PathLike[str] | None = None,
-    max_nodes: int = MAX_NODES,
-    max_bytes: int = MAX_BYTES,
-) -> Any:
+def _taking(
+    _types: Callable[Given, Options],
+) -> Callable[
+    [Callable[[First, Second, Options], Result]],
+    Callable[Concatenate[First, Second, Given], Result],
+]:
+    """In place of `options`, a function gets the keyword arguments that are declared for it."""
+
+    def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
+        own, fields = inspect.signature(function), declared_for(function.__name__)
+        keywords = [
+            inspect.Parameter(f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default)
+            for f in fields
+        ]
+        signature = own.replace(parameters=[*list(own.parameters.values())[:2], *keywords])
+
+        @functools.wraps(function)
+        def called(*arguments: Any, **given: Any) -> Result:
+            bound = signature.bind(*arguments, **given)
+            return function(*bound.args, Options(**bound.kwargs, progress=progress_bar))
+
+        listed = "\n".join(f"{f.name}: {f.metadata['about']}" for f in fields)
+        called.__doc__ = f"{inspect.getdoc(function)}\n\n{listed}"
+        vars(called)["__signature__"] = signature
+        return called
+
+    return decorate
+
+
+@_taking(Options)
+def rewrite(model: Any, target: TargetLike, options: Options) -> Any:
     """A model that uses only what `target` accepts and computes what `model` does.
 
     Returns the kind of object given, or the loaded model for a path; `model` is never changed.
-    Raises UnsupportedError with every blocker, or VerificationError if the check finds a mismatch.
-
-    shapes: fix the sizes of inputs. constants: turn inputs into constants; `...` takes all stored.
-    inputs: real samples for the check, as one dict of arrays or several.
-    max_detections: give this many rows to outputs whose size depends on the data, and add a count.
-    max_candidates: run NMS on this many of the best boxes, and add the output `is_exact`.
-    approximate: allow patterns that are looser than the type's own rounding.
-    partial: leave what cannot be lowered, with a warning.
-    patterns: your own, tried before the built-in ones.
-    keep: names of nodes or operators to leave as they are.
-    measure: pick among equally accurate patterns by timing them, on the CPU or a named provider.
-    quantize: return it in "uint8", "int8" or "uint16", calibrated on `inputs`.
-    overrides: write to this folder what a vendor's own quantiser must know of the model.
-    on: run the result on this toolchain, such as "htp", and rewrite what it gets wrong.
-    save_target: write what that found as a target file that extends the one given.
-    output, report: also write the model, or a report, to this path.
-    max_nodes, max_bytes: the most nodes, and the largest tensor, in one replacement.
+    Raises UnsupportedError with every blocker, or VerificationError if the result is wrong.
     """
-    options = Options(
-        shapes=shapes,
-        constants=constants,
-        inputs=inputs,
-        max_detections=max_detections,
-        max_candidates=max_candidates,
-        approximate=approximate,
-        partial=partial,
-        verify=verify,
-        measure=measure,
-        quantize=quantize,
-        overrides=overrides,
-        patterns=patterns,
-        keep=keep,
-        max_nodes=max_nodes,
-        max_bytes=max_bytes,
-        progress=progress_bar,
-    )
-    job = open_model(model), target, options, output, report
-    loop = _loop(on, save_target)
-    result, found = rewriting.run(*job, loop) if loop else pipeline.run(*job)
-    _warn([*([] if found.fits else [text.refusal(found)]), *found.warnings])
-    return result.unwrap()
+    result, report = driver.rewrite(driver.Job(open_model(model), target, options, _warn))
+    return (result.unwrap(), report) if options.return_report else result.unwrap()
 
 
-def analyze(
-    model: Any,
-    target: TargetLike,
-    *,
-    shapes: Shapes | None = None,
-    constants: Arrays | EllipsisType | None = None,
-    max_detections: int | None = None,
-    max_candidates: int | None = None,
-    approximate: bool = False,
-    patterns: Iterable[Pattern] = (),
-    keep: Collection[str] = (),
-    report: str | os.PathLike[str] | None = None,
-    max_nodes: int = MAX_NODES,
-    max_bytes: int = MAX_BYTES,
-) -> Report:
+@_taking(Options)
+def analyze(model: Any, target: TargetLike, options: Options) -> Report:
     """What `rewrite` would replace and what blocks it, without running or writing a model."""
-    options = Options(
-        shapes=shapes,
-        constants=constants,
-        max_detections=max_detections,
-        max_candidates=max_candidates,
-        approximate=approximate,
-        patterns=patterns,
-        keep=keep,
-        max_nodes=max_nodes,
-        max_bytes=max_bytes,
-        progress=progress_bar,
-    )
-    return pipeline.dry_run(open_model(model), target, options, report)
+    return driver.analyze(driver.Job(open_model(model), target, options))
 
 
-def split(
-    model: Any,
-    target: TargetLike,
-    *,
-    output: str | os.PathLike[str],
-    shapes: Shapes | None = None,
-    constants: Arrays | EllipsisType | None = None,
-    inputs: Samples | None = None,
-    approximate: bool = False,
-    verify: bool = True,
-    patterns: Iterable[Pattern] = (),
-    keep: Collection[str] = (),
-    on: str | None = None,
-    save_target: str | os.PathLike[str] | None = None,
-    max_nodes: int = MAX_NODES,
-    max_bytes: int = MAX_BYTES,
-) -> Chain:
+@_taking(Options)
+def split(model: Any, target: TargetLike, options: Options) -> Chain:
     """Write `model` to the folder `output` as parts that fit `target` and parts for the CPU.
 
-    What is blocked or in `keep` runs on the CPU. The other arguments are those of `rewrite`.
+    What is blocked or in `keep` runs on the CPU.
     """
-    options = Options(
-        shapes=shapes,
-        constants=constants,
-        inputs=inputs,
-        approximate=approximate,
-        verify=verify,
-        patterns=patterns,
-        keep=keep,
-        max_nodes=max_nodes,
-        max_bytes=max_bytes,
-        progress=progress_bar,
-    )
-    chain, checked = splitter.run(
-        open_model(model), target, options, output, _loop(on, save_target)
-    )
-    _warn(checked.warnings)
-    return chain
+    return splitter.split(driver.Job(open_model(model), target, options, _warn))[0]
 
 
-def compare(
-    original: Any,
-    other: Any,
-    *,
-    shapes: Shapes | None = None,
-    constants: Arrays | EllipsisType | None = None,
-    inputs: Samples | None = None,
-    max_detections: int | None = None,
-    max_candidates: int | None = None,
-) -> Comparison:
+@_taking(Options)
+def compare(original: Any, other: Any, options: Options) -> Comparison:
     """Check that two models compute the same thing, or raise VerificationError.
 
     Give `constants`, `max_detections` and `max_candidates` as they were given to `rewrite`.
     """
-    options = Options(
-        shapes,
-        constants,
-        inputs,
-        max_detections,
-        max_candidates=max_candidates,
-        progress=progress_bar,
-    )
     found = compare_models(open_model(original).runnable(), open_model(other).runnable(), options)
-    _warn(found.warnings)
+    driver.warn(found.diagnostics, options, _warn)
     return found
 
 
-def _loop(on: str | None, save_target: str | os.PathLike[str] | None) -> Loop | None:
-    if on is None and save_target is not None:
-        raise DecomposeError("save_target holds what a toolchain shows: name one with on=")
-    return None if on is None else Loop(Toolchain(on), save_target)
+def bench(
+    model: Any, target: TargetLike, *, plot: PathLike | None = None, **arguments: Any
+) -> Benchmark:
+    """Rewrite `model`, and time it and each replaced operator, before and after.
+
+    It takes `provider`, `threads`, `optimisation`, `clock`, `warmup`, `runs` and `seconds`, and
+    the arguments of `rewrite` that write nothing. With `on`, a vendor's compiler estimates instead.
+    """
+    timing = {
+        f.name: arguments.pop(f.name) for f in dataclasses.fields(Setup) if f.name in arguments
+    }
+    for name in arguments.keys() - {field.name for field in declared_for("bench")}:
+        raise TypeError(f"bench() got an unexpected keyword argument {name!r}")
+    job = driver.Job(open_model(model), target, Options(**arguments, progress=progress_bar), _warn)
+    return benching.bench(job, Setup(**timing), plot)
 
 
-def _warn(messages: Iterable[str]) -> None:
-    for message in messages:
-        warnings.warn(message, DecomposeWarning, stacklevel=3)
+def _warn(diagnostic: DecomposeWarning) -> None:
+    """At the caller's line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("decompose."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(diagnostic, stacklevel=level)

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+import decimal
 import difflib
 import enum
+import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from decompose.report.report import Report
+from typing import Any
 
 
 class DecomposeError(Exception):
     """Bad input, or the base of a refusal. The message is written for the user."""
 
+    report: Any = None  # the Report, if the call got as far as one
+
 
 class UnsupportedError(DecomposeError):
     """The model cannot be made to fit the target. `report` lists every blocker."""
 
-    def __init__(self, message: str, report: Report | None = None) -> None:
+    def __init__(self, message: str, report: Any = None) -> None:
         super().__init__(message)
         self.report = report
 
@@ -31,8 +32,16 @@ class VerificationError(DecomposeError):
         self.node = node
 
 
-class DecomposeWarning(UserWarning):
-    """Something was left unchecked, or holds only under a condition."""
+class AccuracyError(VerificationError):
+    """As the device computes it, the result is off by `error`, which is more than `max_error`."""
+
+    def __init__(self, message: str, node: str | None = None, error: float = math.inf) -> None:
+        super().__init__(message, node)
+        self.error = error
+
+
+class StrictError(VerificationError):
+    """With `strict`, there was a warning."""
 
 
 class Remedy(enum.Enum):
@@ -66,6 +75,12 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> DecomposeError:
     if 0 < len(by_lower) <= 20 and len(by_lower) > len(nearest):
         message += f" Choose from: {', '.join(by_lower.values())}."
     return DecomposeError(message)
+
+
+def rounded_up(number: float) -> float:
+    """To two digits, for a limit that is advised."""
+    with decimal.localcontext(decimal.Context(prec=2, rounding=decimal.ROUND_CEILING)):
+        return float(+decimal.Decimal(repr(number)))
 
 
 def gist(error: BaseException | str) -> str:

@@ -89,6 +89,7 @@ class Facts:
     integer_only: bool = False  # it has no floats between its inputs and outputs
     symmetric: bool = False  # zero points must be 0
     float_only: tuple[str, ...] = ()  # 'Op' or 'Op on uint16': it is right in float alone
+    files: tuple[Path, ...] = ()  # those that it was read from
     caveats: tuple[str, ...] = ()  # what is known and no limit can say
 
     def __post_init__(self) -> None:
@@ -125,7 +126,7 @@ def read(
         text = path.read_text(encoding="utf-8-sig")
         if path.suffix.lower() == ".toml":
             return _parse(tomli.loads(text), path, (*within, path.resolve()))
-        return path.stem, Facts(), dict.fromkeys(listed_operators(text), (Limits(),))
+        return path.stem, Facts(files=(path,)), dict.fromkeys(listed_operators(text), (Limits(),))
     except UnicodeDecodeError as error:
         raise DecomposeError(f"{path}: save it as UTF-8 text ({error.reason})") from error
     except (OSError, tomli.TOMLDecodeError, DecomposeError) as error:
@@ -174,6 +175,7 @@ def _parse(
     chips = table.get("on_cpu", {})
     _check_keys(chips, dict.fromkeys(chips, list))
     own["on_cpu"] = tuple((k, tuple(map(canonical, v))) for k, v in chips.items()) or base.on_cpu
+    own["files"] = (*base.files, path)
     own["costs"] = (*base.costs, *_costs(table.get("costs", {})))
     uninherited: dict[str, Any] = {"description": "", "source": "", "evidence": "stated"}
     facts = dataclasses.replace(base, **uninherited | own)

@@ -7,7 +7,8 @@ import difflib
 import re
 import warnings
 
-from decompose.errors import DecomposeError, DecomposeWarning
+from decompose.diagnostics import DecomposeWarning
+from decompose.errors import DecomposeError
 from decompose.targets.names import canonical, standard_names
 from decompose.targets.verdicts import DENIAL, REMARK, supported
 

@@ -7,7 +7,8 @@ import warnings
 from collections.abc import Collection, Iterable
 
 from decompose.authoring import Pattern
-from decompose.errors import DecomposeError, DecomposeWarning, unknown
+from decompose.diagnostics import Unused
+from decompose.errors import DecomposeError, unknown
 from decompose.ir import schema
 from decompose.ir.op_info import declared
 
@@ -42,7 +43,7 @@ def removed(name: str, framework: str, listed: Collection[str]) -> str:
     op = canonical(name, framework, listed)
     if op not in listed and not _is_known(op if framework == "onnx" else f"{framework}::{op}"):
         message = f"without removes nothing from the target: {unknown('operator', name, listed)}"
-        warnings.warn(message, DecomposeWarning, stacklevel=4)
+        warnings.warn(message, Unused, stacklevel=4)
     return op
 
 

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 
-from decompose.errors import DecomposeError
-from decompose.files import replacing
+from decompose.files import Outputs, PathLike
 from decompose.targets.files import FORMAT
 from decompose.targets.target import Rules
+
+TARGET = "the target"
 
 
 def extending(rules: Rules, path: Path) -> tomlkit.TOMLDocument:
     """The beginning of a file at `path` that means the same as `rules`."""
-    if path.resolve() == rules.table.get("extends"):
-        raise DecomposeError("the new target extends the one given: name another file")
     document = tomlkit.document()
     document["format"] = FORMAT
     for key, value in rules.table.items():
@@ -36,6 +35,20 @@ def inline(tables: Mapping[str, Any]) -> dict[str, Any]:
     return lines
 
 
-def write(document: tomlkit.TOMLDocument, path: Path) -> None:
-    with replacing(path) as file:
-        file.write(tomlkit.dumps(document).encode())
+def add_findings(
+    document: tomlkit.TOMLDocument, findings: Sequence[Any], verbs: Mapping[str, str]
+) -> None:
+    if findings:
+        document["source"] = f"What {findings[0].toolchain} showed on one model."
+    for key in ("exclude", "avoid", "float_only"):
+        entries = tomlkit.array().multiline(True)
+        for finding in findings:
+            for entry in getattr(finding, key):
+                said = f"It {verbs[finding.outcome]} this: {finding.detail}"
+                entries.add_line(entry, comment=" ".join(filter(str.isprintable, said.split())))
+        if entries:
+            document[key] = entries
+
+
+def write(document: tomlkit.TOMLDocument, path: PathLike, outputs: Outputs) -> None:
+    outputs.write(path, TARGET, tomlkit.dumps(document))

@@ -6,7 +6,8 @@ import re
 import warnings
 from collections.abc import Sequence
 
-from decompose.errors import DecomposeError, DecomposeWarning
+from decompose.diagnostics import DecomposeWarning
+from decompose.errors import DecomposeError
 
 DENIAL = re.compile(
     r"\b(un|not (yet )?)(supported|available|implemented)|\bplanned|\u4e0d\u652f\u6301", re.I

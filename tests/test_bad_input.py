@@ -151,11 +151,12 @@ def command(*flags, limit):
     )
 
 
-def test_a_full_disk_leaves_the_input_whole_when_it_is_also_the_output(tmp_path):
+def test_a_full_disk_leaves_the_earlier_output_whole(tmp_path):
     onnx.save(GOOD, path := tmp_path / "m.onnx")
-    done = command(path, "-o", path, "--no-verify", limit=(resource.RLIMIT_FSIZE, (100, 100)))
+    onnx.save(GOOD, source := tmp_path / "source.onnx")
+    done = command(source, "-o", path, "--no-verify", limit=(resource.RLIMIT_FSIZE, (100, 100)))
     assert (done.returncode, "cannot write" in done.stderr) == (2, True)
-    assert (onnx.load(path), list(tmp_path.iterdir())) == (GOOD, [path])
+    assert (onnx.load(path), sorted(tmp_path.iterdir())) == (GOOD, [path, source])
 
 
 def test_a_small_file_that_asks_for_a_huge_tensor_is_refused(tmp_path):

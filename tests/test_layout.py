@@ -18,9 +18,19 @@ FOLDERS = {
     "targets": "decompose.targets",
 }
 LAYERS = [
-    *("errors", "files", "ir", "analysis", "authoring", "options", "targets", "runtime"),
+    *(
+        "diagnostics",
+        "errors",
+        "files",
+        "ir",
+        "analysis",
+        "authoring",
+        "options",
+        "targets",
+        "runtime",
+    ),
     *("patterns", "formats", "planning", "passes", "advice", "fitting", "verify", "report"),
-    *("quantise", "testing", "pipeline", "tools", "vendors", "api", "cli"),
+    *("quantise", "testing", "device", "candidates", "driver", "tools", "vendors", "api", "cli"),
 ]
 
 

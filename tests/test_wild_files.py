@@ -45,7 +45,7 @@ def test_any_other_link_out_of_the_folder_is_refused():
 @pytest.mark.parametrize(
     ("output", "message"),
     [
-        ("w.data", "holds the weights"),
+        ("w.data", "which is read"),
         ("pipe", "not a plain file"),
         ("loop", "symbolic"),
         ("a" * 300, "too long"),
@@ -58,8 +58,8 @@ def test_an_output_that_would_do_harm_is_refused(output, message):
 
 
 def test_a_file_keeps_its_permissions_whatever_its_name():
-    save_with_data("~m.onnx"), os.chmod("~m.onnx", 0o600)
-    decompose.rewrite("~m.onnx", "core", output="~m.onnx")
+    save_with_data("~m.onnx"), os.chmod("~m.onnx", 0o600), save_with_data("m.onnx")
+    decompose.rewrite("m.onnx", "core", output="~m.onnx")
     assert stat.S_IMODE(os.stat("~m.onnx").st_mode) == 0o600
 
 
@@ -155,7 +155,7 @@ def test_an_operator_that_is_newer_than_its_model_has_its_defaults(node):
 def test_a_model_that_cannot_run_does_not_just_fit(target):
     model = parse("(float[1,3,6,6] x) => (float[1,4,4,4] y) { y = Conv (x, w) }")
     model.graph.initializer.append(onnx.numpy_helper.from_array(normal(4, 5, 3, 3), "w"))
-    with pytest.warns(decompose.DecomposeWarning, match="left as it is, and does not run"):
+    with pytest.raises(decompose.DecomposeError, match="not run"):
         decompose.rewrite(model, target)
 
 
@@ -163,12 +163,6 @@ def test_a_ragged_sample_is_named():
     model = parse("(float[n,2] x) => (float[n,2] y) { y = Relu (x) }")
     with pytest.raises(decompose.DecomposeError, match="the input 'x' takes"):
         decompose.rewrite(model, "snpe", inputs={"x": [[1], [1, 2]]})
-
-
-def test_an_output_behind_a_link_has_its_data_beside_it():
-    save_with_data("m.onnx"), os.mkdir("real"), os.symlink("real/out.onnx", "link.onnx")
-    decompose.rewrite("m.onnx", "core", output="link.onnx")
-    assert_same(onnx.load("m.onnx"), onnx.load("real/out.onnx"), x=normal(2, 64))
 
 
 def test_a_hub_caches_shared_file_is_not_overwritten():

@@ -4,82 +4,91 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import os
 import re
 import runpy
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from decompose.authoring import Pattern
 from decompose.cli import arrays
+from decompose.cli.toolchains import add_toolchain, toolchain_of
+from decompose.driver import Job
 from decompose.errors import DecomposeError, gist
+from decompose.files import expanded
 from decompose.formats.base import Document
-from decompose.ir.conditions import MAX_BYTES, MAX_NODES
+from decompose.formats.opening import open_model
 from decompose.ir.op_info import flatten
 from decompose.ir.value import constant_arrays
-from decompose.options import Options, progress_bar
+from decompose.options import Options, declared_for, progress_bar
+from decompose.runtime.toolchain import TIMEOUT_SECONDS
 from decompose.targets.target import Target
 
-
-def add_interface(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--shape", action="append", metavar="INPUT=1,3,640,640", help="fix an input's sizes")
-    add("--constant", action="append", metavar="INPUT=VALUES", help="numbers or a .npy file")
-    add("--stored-constants", action="store_true", help="fix every input that has a default")
-    add("--max-detections", type=int, metavar="K", help="give outputs K rows and a count")
-    add("--max-candidates", type=int, metavar="M", help="run NMS on the best M boxes")
+_SAMPLES = (".npy", ".npz", ".pb", ".raw")
 
 
-def add_planning(parser: argparse.ArgumentParser) -> None:
+def add_options(parser: argparse.ArgumentParser, call: str) -> None:
+    for field in declared_for(call):
+        if field.name == "on":
+            add_toolchain(parser, TIMEOUT_SECONDS, required=False)
+        if not (words := field.metadata["flag"].split()):
+            continue
+        given = {"dest": field.name, "help": field.metadata["about"], **field.metadata["parsing"]}
+        if words[-1].startswith("-"):
+            given["action"] = "store_false" if field.default else "store_true"
+        else:
+            given |= {
+                "metavar": words.pop(),
+                "default": None if field.default == () else field.default,
+            }
+        parser.add_argument(*words, **given)
+    about = "fix every input that has a default"
+    parser.add_argument("--stored-constants", action="store_true", help=about)
+
+
+def add_job(parser: argparse.ArgumentParser, call: str) -> None:
     add = parser.add_argument
     add("model")
     add("-t", "--target", required=True, help="a name from `decompose targets`, or a file")
     add("--without", action="append", metavar="OP,OP", help="take operators out of the target")
-    add_interface(parser)
-    add("--approximate", action="store_true", help="allow patterns looser than rounding")
-    add("--patterns", action="append", metavar="FILE.py", help="run this file for its patterns")
-    add("--keep", action="append", metavar="NAME", help="leave this node or operator as it is")
-    add("--max-nodes", type=int, default=MAX_NODES, metavar="N", help="in one replacement")
-    add("--max-bytes", type=int, default=MAX_BYTES, metavar="N", help="of one new tensor")
+    add_options(parser, call)
 
 
-def add_rewriting(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--partial", action="store_true", help="leave what cannot be lowered")
-    add("--no-verify", dest="verify", action="store_false", help="skip the check")
-    about = "pick among patterns by timing them, on the CPU or on this provider"
-    add("--measure", nargs="?", const=True, default=False, metavar="PROVIDER", help=about)
-
-
-def add_samples(parser: argparse.ArgumentParser) -> None:
-    about = "a real sample: .npz, [INPUT=].npy, or a folder of ONNX test data"
-    parser.add_argument("--inputs", action="append", metavar="FILE", help=about)
-
-
-def add_report(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--report", metavar="FILE", help="also write a report: .html or .json")
-
-
-def target_of(arguments: argparse.Namespace) -> Target:
+def job_of(arguments: argparse.Namespace) -> Job:
     dropped = re.findall(r"[^\s,]+", ",".join(arguments.without or ()))
-    return Target.load(arguments.target).without(*dropped)
+    target, model = Target.load(arguments.target).without(*dropped), open_model(arguments.model)
+    return Job(model, target, options_of(arguments, model))
 
 
 def options_of(arguments: argparse.Namespace, model: Document) -> Options:
     given = vars(arguments)
     names = [value.name or "" for value in model.runnable().inputs if not value.is_constant]
-    constants = {n: arrays.values(text) for n, text in _named(arguments.constant, names).items()}
+    constants = {n: arrays.values(text) for n, text in _named(arguments.constants, names).items()}
     if arguments.stored_constants:
         constants = constant_arrays(model.runnable().inputs) | constants
     live = [name for name in names if name not in constants]
     read: dict[str, Any] = {
-        "shapes": {n: _shape(text) for n, text in _named(arguments.shape, live).items()},
+        "shapes": {n: _shape(text) for n, text in _named(arguments.shapes, live).items()},
         "constants": constants,
         "inputs": arrays.samples(given.get("inputs") or (), live, names) or None,
         "patterns": [item for path in given.get("patterns") or () for item in patterns_in(path)],
+        "on": toolchain_of(arguments) if "on" in given else None,
         "progress": progress_bar,
+        "reads": tuple(_files_named(arguments)),
     }
     plain = {field.name for field in dataclasses.fields(Options)} & given.keys()
     return Options(**{name: given[name] for name in plain} | read)
+
+
+def _files_named(arguments: argparse.Namespace) -> Iterator[Path]:
+    for name in ("constants", "inputs", "patterns"):
+        for setting in vars(arguments).get(name) or ():
+            for path in map(expanded, {setting, setting.rpartition("=")[2].strip()}):
+                if os.path.isdir(path):
+                    yield from (p for p in path.rglob("*") if p.suffix in _SAMPLES)
+                elif os.path.isfile(path):
+                    yield path
 
 
 def patterns_in(path: str) -> list[Pattern]:

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import argparse
 
-from decompose import pipeline
+from decompose import driver
 from decompose.cli import arguments as shared
-from decompose.formats.opening import open_model
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    shared.add_planning(parser)
-    shared.add_report(parser)
+    shared.add_job(parser, "analyze")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    target, model = shared.target_of(arguments), open_model(arguments.model)
-    report = pipeline.dry_run(model, target, shared.options_of(arguments, model), arguments.report)
+    report = driver.analyze(shared.job_of(arguments))
     print(report.to_json() if arguments.json else report)
     return 0 if report.fits else 1

@@ -8,10 +8,12 @@ import json
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 
 from decompose.cli import bench, check, patterns, probe, rewrite, split, targets, udo, verify
-from decompose.errors import DecomposeError, UnsupportedError, VerificationError
+from decompose.diagnostics import DecomposeWarning
+from decompose.errors import DecomposeError, StrictError, UnsupportedError, VerificationError
 
 _COMMANDS = (check, rewrite, split, udo, verify, bench, targets, patterns, probe)
 
@@ -38,10 +40,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = build_parser().parse_args(argv)
     try:
-        status = arguments.run(arguments)
+        with warnings.catch_warnings():  # those of reading a target come before any report
+            if getattr(arguments, "strict", False):
+                warnings.simplefilter("error", DecomposeWarning)
+            status = arguments.run(arguments)
         sys.stdout.flush()
         return status
-    except DecomposeError as error:
+    except (DecomposeError, DecomposeWarning) as caught:
+        error = caught if isinstance(caught, DecomposeError) else StrictError(str(caught))
         print(f"decompose: {error}", file=sys.stderr)
         if arguments.json:
             print(_as_json(error))
@@ -54,6 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _as_json(error: DecomposeError) -> str:
-    if isinstance(error, UnsupportedError) and error.report:
-        return error.report.to_json()
-    return json.dumps({"error": str(error), "node": getattr(error, "node", None)}, indent=2)
+    report = json.loads(error.report.to_json()) if error.report else {}
+    return json.dumps(
+        report | {"error": str(error), "node": getattr(error, "node", None)}, indent=2
+    )

@@ -11,7 +11,7 @@ from pathlib import Path
 from decompose.cli import arguments as shared
 from decompose.cli.toolchains import add_toolchain, toolchain_of
 from decompose.errors import DecomposeError
-from decompose.files import replacing, writable
+from decompose.files import Outputs
 from decompose.targets import saving
 from decompose.targets.files import OLDEST_OPSET
 from decompose.targets.names import canonical
@@ -31,15 +31,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from decompose.device.verdicts import Judge
     from decompose.formats.onnx.kernels import newest_runnable_opset
     from decompose.tools.probe.campaign import Plan, probe_toolchain
     from decompose.tools.probe.evidence import tally
     from decompose.tools.probe.journal import Journal
-    from decompose.tools.probe.judging import Judge
 
-    output = writable(arguments.output)
-    if output.suffix.lower() != ".toml":
-        raise DecomposeError(f"a target is written as .toml, not as {output.name}")
+    outputs = Outputs(Rules(arguments.costs_for).facts.files if arguments.costs_for else ())
+    output = outputs.claim(arguments.output, saving.TARGET, ".toml")
     if arguments.draws is None:
         arguments.draws = 4 if arguments.costs_for else 24
     if arguments.draws < 1:
@@ -47,19 +46,19 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.max_opset not in (None, *range(OLDEST_OPSET, newest_runnable_opset() + 1)):
         raise DecomposeError(f"--max-opset is from {OLDEST_OPSET} to {newest_runnable_opset()}")
     if arguments.costs_for:
-        return _learn_costs(arguments, output)
+        return _learn_costs(arguments, output, outputs)
     ops = sorted(set(map(canonical, re.findall(r"[^\s,]+", ",".join(arguments.ops or ())))))
     plan = Plan(ops, arguments.draws, arguments.max_opset, arguments.seed, shared.progress_bar)
     answers, toolchain = (
-        writable(arguments.journal or output.with_suffix(".journal")),
+        outputs.claim(arguments.journal or output.with_suffix(".journal"), "the journal"),
         toolchain_of(arguments),
     )
     assert toolchain is not None
     with toolchain, contextlib.closing(Journal(toolchain, answers)) as journal:
         judge = Judge(journal.run, toolchain.traits)
         evidence = probe_toolchain(output.stem, toolchain.version, judge, plan)
-    with replacing(output) as file:
-        file.write(evidence.as_toml().encode())
+    with outputs:
+        outputs.write(output, saving.TARGET, evidence.as_toml())
     facts, taken, counts = evidence.facts, sorted(evidence.target().ops), evidence.counts()
     if arguments.json:
         found = {"toolchain": facts.description, "probes": counts, "ops": taken}
@@ -70,7 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _learn_costs(arguments: argparse.Namespace, output: Path) -> int:
+def _learn_costs(arguments: argparse.Namespace, output: Path, outputs: Outputs) -> int:
     from decompose.tools.probe import placement, pricing
 
     rules, toolchain = Rules(arguments.costs_for), toolchain_of(arguments)
@@ -86,6 +85,7 @@ def _learn_costs(arguments: argparse.Namespace, output: Path) -> int:
             races = pricing.races(toolchain, rules, draws, seed, shared.progress_bar)
             table = pricing.fitted_costs([plan for _, plans in races for plan in plans])
             document["costs"] = table.pop("") | saving.inline(table)
-    saving.write(document, output)
+    with outputs:
+        saving.write(document, output, outputs)
     print(json.dumps(document.unwrap(), indent=2) if arguments.json else f"Wrote {output}.")
     return 0

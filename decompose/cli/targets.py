@@ -29,7 +29,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _facts(rules: Rules) -> dict[str, Any]:
     ops = {op: list(filter(None, map(_stated, rules.limits[op]))) for op in sorted(rules.limits)}
-    return {"name": rules.name, **dataclasses.asdict(rules.facts), "ops": ops}
+    facts = {k: v for k, v in dataclasses.asdict(rules.facts).items() if k != "files"}
+    return {"name": rules.name, **facts, "ops": ops}
 
 
 def _stated(limits: Limits) -> dict[str, Any]:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import argparse
 
 from decompose.errors import DecomposeError
-from decompose.runtime.toolchain import TIMEOUT_SECONDS, Toolchain
+from decompose.runtime.toolchain import Toolchain
 from decompose.targets import vendors
-from decompose.tools.repair.loop import Loop
 
 
 def add_toolchain(parser: argparse.ArgumentParser, timeout: float, required: bool) -> None:
@@ -29,16 +28,3 @@ def toolchain_of(arguments: argparse.Namespace) -> Toolchain | None:
         return None
     name = f"command:{arguments.command_line}" if arguments.on is None else arguments.on
     return Toolchain(name, arguments.python, arguments.timeout, arguments.float16)
-
-
-def add_loop(parser: argparse.ArgumentParser) -> None:
-    add_toolchain(parser, TIMEOUT_SECONDS, required=False)
-    about = "write what the toolchain showed as a target that extends this one"
-    parser.add_argument("--save-target", metavar="FILE.toml", help=about)
-
-
-def loop_of(arguments: argparse.Namespace) -> Loop | None:
-    toolchain = toolchain_of(arguments)
-    if toolchain is None and arguments.save_target:
-        raise DecomposeError("--save-target needs a toolchain: give --on or --command")
-    return Loop(toolchain, arguments.save_target) if toolchain else None

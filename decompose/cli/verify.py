@@ -7,51 +7,41 @@ import dataclasses
 import json
 
 from decompose.cli import arguments as shared
-from decompose.cli.toolchains import add_toolchain, toolchain_of
+from decompose.cli.toolchains import add_toolchain
+from decompose.device.on_toolchain import check_on
+from decompose.driver import warn
 from decompose.errors import DecomposeError
-from decompose.formats.base import Document
 from decompose.formats.opening import open_model
-from decompose.options import Options
 from decompose.report import text
-from decompose.runtime.toolchain import TIMEOUT_SECONDS, Toolchain
+from decompose.report.report import as_data
+from decompose.runtime.toolchain import TIMEOUT_SECONDS
 from decompose.verify.comparing import compare_models
-from decompose.verify.comparison import Comparison
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("original")
     parser.add_argument("other", nargs="?", help="the one that runs on the toolchain, if given")
-    shared.add_interface(parser)
-    shared.add_samples(parser)
+    shared.add_options(parser, "compare")
     add_toolchain(parser, TIMEOUT_SECONDS, required=False)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    toolchain = toolchain_of(arguments)
-    if toolchain is None and arguments.other is None:
+    if arguments.on is None and arguments.command_line is None and arguments.other is None:
         raise DecomposeError("give a second model to compare with, or a toolchain with --on")
     last = original = open_model(arguments.original)
     options = shared.options_of(arguments, original)
-    checks = []
+    checks, lines = [], []
     if arguments.other is not None:
         last = open_model(arguments.other)
         checks.append(compare_models(original.runnable(), last.runnable(), options))
-    if toolchain is not None:
-        checks.append(_check_on(toolchain, last, options))
-    warnings = tuple(dict.fromkeys(warning for check in checks for warning in check.warnings))
-    if arguments.json:
-        print(json.dumps(dataclasses.asdict(checks[-1]) | {"warnings": warnings}, indent=2))
-    else:
-        compared = [text.comparison(check) for check in checks if check.samples]
-        print(*compared, *(f"Warning: {warning}" for warning in warnings), sep="\n")
+        lines.append(text.comparison(checks[-1]))
+    if options.on is not None:
+        with options.on:
+            checks.append(check_on(options.on, original, last, options))
+        lines += [text.on_device(checks[-1])] * bool(checks[-1].samples)
+    diagnostics = tuple(dict.fromkeys(item for check in checks for item in check.diagnostics))
+    warn(diagnostics, options, None)
+    found = as_data(dataclasses.replace(checks[-1], diagnostics=diagnostics))
+    lines += text.warnings(diagnostics)
+    print(json.dumps(found, indent=2) if arguments.json else "\n".join(lines))
     return 0
-
-
-def _check_on(toolchain: Toolchain, document: Document, options: Options) -> Comparison:
-    from decompose.formats.onnx.document import OnnxDocument
-    from decompose.tools.repair.on_device import check_on
-
-    with toolchain:
-        if not isinstance(document, OnnxDocument):
-            raise DecomposeError(f"the toolchains read ONNX, which {document.label} is not")
-        return check_on(toolchain, document.unwrap(), options)

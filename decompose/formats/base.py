@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import onnx
 
+from decompose.diagnostics import DecomposeWarning
 from decompose.errors import Refusal
+from decompose.files import Outputs, PathLike
 from decompose.ir.decomposer import Decomposer, Definition
 from decompose.ir.node import Graph, Node
 from decompose.targets.target import Rules
@@ -60,6 +62,14 @@ class Document(Protocol):
     def version(self) -> str:
         """Such as 'opset 17'."""
 
+    @property
+    def files(self) -> Collection[Path]:
+        """Those that it was read from."""
+
+    @property
+    def diagnostics(self) -> Sequence[DecomposeWarning]:
+        """Of its writing."""
+
     def read(self, rules: Rules, keep: Collection[str] = ()) -> Graph:
         """A fresh neutral graph. The nodes that `keep` names are not inlined or dropped."""
 
@@ -78,7 +88,10 @@ class Document(Protocol):
     def runnable(self) -> Runnable:
         """The whole model, for the check."""
 
-    def save(self, path: str | os.PathLike[str]) -> None: ...
+    def outline(self) -> bytes:
+        """Differs for two rewrites of one model whose nodes differ."""
+
+    def save(self, path: PathLike, outputs: Outputs, what: str) -> None: ...
 
     def unwrap(self) -> Any:
         """A new object of the kind that the caller gave."""

@@ -46,7 +46,9 @@ def _open_file(path: Path) -> Document:
     if not os.path.exists(path):
         raise unknown("file", str(path), map(str, path.parent.glob(f"*{path.suffix}")))
     if (frozen := freezing.frozen(path)) is not None:
-        return TensorFlowDocument(frozen, path.name)
+        root = path if path.is_dir() else path.parent
+        saved = [*root.glob("saved_model.pb*"), *root.glob("variables/*")]
+        return TensorFlowDocument(frozen, path.name, files=[path, *saved])
     graph_files.reject_checkpoint(path)
     try:
         with path.open("rb") as file:
@@ -59,6 +61,6 @@ def _open_file(path: Path) -> Document:
         if head.startswith(magic):
             raise DecomposeError(f"{path} {diagnosis}")
     if (graph := graph_files.parse(path, head)) is not None:
-        return TensorFlowDocument(graph, path.name)
+        return TensorFlowDocument(graph, path.name, files=[path])
     model, folder = files.parse(path)
-    return OnnxDocument(model, path.name, folder, path=path.resolve())
+    return OnnxDocument(model, path.name, folder, files=[path, *files.data_files(model, folder)])

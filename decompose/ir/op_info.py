@@ -40,6 +40,7 @@ class Trait(enum.Flag):
     FOLDS = enum.auto()  # cheap, and right in onnx.reference. Others fold once they are lowered
     EXACT = enum.auto()  # every runtime gives the true result wherever the type can hold it
     JUMPS = enum.auto()  # one rounding step in a float input can change its result by a whole
+    ROUNDS = enum.auto()  # its result is a whole number, held in a float
     RANKS = enum.auto()  # it orders its input, so nearly equal values may change places
     SAMPLES = enum.auto()  # it reads at float positions, and may round them to pixels
     SELECTS = enum.auto()  # its result can be finite although an input is not

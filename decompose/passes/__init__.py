@@ -20,6 +20,7 @@ from decompose.passes.legalise import legalise
 from decompose.passes.mark_precision import mark_precision
 from decompose.passes.pin_inputs import pin_inputs
 from decompose.passes.repair_float16 import repair_float16
+from decompose.passes.rescale import rescale
 from decompose.passes.restore_domains import restore_domains
 from decompose.passes.state import Fitting
 from decompose.passes.straighten import straighten
@@ -37,6 +38,7 @@ PASSES = (
     keep_quantised,
     leave_float64,
     fold_normalisations,
+    rescale,
     mark_precision,
     repair_float16,
     fuse,

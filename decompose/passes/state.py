@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 
+from decompose.diagnostics import DecomposeWarning
 from decompose.errors import Refusal, Remedy
 from decompose.formats.base import Dialect, Document, Straightened
 from decompose.ir.node import Node
@@ -47,7 +48,7 @@ class Fitting:
         self.replacements: list[Replacement] = []
         self.repairs: list[str] = []  # changes to nodes that the target takes, for the report
         self.narrowed = False  # float64 is computed in float32
-        self.warnings: list[str] = []
+        self.diagnostics: list[DecomposeWarning] = []
         self.merged: set[Node] = set()  # new nodes that do the model's own work, and no more
         self.folded: list[Node] = []
         self.steered: set[Node] = set()  # with an input that `shapes` would make a constant

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import onnx
 
-from decompose.errors import DecomposeError, Refusal
+from decompose.errors import DecomposeError, Refusal, UnsupportedError
 from decompose.formats.base import Document
 from decompose.formats.onnx import files
 from decompose.formats.onnx.document import OnnxDocument
@@ -43,6 +43,7 @@ class Form:
     document: OnnxDocument
     roles: Roles
     plan: Plan
+    plain_errors: Callable[[], dict[str, float]]
 
     def stranded(self) -> dict[str, set[str]]:
         """The replaced nodes that hold floats which another form might do without, by operator."""
@@ -70,7 +71,7 @@ class Form:
         return found
 
 
-class Job:
+class Quantising:
     def __init__(self, source: Document, options: Options, asked: str) -> None:
         if not isinstance(source, OnnxDocument):
             raise DecomposeError(f"only ONNX models are quantised, which {source.label} is not")
@@ -113,8 +114,12 @@ class Job:
                 if op not in (trial := self._form(*other)).stranded():
                     form, rules = trial, other_rules
                     break
-        if not form.blocked():
-            form.plan = with_rescued_outputs(form.plan, self._options.progress)
+        if form.blocked():
+            return form
+        form.plan = plan = with_rescued_outputs(form.plan, self._options.progress)
+        if self._options.quantize and plan.islands == plan.network.computing:
+            why = plan.reasons.get(plan.islands[0].name, "it has a body")
+            raise UnsupportedError(f"no node of {result.label} can be quantised, as {why}")
         return form
 
     def _form(self, fitting: Fitting, result: Document) -> Form:
@@ -129,7 +134,7 @@ class Job:
         plan = known_plan(network, self._scheme(fitting), roles)
         fused = self.plain if roles.owners else None
         plan = search.with_accurate_replacements(plan, roles, fused, self._options.progress)
-        return Form(fitting, result, roles, plan)
+        return Form(fitting, result, roles, plan, self.plain_errors)
 
     def _scheme(self, fitting: Fitting) -> Scheme:
         scheme = Scheme.of(fitting.rules, self._asked)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from decompose.files import make_folder, replacing
+from decompose.files import Outputs
 from decompose.formats.onnx import files
 from decompose.ir.quantisation import QuantParams
 from decompose.quantise.plan import Plan
@@ -18,14 +18,21 @@ from decompose.quantise.scheme import Precision
 from decompose.targets import vendors
 from decompose.targets.vendors import Encodings
 
-MODELS = "float.onnx", "onnxruntime.onnx"
+_MODELS, _OWN, _WHAT = ("float.onnx", "onnxruntime.onnx"), "onnxruntime.json", "the overrides"
 
 
-def write_overrides(plan: Plan, folder: Path) -> None:
-    make_folder(folder)
+def claim(folder: Path, outputs: Outputs) -> None:
+    nothing = Encodings({}, {}, [], {})
+    vendors_own = (name for own in vendors.override_writers() for name in own.overrides(nothing))
+    for name in (*_MODELS, _OWN, *vendors_own):
+        outputs.claim(folder / name, _WHAT, within=folder)
+
+
+def write(plan: Plan, folder: Path, outputs: Outputs) -> None:
+    outputs.make_folder(folder)
     prepared = prepare(plan)
-    for name, model in zip(MODELS, (plan.network.model, prepared.model)):
-        files.save(model, None, folder / name)
+    for name, model in zip(_MODELS, (plan.network.model, prepared.model)):
+        files.save(model, None, folder / name, outputs, _WHAT)
     ranged = {
         n for n in prepared.ranges if prepared.copies.get(n, n) in {*plan.ranges, *plan.roomy}
     }
@@ -42,13 +49,12 @@ def write_overrides(plan: Plan, folder: Path) -> None:
         },
     }
     encodings = _encodings(plan)
-    written: dict[str, Any] = {"onnxruntime.json": own}
+    written: dict[str, Any] = {_OWN: own}
     for vendor in vendors.override_writers():
         written |= vendor.overrides(encodings)
     for name, content in written.items():
         text = content if isinstance(content, str) else json.dumps(content, indent=1, default=float)
-        with replacing(folder / name) as file:
-            file.write(text.encode())
+        outputs.write(folder / name, _WHAT, text)
 
 
 def _encodings(plan: Plan) -> Encodings:

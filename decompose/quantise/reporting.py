@@ -6,14 +6,13 @@ import collections
 import dataclasses
 from collections.abc import Iterator
 
+from decompose.diagnostics import RangeUnknown
 from decompose.quantise.extents import Extent
 from decompose.quantise.job import Form
 from decompose.quantise.scheme import Precision
-from decompose.quantise.search import WRECKED
 from decompose.report.report import Blocker, Quantised, Report
 
 Errors = dict[str, float]
-_WORSE, _FLOOR = 1.5, 5e-3  # beyond this factor and this much more, the plain original does better
 
 
 def refused(report: Report, form: Form) -> Report:
@@ -28,11 +27,10 @@ def refused(report: Report, form: Form) -> Report:
 def foreseen(report: Report, form: Form) -> Report:
     """For a model that another quantiser is to take, with our overrides."""
     notes = tuple(f"the overrides keep {note}" for note in _exceptions(form))
-    warnings = tuple(warning for warning in report.warnings if warning not in report.fragile)
-    return dataclasses.replace(report, fragile=notes, warnings=(*warnings, *_unsampled(form)))
+    return dataclasses.replace(report, fragile=notes).warning_of(_unsampled(form))
 
 
-def described(report: Report, form: Form, errors: Errors, plain: Errors) -> Report:
+def described(report: Report, form: Form, errors: Errors) -> Report:
     """The errors are by output."""
     plan, network = form.plan, form.plan.network
     counts = collections.Counter(plan.scheme.name(plan.of(node)) for node in network.computing)
@@ -42,16 +40,12 @@ def described(report: Report, form: Form, errors: Errors, plain: Errors) -> Repo
         dict(counts),
         tuple(_exceptions(form)),
         errors,
-        plain,
+        form.plain_errors(),
     )
     stored = [value.name for value in network.runnable.inputs if value.is_constant]
-    return dataclasses.replace(
-        report,
-        quantised=quantised,
-        fragile=(),
-        interface=(*report.interface, *(f"the input {n!r} is now a constant." for n in stored)),
-        warnings=(*report.warnings, *_unsampled(form), *_warnings(quantised, form)),
-    )
+    interface = (*report.interface, *(f"the input {n!r} is now a constant." for n in stored))
+    report = dataclasses.replace(report, quantised=quantised, fragile=(), interface=interface)
+    return report.warning_of(_unsampled(form))
 
 
 def _exceptions(form: Form) -> Iterator[str]:
@@ -66,25 +60,11 @@ def _exceptions(form: Form) -> Iterator[str]:
         yield f"{len(plan.ranges):,} masked tensors in range, with the mask just below the rest."
 
 
-def _unsampled(form: Form) -> Iterator[str]:
+def _unsampled(form: Form) -> Iterator[RangeUnknown]:
     network = form.plan.network
     for name in network.floats(list(network.samples[0])):
         if network.extents[name] == Extent() and network.readers[name]:
-            yield (
+            yield RangeUnknown(
                 f"the input {name!r} is 0 in every sample, so its range, and those that follow from"
                 " it, fit nothing else. Add samples in which it has real values."
             )
-
-
-def _warnings(quantised: Quantised, form: Form) -> Iterator[str]:
-    wider = form.plan.scheme.rules.wider_than(quantised.type)
-    advice = f' Try quantize="{wider}".' if wider == "uint16" else ""
-    if quantised.nodes.keys() == {"float"}:
-        yield f"nothing was quantised: {quantised.exceptions[0]}"
-    for name, error in quantised.errors.items():
-        plain = quantised.plain_errors.get(name)
-        if error > WRECKED or (plain is not None and error > plain * _WORSE + _FLOOR):
-            beside = (
-                "" if plain is None else f", and by {plain:.1%} in the plainly quantised original"
-            )
-            yield f"in {quantised.type}, the output {name!r} is off by {error:.1%}{beside}.{advice}"

@@ -5,14 +5,15 @@ from __future__ import annotations
 import collections
 from collections.abc import Hashable, Iterator, Mapping
 
-from decompose.errors import Refusal, Remedy
+from decompose.diagnostics import Approximated, NotQuantised, Unused
+from decompose.errors import Refusal, Remedy, UnsupportedError
 from decompose.formats.base import Document
 from decompose.ir.node import Node
 from decompose.ir.op_info import Trait, has
 from decompose.ir.schema import plain
 from decompose.passes.state import Fitting
 from decompose.planning.replacement import Replacement
-from decompose.report import integers, remedies
+from decompose.report import integers, remedies, text
 from decompose.report.causes import root_causes
 from decompose.report.costly import costly
 from decompose.report.report import Blocker, Replaced, Report
@@ -28,6 +29,7 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
     blockers = tuple(_blockers(fitting))
     stuck = not fitting.unpinned and any(blocker.remedy is None for blocker in blockers)
     fragile = tuple(integers.fragile(fitting))
+    quantising = fitting.options.quantize or fitting.options.overrides is not None
     return Report(
         model=source.label,
         target=rules.name,
@@ -44,18 +46,22 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
         ways_out=remedies.ways_out(rules.facts.framework) if stuck else (),
         kept=tuple(node.label for node in fitting.kept),
         interface=tuple(_interface(fitting)),
-        costly=tuple(costly(fitting)),
+        costly=(*costly(fitting), *_growth(fitting), *integers.concessions(fitting.quantisation)),
         repairs=tuple(fitting.repairs),
         fragile=fragile,
-        warnings=(
-            *fitting.tracer.registry.idle_entries(),
+        diagnostics=(
+            *map(Unused, fitting.tracer.registry.idle_entries()),
+            *fitting.diagnostics,
             *_risks(fitting),
-            *_growth(fitting),
-            *integers.concessions(fitting.quantisation),
+            *integers.assumptions(fitting.quantisation),
             *integers.beyond_the_target(fitting),
-            *(fragile if rules.facts.integer_only and not fitting.options.quantize else ()),
+            *map(NotQuantised, fragile if rules.facts.integer_only and not quantising else ()),
         ),
     )
+
+
+def refusal(report: Report) -> UnsupportedError:
+    return UnsupportedError(text.refusal(report), report)
 
 
 def grouped(fitting: Fitting) -> list[list[Replacement]]:
@@ -127,7 +133,7 @@ def _growth(fitting: Fitting) -> Iterator[str]:
         )
 
 
-def _risks(fitting: Fitting) -> Iterator[str]:
+def _risks(fitting: Fitting) -> Iterator[Approximated]:
     first = {risk: item.node for item in fitting.replacements[::-1] for risk in item.lowering.risks}
     for risk, node in first.items():
-        yield f"{plain(node.op)} {node.label!r} was replaced although {risk}."
+        yield Approximated(f"{plain(node.op)} {node.label!r} was replaced although {risk}.")

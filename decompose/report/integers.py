@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from decompose.diagnostics import NotChecked, NotQuantised, RangeUnknown
 from decompose.errors import Refusal
 from decompose.ir.node import Node
 from decompose.ir.op_info import Trait, has
@@ -21,53 +22,64 @@ from decompose.ir.quantisation import (
 from decompose.ir.schema import plain
 from decompose.passes.state import Fitting
 
+_ADVICE = "Giving the float model, with quantize= (--quantize), avoids that."
 
-def beyond_the_target(fitting: Fitting) -> Iterator[str]:
-    """Of the model's own quantisation, which a converter may refuse or change."""
+
+def beyond_the_target(fitting: Fitting) -> Iterator[NotQuantised]:
+    """Of the model's own codes, which a converter will turn into others."""
     facts, found = fitting.rules.facts, dict[str, Node]()
-    if facts.quantised_types or facts.symmetric or facts.float_only:
-        for node in (node for node in fitting.graph.nodes if node.op.endswith(QUANTISE)):
-            with contextlib.suppress(Refusal):
-                found = dict.fromkeys(_mismatches(node, fitting), node) | found
+    for node, params in _coded(fitting) if facts.quantised_types or facts.symmetric else ():
+        codes, own = str(params.dtype), facts.quantised_types
+        if is_quantise(node) and own and codes not in own:
+            found.setdefault(f"computes on {' and '.join(own)}, and the model has {codes}", node)
+        if facts.symmetric and np.any(params.zero):
+            found.setdefault("takes no zero point but 0, and the model has others", node)
     for mismatch, node in found.items():
-        yield (
+        yield NotQuantised(
             f"{fitting.rules.name} {mismatch}, as at {node.label!r}. Give the float model with"
             " quantize= (--quantize), or try this one on the toolchain."
         )
 
 
-def _mismatches(node: Node, fitting: Fitting) -> Iterator[str]:
-    rules, links, params = fitting.rules, fitting.graph.links, QuantParams.of(node)
-    codes, own = str(params.dtype), rules.facts.quantised_types
-    if is_quantise(node) and own and codes not in own:
-        yield f"computes on {' and '.join(own)}, and the model has {codes}"
-    if rules.facts.symmetric and np.any(params.zero):
-        yield "takes no zero point but 0, and the model has others"
-    source = links.producer(node.operands[0])
-    fed = source and source.operands and is_dequantise(links.producer(source.operands[0]))
-    if source and fed and not rules.takes_quantised(source.op, codes):
-        yield f"refuses {plain(source.op)} in {codes} or gets it wrong"
+def wrong_in_integers(fitting: Fitting) -> set[str]:
+    """The operators that the model has in codes on which the target refuses them or is wrong."""
+    rules, links, found = fitting.rules, fitting.graph.links, set()
+    for node, params in _coded(fitting) if rules.facts.float_only else ():
+        source = links.producer(node.operands[0])
+        fed = source and source.operands and is_dequantise(links.producer(source.operands[0]))
+        if source and fed and not rules.takes_quantised(source.op, str(params.dtype)):
+            found.update([plain(source.op)] * (source not in fitting.kept))
+    return found
+
+
+def _coded(fitting: Fitting) -> Iterator[tuple[Node, QuantParams]]:
+    for node in fitting.graph.nodes:
+        if is_quantise(node) or is_dequantise(node):
+            with contextlib.suppress(Refusal):
+                yield node, QuantParams.of(node)
 
 
 def concessions(record: QuantisationRecord) -> Iterator[str]:
-    advice = "Giving the float model, with quantize= (--quantize), avoids that."
     if repeated := record.repeated:
         yield (
             f"{len(repeated)} nodes, such as {repeated[0].label!r}, now run twice so that the"
-            f" activation after each stays quantised and exact. {advice}"
+            f" activation after each stays quantised and exact. {_ADVICE}"
+        )
+
+
+def assumptions(record: QuantisationRecord) -> Iterator[NotChecked]:
+    for node, reason in list(record.floats.items())[:1]:
+        yield NotQuantised(
+            f"{len(record.floats)} quantised nodes are replaced in float, such as"
+            f" {plain(node.op)} {node.label!r}: {reason}. {_ADVICE}"
         )
     for label, (low, high) in list(record.assumed.items())[:1]:
-        yield (
+        yield RangeUnknown(
             f"{len(record.assumed)} quantised replacements clip an input that had no range,"
-            f" such as that of {label!r} to {low:.3g} to {high:.3g}. {advice}"
-        )
-    for node, reason in list(record.floats.items())[:1]:
-        yield (
-            f"{len(record.floats)} quantised nodes are replaced in float, such as"
-            f" {plain(node.op)} {node.label!r}: {reason}. {advice}"
+            f" such as that of {label!r} to {low:.3g} to {high:.3g}. {_ADVICE}"
         )
     for node in record.sampled[:1]:
-        yield (
+        yield RangeUnknown(
             f"{len(record.sampled)} quantised replacements, such as that of {plain(node.op)}"
             f" {node.label!r}, have their ranges from the samples, and can be wrong beyond them."
         )

@@ -28,17 +28,15 @@ def page(report: Report) -> str:
 
 def fragment(report: Report) -> str:
     """Its styles touch nothing around it, so it can stand in a notebook."""
-    check = text.comparison(report.check) if report.check else "The whole model was not run."
-    if report.on_toolchain and report.on_toolchain.samples:
-        check += f" {text.comparison(report.on_toolchain)}"
+    check = " ".join(text.checks(report)) or "The whole model was not run."
     opened = len(report.replaced) <= _MAX_OPENED
     sections = [
-        f'<h1 class="{"yes" if report.fits else "no"}">{escape(text.verdict(report))}</h1>',
+        f'<h1 class="{"yes" if report.fits and not report.refusal else "no"}">{escape(text.verdict(report))}</h1>',
         f'<p class="note">{escape(check)} The target\'s facts are {escape(report.evidence)}.</p>',
         _section("What is left", [_blocker(item) for item in report.blockers]),
         _section("Kept on purpose", _bullets(report.kept)),
         _section("Ways out", _bullets(report.ways_out)),
-        _section("Warnings, and what was not checked", _bullets(report.warnings)),
+        _section("Warnings", _bullets(text.warnings(report.diagnostics))),
         _section("Changes to the interface", _bullets(report.interface)),
         _section("Found on the toolchain", [_finding(item) for item in report.findings]),
         _section("What may dominate the running time", _bullets(report.costly)),

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import math
+from collections.abc import Iterable
+from typing import Any
 
+from decompose.diagnostics import DecomposeWarning
 from decompose.report import page, text
 from decompose.report.sketch import Box
 from decompose.verify.comparison import Comparison
@@ -67,7 +71,7 @@ class Finding:
 
 @dataclasses.dataclass(frozen=True)
 class Quantised:
-    """Errors are by output, against the float model: RMS, or the share of integers that differ."""
+    """Errors are by output, against the original, as `max_error` bounds them."""
 
     type: str
     samples: int
@@ -94,7 +98,7 @@ class Report:
     kept: tuple[str, ...]
     interface: tuple[str, ...]  # changes to the inputs and outputs
     check: Comparison | None = None
-    warnings: tuple[str, ...] = ()
+    diagnostics: tuple[DecomposeWarning, ...] = ()
     targets: tuple[TargetFit, ...] = ()  # only in a report that is written to a file
     repairs: tuple[str, ...] = ()  # changes to nodes that the target takes
     costly: tuple[str, ...] = ()  # replacements that may dominate the model, and the ways out
@@ -103,6 +107,16 @@ class Report:
     removed: dict[str, int] = dataclasses.field(default_factory=dict)  # calls, loops, assertions
     quantised: Quantised | None = None
     fragile: tuple[str, ...] = ()  # replacements that a quantiser would wreck, and what avoids it
+    simulated: Comparison | None = None  # as the target's facts say that the device computes
+    refusal: str | None = None  # why a model that fits was not returned
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(map(str, self.diagnostics))
+
+    def warning_of(self, diagnostics: Iterable[DecomposeWarning]) -> Report:
+        every = dict.fromkeys((*self.diagnostics, *diagnostics))
+        return dataclasses.replace(self, diagnostics=tuple(every))
 
     def __str__(self) -> str:
         return text.summary(self)
@@ -114,4 +128,17 @@ class Report:
         return page.page(self)
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT} | dataclasses.asdict(self), indent=2)
+        return json.dumps({"format": FORMAT} | as_data(self), indent=2)
+
+
+def as_data(item: Any) -> Any:
+    """For JSON, which has no infinity."""
+    if isinstance(item, DecomposeWarning):
+        return {"type": type(item).__name__, "message": str(item)}
+    if dataclasses.is_dataclass(item):
+        item = vars(item) | ({"warnings": item.warnings} if hasattr(item, "warnings") else {})
+    if isinstance(item, dict):
+        return {key: as_data(value) for key, value in item.items()}
+    if isinstance(item, tuple | list):
+        return list(map(as_data, item))
+    return None if isinstance(item, float) and not math.isfinite(item) else item

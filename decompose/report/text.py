@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -31,10 +31,20 @@ def summary(report: Report) -> str:
     if report.kept:
         lines.append(f"Kept on purpose: {_names(report.kept)}.")
     lines += [f"Interface: {change}" for change in report.interface]
-    in_float = "Before quantising: " * bool(report.quantised)
-    for check, when in ((report.check, in_float), (report.on_toolchain, "")):
-        lines += [when + comparison(check)] if check and check.samples else []
-    return "\n".join(lines + [f"Warning: {warning}" for warning in report.warnings])
+    lines += checks(report)
+    return "\n".join(lines + warnings(report.diagnostics))
+
+
+def checks(report: Report) -> list[str]:
+    before = "Before quantising: " * bool(report.quantised)
+    lines = [before + comparison(report.check)] if report.check else []
+    devices = (None if report.quantised else report.simulated, report.on_toolchain)
+    lines += [on_device(check) for check in devices if check and check.samples]
+    return lines + [f"Refused: {report.refusal}"] * bool(report.refusal)
+
+
+def warnings(diagnostics: Iterable[Warning]) -> list[str]:
+    return [f"Warning ({type(item).__name__}): {item}" for item in diagnostics]
 
 
 def refusal(report: Report) -> str:
@@ -42,8 +52,16 @@ def refusal(report: Report) -> str:
 
 
 def comparison(check: Comparison) -> str:
-    samples = f"{check.samples} sample{'s' * (check.samples != 1)}"
-    return f"Checked with {check.engine} on {samples}: largest relative error {check.error:.1e}."
+    error = f"largest relative error {check.error:.1e}"
+    return f"Checked with {check.engine} on {_samples(check)}: {error}."
+
+
+def on_device(check: Comparison) -> str:
+    return f"In {check.engine}, on {_samples(check)}: off by {check.error:.2%} (root mean square)."
+
+
+def _samples(check: Comparison) -> str:
+    return f"{check.samples:,} sample{'s' * (check.samples != 1)}"
 
 
 def quantisation(report: Report) -> list[str]:
@@ -75,6 +93,8 @@ def verdict(report: Report) -> str:
         nodes = f"{count:,} of {total:,} nodes {'has' if count == 1 else 'have'}"
         why = f"{nodes} no lowering" if count else "its shapes are not fixed"
         return f"{report.model} does not fit {report.target}: {why}."
+    if report.refusal:
+        return f"{report.model} fits {report.target}, and is refused."
     fits = f"{report.model} fits {report.target}{' but for the kept nodes' * bool(report.kept)}"
     versions = dict.fromkeys((report.version_before, report.version_after))
     changes = (report.replaced, report.folded, report.removed, report.interface, report.repairs)

@@ -50,6 +50,7 @@ class Toolchain:
     ) -> None:
         if not isinstance(name, str):
             raise DecomposeError(f"a toolchain is named by a string such as 'htp', not {name!r}")
+        self.spec = name
         adapter, _, self._option = name.partition(":")
         self.name = adapter.lower()
         if self.name not in vendors.adapters():
@@ -95,6 +96,8 @@ class Toolchain:
             onnx.save(model, path)
             names = [info.name for info in model.graph.output]
             results = child.ask((path, packed, names), timeout or self.timeout)
+        if results is None and not self.traits.only_converts(self._option):
+            raise Refused("it gives no outputs")
         return None if results is None else [adapter_host.unpacked(result) for result in results]
 
     def require_estimates(self) -> None:

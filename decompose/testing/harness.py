@@ -13,7 +13,8 @@ import hypothesis
 from hypothesis import strategies
 
 from decompose.authoring import Cases, Pattern
-from decompose.errors import DecomposeError, DecomposeWarning, Refusal
+from decompose.diagnostics import ReplacementNotRun
+from decompose.errors import DecomposeError, Refusal
 from decompose.ir import schema
 from decompose.ir.drawing import Case, Draw
 from decompose.planning.registry import builtin_cases
@@ -71,7 +72,7 @@ def check_pattern(
         raise DecomposeError(f"{pattern.name} was checked on no drawn node: {reasons}")
     if unchecked:
         message = f"{pattern.name} was checked on no drawn {', '.join(unchecked)}: {reasons}"
-        warnings.warn(message, DecomposeWarning, stacklevel=2)
+        warnings.warn(message, ReplacementNotRun, stacklevel=2)
 
 
 def _holds_on_some(trial: _Trial, op: str, examples: int, seed: int) -> bool:

@@ -17,6 +17,16 @@ from decompose.verify.optimiser import with_optimiser
 
 
 def compare_models(original: Runnable, other: Runnable, options: Options) -> Comparison:
+    check = check_of(original, other, options)
+    try:
+        found = check.compare(references := check.references(options.inputs))
+        doubts = with_optimiser(check, references, strict=False)
+        return dataclasses.replace(found, diagnostics=(*found.diagnostics, *doubts))
+    except RunFailure as failure:
+        raise DecomposeError(f"the models could not be compared: {failure}") from failure
+
+
+def check_of(original: Runnable, other: Runnable, options: Options) -> ModelCheck:
     required = [value for value in original.inputs if not value.is_constant]
     graph = Graph([Value(name=v.name).learn(v) for v in original.inputs], [], [])
     pinned = pin(
@@ -33,7 +43,7 @@ def compare_models(original: Runnable, other: Runnable, options: Options) -> Com
     inputs = [_narrower(value, ours.get(name)) for name, value in theirs.items()]
     added = len(other.outputs) - len(original.outputs)
     proves = bool(options.max_candidates) and added > 0
-    check = ModelCheck(
+    return ModelCheck(
         original,
         other,
         inputs,
@@ -41,13 +51,9 @@ def compare_models(original: Runnable, other: Runnable, options: Options) -> Com
         rows=int(options.max_detections or 0) if added > proves else 0,
         proves=proves,
         progress=options.progress,
+        real=options.inputs is not None,
+        max_error=options.max_error,
     )
-    try:
-        found = check.compare(references := check.references(options.inputs))
-        warnings = (*found.warnings, *with_optimiser(check, references, strict=False))
-        return dataclasses.replace(found, warnings=warnings)
-    except RunFailure as failure:
-        raise DecomposeError(f"the models could not be compared: {failure}") from failure
 
 
 def _narrower(theirs: Value, ours: Value | None) -> Value:

@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 
+from decompose.diagnostics import DecomposeWarning
+
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """Two models agreed. `error` is the largest difference, as a share of the output's scale."""
+    """`error` is a share of the output's scale.
+
+    Between two models it is the largest difference. For a device it is what `max_error` bounds.
+    """
 
     engine: str
     samples: int
     error: float
-    warnings: tuple[str, ...] = ()
+    diagnostics: tuple[DecomposeWarning, ...] = ()
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(map(str, self.diagnostics))

@@ -83,6 +83,11 @@ class Divergence:
             return "magnifies rounding, and the original moves as far when it is rounded otherwise"
         return None
 
+    def is_chance(self, output: str) -> bool:
+        """Whether random numbers or a near tie decide it, so that the original is no yardstick."""
+        behind = self._ancestors([output])
+        return any(self._steps[name].is_random or name in self._ties for name in behind)
+
     def _check_step(self, name: str, want: Any, got: Any, sources: Feeds) -> None:
         if any(step.is_random for step in self._span(name)[0]):
             return

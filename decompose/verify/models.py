@@ -4,25 +4,46 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from decompose.errors import DecomposeError, VerificationError
+from decompose.diagnostics import (
+    DecomposeWarning,
+    EngineInDoubt,
+    NoRealSamples,
+    OutputNotCompared,
+    RowsDropped,
+)
+from decompose.errors import AccuracyError, DecomposeError, VerificationError, rounded_up
 from decompose.ir.quantisation import QuantParams
 from decompose.ir.value import Value
-from decompose.options import Progress, Samples, silently
+from decompose.options import MAX_ERROR, Progress, Samples, silently
 from decompose.runtime import samples
 from decompose.runtime.runnable import Runnable
 from decompose.runtime.session import ONNXRUNTIME, REFERENCE, Feeds, RunFailure
-from decompose.verify import agreement
+from decompose.verify import accuracy, agreement
 from decompose.verify.agreement import Gap, Leeway
 from decompose.verify.comparison import Comparison
-from decompose.verify.divergence import Divergence
+from decompose.verify.divergence import Divergence, ancestors
 from decompose.verify.row_counts import rows_kept, with_rows_cut
 
 _LARGE_SHARE = 0.3
+Reference = tuple[Feeds, list[Any]]  # a sample, and the original's results
+
+
+class Truth(NamedTuple):
+    """What a device must give. `like` has every output of the original, for its shape."""
+
+    feeds: Feeds
+    outputs: dict[str, Any]
+    like: list[Any]
+
+
+class ShortlistTooShort(VerificationError):
+    """A real sample made is_exact false, and the results differ."""
 
 
 @dataclasses.dataclass
@@ -41,9 +62,12 @@ class ModelCheck:
     )  # of quantised results
     progress: Progress = silently
     proves: bool = False  # max_candidates: one more output tells whether the others are exact
-    warnings: list[str] = dataclasses.field(default_factory=list)
+    real: bool = False  # the samples are the user's
+    max_error: float = MAX_ERROR
+    diagnostics: list[DecomposeWarning] = dataclasses.field(default_factory=list)
+    tied: set[str] = dataclasses.field(default_factory=set)  # outputs that a near tie changed
 
-    def references(self, given: Samples | None) -> list[tuple[Feeds, list[Any]]]:
+    def references(self, given: Samples | None) -> list[Reference]:
         """Samples with the original's results. Raises RunFailure when it cannot be run."""
         feeds = [] if given is None else samples.given(given, self.inputs, self.constants)
         self.original.load()
@@ -56,19 +80,45 @@ class ModelCheck:
                 raise
             raise DecomposeError(f"the original model fails on a sample: {failure}") from failure
 
-    def compare(self, references: list[tuple[Feeds, list[Any]]]) -> Comparison:
+    def compare(self, references: list[Reference]) -> Comparison:
         """Raises VerificationError."""
         shown = self.progress(references, "checking the model")
         error = max(self._compare(feeds, want) for feeds, want in shown)
         for index, name in enumerate(self.original.outputs):
             if all(_is_vacuous(want[index]) for _, want in references):
-                self.warnings.append(
-                    f"the output {name!r} was empty or NaN on every sample, so comparing it proved"
-                    " nothing. Pass a real sample with inputs= (--inputs)."
+                self.diagnostics.append(
+                    OutputNotCompared(
+                        f"the output {name!r} was empty or NaN on every sample, so comparing it"
+                        " proved nothing. Pass a real sample with inputs= (--inputs)."
+                    )
                 )
         engines = dict.fromkeys((self.original.engine, self.other.engine))
-        warnings = tuple(dict.fromkeys(self.warnings))
-        return Comparison(" and ".join(engines), len(references), error, warnings)
+        diagnostics = tuple(dict.fromkeys(self.diagnostics))
+        return Comparison(" and ".join(engines), len(references), error, diagnostics)
+
+    def truths(self, references: list[Reference]) -> Iterator[Truth]:
+        """Less the random outputs, and the samples for which a shortlist is too short."""
+        steps = {step.tensor: step for step in self.original.steps()}
+        random = [name for name, step in steps.items() if step.is_random]
+        names = [n for n in self.original.outputs if ancestors(steps, [n]).isdisjoint(random)]
+        for feeds, want in references:
+            wanted = dict(zip(self.original.outputs, want))
+            if self.rows or self.proves or self.tied:
+                got = self.other.run(feeds)
+                if self.proves and not np.all(got[-1]):
+                    continue
+                wanted, outputs = self._paired(feeds, want, got)
+                wanted |= {name: outputs[name] for name in self.tied}
+            yield Truth(feeds, {name: wanted[name] for name in names}, want)
+
+    def counterpart(self, output: str) -> str:
+        """The other model's name for an output of the original."""
+        return self._counterparts[output]
+
+    @functools.cached_property
+    def _counterparts(self) -> dict[str, str]:
+        ours, theirs = self.original.outputs, self.other.outputs
+        return dict(zip(ours, ours if set(theirs) >= set(ours) else theirs))
 
     def _run_original(self, feeds: Feeds) -> list[Any]:
         return self.original.run(feeds | self.constants)
@@ -83,18 +133,12 @@ class ModelCheck:
         if self.original.engine == ONNXRUNTIME and self.other.engine == REFERENCE:
             if self.other.rejection:
                 raise VerificationError(f"the new model is invalid: {self.other.rejection}")
-            self.warnings.append("onnxruntime runs the original but not the new model.")
-        if self.proves and not np.all((got := list(got)).pop()):
-            self.warnings.append(
-                "a sample made is_exact false, so its results were not compared. A larger"
-                " max_candidates (--max-candidates) may prevent that."
-            )
-            return 0.0
-        outputs = dict(zip(self.original.outputs, self._aligned(want, got)))
-        wanted, leeway = dict(zip(self.original.outputs, want)), self._leeway(list(feeds.values()))
-        if self.rows and int(got[-1].item()) == self.rows:
-            wanted |= self._counts_within_rows(feeds, wanted, outputs, leeway)
-            wanted |= self._rows_kept(wanted, outputs)
+            doubt = EngineInDoubt("onnxruntime runs the original but not the new model.")
+            self.diagnostics.append(doubt)
+        if self.proves and not np.all(got[-1]):
+            return self._compare_inexact(feeds, want, got)
+        wanted, outputs = self._paired(feeds, want, got)
+        leeway = self._leeway(list(feeds.values()))
         gaps = {name: self._gap(wanted[name], outputs[name], leeway) for name in outputs}
         faults = {name: gap.fault for name, gap in gaps.items() if gap.fault}
         tiny = {
@@ -105,6 +149,32 @@ class ModelCheck:
         if faults or tiny:
             self._explain(feeds, wanted, outputs, faults, tiny)
         return max(gap.error for gap in gaps.values())
+
+    def _compare_inexact(self, feeds: Feeds, want: list[Any], got: list[Any]) -> float:
+        wanted, outputs = self._paired(feeds, want, got)
+        leeway = self._leeway(list(feeds.values()))
+        gap = agreement.worst(self._gap(wanted[name], outputs[name], leeway) for name in outputs)
+        if gap.fault and self.real:
+            raise ShortlistTooShort(f"on a sample, is_exact is false and an output {gap.fault}")
+        if gap.fault:
+            self.diagnostics.append(
+                NoRealSamples(
+                    "a generated sample made is_exact false, so its results were not compared."
+                    " Pass real samples with inputs= (--inputs)."
+                )
+            )
+        return 0.0 if gap.fault else gap.error
+
+    def _paired(
+        self, feeds: Feeds, want: list[Any], got: list[Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The outputs of both by name, with the rows that the other model has room for."""
+        wanted, outputs = dict(zip(self.original.outputs, want)), self.aligned(want, got)
+        if self.rows and int(got[-1 - self.proves].item()) == self.rows:
+            leeway = self._leeway(list(feeds.values()))
+            wanted |= self._counts_within_rows(feeds, wanted, outputs, leeway)
+            wanted |= self._rows_kept(wanted, outputs)
+        return wanted, outputs
 
     def _counts_within_rows(
         self, feeds: Feeds, wanted: dict[str, Any], outputs: dict[str, Any], leeway: Leeway
@@ -141,16 +211,15 @@ class ModelCheck:
             loops=True,
         )
 
-    def _aligned(self, want: list[Any], got: list[Any]) -> list[Any]:
-        """The other model's outputs in the original's order, without filler rows."""
-        if len(got) != len(want) + bool(self.rows):
+    def aligned(self, want: list[Any], got: Sequence[Any]) -> dict[str, Any]:
+        """The other model's outputs by the original's names, without filler rows."""
+        if len(got := got[: len(got) - self.proves]) != len(want) + bool(self.rows):
             raise VerificationError(f"one model has {len(want)} outputs, the other {len(got)}")
         by_name = dict(zip(self.other.outputs, got))
-        named = by_name.keys() >= set(self.original.outputs)
-        ordered = [by_name[name] for name in self.original.outputs] if named else got[: len(want)]
-        if not self.rows:
-            return ordered
-        return [self._trimmed(a, b, int(got[-1].item())) for a, b in zip(want, ordered)]
+        ordered = [by_name[self.counterpart(name)] for name in self.original.outputs]
+        if self.rows:
+            ordered = [self._trimmed(a, b, int(got[-1].item())) for a, b in zip(want, ordered)]
+        return dict(zip(self.original.outputs, ordered))
 
     def _trimmed(self, want: np.ndarray, got: np.ndarray, count: int) -> np.ndarray:
         if count == 1 and isinstance(want, np.ndarray) and got.ndim == want.ndim + 1:
@@ -173,10 +242,8 @@ class ModelCheck:
         return 0, 0
 
     def _warn_of_excess(self, count: int) -> None:
-        self.warnings.append(
-            f"a sample gave {count} detections, more than max_detections:"
-            f" only {self.rows} are kept."
-        )
+        said = f"a sample gave {count} detections, more than max_detections: only {self.rows}"
+        self.diagnostics.append(RowsDropped(f"{said} are kept."))
 
     def _gap(self, want: Any, got: Any, leeway: Leeway) -> Gap:
         axis, count = self._excess(want, got)
@@ -202,12 +269,24 @@ class ModelCheck:
             causes = {name: divergence.cause(name, wanted[name]) for name in faults}
         for name in (name for name in faults if not causes.get(name)):
             raise VerificationError(f"the models differ: the output {name!r} {faults[name]}")
-        for name in list(faults)[:1]:
-            self.warnings.append(
-                f"every node agrees on equal inputs, but the model {causes[name]}:"
-                f" the output {name!r} {faults[name]}."
-            )
-        self.warnings += [f"the output {name!r} {text}" for name, text in sorted(tiny.items())]
+        for name in faults:
+            said = f"every node agrees on equal inputs, but the model {causes[name]}"
+            error = accuracy.distance(wanted[name], outputs[name]).share
+            if divergence.is_chance(name):
+                self.tied.add(name)
+            elif self.real and error > self.max_error:
+                off = f"the output {name!r} {accuracy.damage(wanted[name], outputs[name])}"
+                raise AccuracyError(f"{said}: {off}. {how_to_accept(error)}", error=error)
+            if name == min(faults):
+                off = f"the output {name!r} {faults[name]}"
+                self.diagnostics.append(OutputNotCompared(f"{said}: {off}."))
+        self.diagnostics += [OutputNotCompared(f"the output {n!r} {tiny[n]}") for n in sorted(tiny)]
+
+
+def how_to_accept(error: float) -> str:
+    value = f"{rounded_up(error):g}"
+    given = 'float("inf")' if value == "inf" else value
+    return f"To accept that, pass max_error={given} (--max-error {value})."
 
 
 def _tiny(want: Any, got: Any) -> str | None:

@@ -7,31 +7,33 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from typing import Any
 
+from decompose.diagnostics import DecomposeWarning, EngineInDoubt
 from decompose.errors import VerificationError
 from decompose.formats.tensorflow.running import TensorFlowRunnable
-from decompose.runtime.session import Feeds, RunFailure
-from decompose.verify.models import ModelCheck
+from decompose.runtime.session import RunFailure
+from decompose.verify.models import ModelCheck, Reference
 
 
 def with_optimiser(
-    check: ModelCheck, references: list[tuple[Feeds, list[Any]]], strict: bool
-) -> list[str]:
-    """The warnings. `strict` makes a mismatch an error, for a graph that TensorFlow is to run."""
+    check: ModelCheck, references: list[Reference], strict: bool
+) -> list[DecomposeWarning]:
+    """`strict` makes a mismatch an error, for a graph that TensorFlow is to run."""
     original, other = check.original, check.other
     if not isinstance(original, TensorFlowRunnable) or not isinstance(other, TensorFlowRunnable):
         return []
-    optimised = dataclasses.replace(check, other=other.optimised(), warnings=[])
+    optimised = dataclasses.replace(check, other=other.optimised(), diagnostics=[])
     try:
         found = optimised.compare(references).warnings
     except VerificationError as error:
-        both = dataclasses.replace(optimised, original=original.optimised(), warnings=[])
+        both = dataclasses.replace(optimised, original=original.optimised(), diagnostics=[])
         with contextlib.suppress(RunFailure, VerificationError):
             both.compare([(x, both.original.run(x | both.constants)) for x, _ in references])
-            return ["TensorFlow's optimiser changes the original's result, and the new one alike."]
+            said = "TensorFlow's optimiser changes the original's result, and the new one alike."
+            return [EngineInDoubt(said)]
         message = f"with TensorFlow's optimiser on, and only then, {error}"
         if strict:
             raise VerificationError(message, error.node) from error
-        return [f"{message}."]
-    return [] if check.warnings else [f"with TensorFlow's optimiser on, {new}" for new in found]
+        return [EngineInDoubt(f"{message}.")]
+    new = () if check.diagnostics else found
+    return [EngineInDoubt(f"with TensorFlow's optimiser on, {text}") for text in new]

@@ -1,30 +1,10 @@
-"""Whether two results hold the same rows in another order."""
+"""Matching the rows of two results that may hold them in different orders."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
-
 import numpy as np
 
-Agrees = Callable[[np.ndarray, np.ndarray], bool]
 _MAX_MOVED = 2048  # rows; matching them takes their number squared
-
-
-def is_reordering(want: np.ndarray, got: np.ndarray, agrees: Agrees, share: float) -> bool:
-    """Along one axis, with an order of its own for each item of a batch.
-
-    `share` of the rows may have no counterpart, as that share of any other choices may differ.
-    """
-    if want.shape != got.shape:
-        return False
-    if agrees(want, got) or (want.ndim == 1 and agrees(np.sort(want), np.sort(got))):
-        return True
-    for axis in (axis for axis, count in enumerate(want.shape) if count <= _MAX_MOVED):
-        ours, theirs = _pairs(want, got, axis)[:, : math.ceil(want.shape[axis] * (1 - share))]
-        if agrees(want.take(ours, axis), got.take(theirs, axis)):
-            return True
-    return want.ndim > 1 and all(is_reordering(*item, agrees, share) for item in zip(want, got))
 
 
 def in_nearest_order(want: np.ndarray, got: np.ndarray) -> np.ndarray:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
 
-from decompose.errors import VerificationError
+from decompose.diagnostics import DecomposeWarning, EngineInDoubt, ModelNotRun, ReplacementNotRun
+from decompose.errors import DecomposeError, VerificationError
 from decompose.formats.base import Document
 from decompose.formats.onnx.running import OnnxRunnable
 from decompose.ir import schema
 from decompose.ir.value import Value, constant_arrays
-from decompose.options import Options
+from decompose.options import Samples
 from decompose.passes.state import Fitting
 from decompose.patterns.legalise.element_types import FLOAT32_SUM_ERROR
 from decompose.planning.registry import builtin_cases, builtin_patterns
@@ -24,8 +26,7 @@ from decompose.runtime.runnable import Runnable
 from decompose.runtime.session import Feeds, RunFailure
 from decompose.verify import agreement
 from decompose.verify.comparison import Comparison
-from decompose.verify.float16 import float16_warnings
-from decompose.verify.models import ModelCheck
+from decompose.verify.models import ModelCheck, Reference
 from decompose.verify.optimiser import with_optimiser
 from decompose.verify.pieces import PieceCheck
 from decompose.verify.second_opinion import onnxruntime_version
@@ -35,64 +36,142 @@ from decompose.verify.second_opinion import onnxruntime_version
 class Verification:
     errors: dict[Replacement, float] = dataclasses.field(default_factory=dict)  # of those checked
     whole: Comparison | None = None
-    warnings: list[str] = dataclasses.field(default_factory=list)
+    diagnostics: list[DecomposeWarning] = dataclasses.field(default_factory=list)
 
 
-def verify(
-    source: Document, result: Document, fitting: Fitting, options: Options, floats: bool = True
-) -> Verification:
-    """Raises VerificationError. What could not be checked becomes a warning.
+@dataclasses.dataclass
+class Original:
+    """What is learned of a model once, however many results are judged against it."""
 
-    `floats` tells whether the device will compute anything in them.
-    """
-    found, original = Verification(warnings=list(fitting.warnings)), source.runnable()
-    check = _model_check(original, result.runnable(), fitting, options)
-    try:
-        references = check.references(options.inputs)
-    except RunFailure as failure:
-        references = []
-        found.warnings.append(f"the whole model was not checked: {failure}.")
+    document: Document
+    samples: Samples | None
+    real: bool  # those are the user's, or follow from them
+    failure: RunFailure | None = None
+    _references: list[Reference] | None = None
+
+    @functools.cached_property
+    def runnable(self) -> Runnable:
+        return self.document.runnable()
+
+    def check(self, result: Document, fitting: Fitting) -> ModelCheck:
+        types = {value.element for item in fitting.replacements for value in item.node.operands}
+        stated = sum(item.lowering.error * len(item.nodes) for item in fitting.replacements)
+        if fitting.narrowed:
+            types.add(np.dtype(np.float32))
+            stated += FLOAT32_SUM_ERROR
+        other = self.runnable if result is self.document else result.runnable()
+        return ModelCheck(
+            self.runnable,
+            other,
+            other.inputs,
+            constant_arrays(fitting.pinned),
+            rows=int(fitting.options.max_detections or 0) if fitting.count else 0,
+            proves=fitting.proof is not None,
+            stated=stated,
+            coarsest=agreement.tolerance(types),
+            scales=fitting.quantisation.results,
+            progress=fitting.options.progress,
+            real=self.real,
+            max_error=fitting.options.max_error,
+        )
+
+    def references(self, check: ModelCheck, fitting: Fitting) -> list[Reference]:
+        """None at all where the model cannot be run here. `failure` then tells why."""
+        if self._references is None:
+            try:
+                self._references = check.references(self.samples)
+            except RunFailure as failure:
+                self._references, self.failure = [], failure
+                if self._is_rejected(failure) and _must_run(fitting):
+                    given = " with the shapes and constants given" * bool(fitting.pinned)
+                    raise DecomposeError(
+                        f"{self.document.label} does not run{given}: {failure}. If it needs"
+                        " particular values, pass a real sample with inputs= (--inputs)."
+                    ) from failure
+        return self._references
+
+    def _is_rejected(self, failure: RunFailure) -> bool:
+        """By an onnxruntime that has all that it needs, and has not crashed."""
+        model = self.runnable
+        if not isinstance(model, OnnxRunnable) or model.lacking is not model.rejection:
+            return False
+        return "[ONNXRuntimeError]" in str(model.rejection or failure)
+
+
+def _must_run(fitting: Fitting) -> bool:
+    """Elsewhere the engine, or the sizes of the generated inputs, may be at fault."""
+    written = (node for item in fitting.replacements for node in item.original.walk())
+    ops = {schema.plain(node.op) for node in (*fitting.graph.walk(), *written)}
+    fixed = all(value.is_static for value in fitting.graph.inputs) and not fitting.sized_by_data
+    return fixed and ops <= schema.standard_ops()
+
+
+def verify(original: Original, check: ModelCheck, fitting: Fitting) -> Verification:
+    """Raises VerificationError. What could not be checked becomes a warning."""
+    if check.other is check.original:
+        if _must_run(fitting) and not original.references(check, fitting):
+            said = f"the model is left as it is, and could not be run: {original.failure}."
+            return Verification(diagnostics=[ModelNotRun(said)])
+        return Verification()
+    found, references = Verification(), original.references(check, fitting)
+    failure = original.failure
     feeds = references[0][0] | check.constants if references else None
-    unchecked: dict[str, RunFailure] = {}
-    overruled: list[str] = []
-    operands = operands_of(original, fitting.replacements, feeds)
-    for replacement in options.progress(fitting.replacements, "checking replacements"):
-        op = replacement.node.op
-        piece = PieceCheck(replacement, source, fitting.dialect, builtin_cases().get(op))
-        piece.forgive_nan = set(replacement.lowering.patterns).issubset(builtin_patterns())
-        piece.progress = options.progress
-        try:
-            found.errors[replacement] = piece.run(next(operands))
-            overruled += [schema.plain(op)] * piece.overruled
-            if piece.differs_on_nan:
-                found.warnings.append(f"{schema.plain(op)} and its replacement differ on NaN.")
-        except RunFailure as failure:
-            unchecked.setdefault(schema.plain(op), failure)
-    found.warnings = list(dict.fromkeys(found.warnings))
-    found.warnings += [f"{op} was not checked alone: {why}." for op, why in unchecked.items()]
+    overruled = _check_alone(original, fitting, feeds, found)
     if references:
         try:
             found.whole = check.compare(references)
-            found.warnings += found.whole.warnings
-            found.warnings += with_optimiser(check, references, fitting.rules.device == "cpu")
+            found.diagnostics += found.whole.diagnostics
+            found.diagnostics += with_optimiser(check, references, fitting.rules.device == "cpu")
         except VerificationError:
             if not overruled:
                 raise
             _compare_in_reference(check, references, overruled, found)
-        except RunFailure as failure:
-            found.warnings.append(f"the whole model was not checked: {failure}.")
-    if references and floats and fitting.rules.facts.computes_in_float16:
-        found.warnings += _in_float16(check.other, references, fitting)
+        except RunFailure as error:
+            failure = error
+    if failure:
+        found.diagnostics.append(ModelNotRun(f"the whole model was not checked: {failure}."))
     return found
 
 
+def verified(
+    source: Document, result: Document, fitting: Fitting, made: Samples | None = None
+) -> Verification:
+    """On generated samples, which may be `made` already."""
+    original = Original(source, made, real=False)
+    return verify(original, original.check(result, fitting), fitting)
+
+
+def _check_alone(
+    original: Original, fitting: Fitting, feeds: Feeds | None, found: Verification
+) -> list[str]:
+    """Returns the operators on which onnxruntime was shown to be wrong."""
+    unchecked: dict[str, str] = {}
+    overruled: list[str] = []
+    operands = operands_of(original.runnable, fitting.replacements, feeds)
+    for replacement in fitting.options.progress(fitting.replacements, "checking replacements"):
+        op, cases = schema.plain(replacement.node.op), builtin_cases().get(replacement.node.op)
+        piece = PieceCheck(replacement, original.document, fitting.dialect, cases)
+        piece.forgive_nan = set(replacement.lowering.patterns).issubset(builtin_patterns())
+        piece.progress = fitting.options.progress
+        try:
+            found.errors[replacement] = piece.run(next(operands))
+            overruled += [op] * piece.overruled
+            if piece.differs_on_nan:
+                unchecked.setdefault(op, f"{op} and its replacement differ on NaN.")
+        except RunFailure as failure:
+            unchecked.setdefault(op, f"{op} was not checked alone: {failure}.")
+    found.diagnostics += map(ReplacementNotRun, unchecked.values())
+    return overruled
+
+
 def _compare_in_reference(
-    check: ModelCheck, references: list[tuple[Feeds, Any]], ops: list[str], found: Verification
+    check: ModelCheck, references: list[Reference], ops: list[str], found: Verification
 ) -> None:
     """For models that differ in an onnxruntime whose kernels for `ops` were shown to be wrong."""
     names = ", ".join(dict.fromkeys(ops))
     fault = f"the models differ in onnxruntime {onnxruntime_version()}, which is wrong on {names}"
     original, other = (cast(OnnxRunnable, m).in_reference() for m in (check.original, check.other))
+    check.tied.update(original.outputs)  # this onnxruntime is no yardstick for a device either
     check = dataclasses.replace(check, original=original, other=other)
     try:
         found.whole = check.compare([(x, original.run(x | check.constants)) for x, _ in references])
@@ -100,59 +179,8 @@ def _compare_in_reference(
         raise VerificationError(
             f"{fault}, and onnx.reference cannot run them: {failure}. Upgrade onnxruntime."
         ) from failure
-    found.warnings += [f"{fault}. They agree in onnx.reference.", *found.whole.warnings]
-
-
-def verify_unchanged(
-    source: Document, fitting: Fitting, options: Options, floats: bool
-) -> Verification:
-    """A model that fits as it is may still not run, or not survive float16."""
-    halved = floats and fitting.rules.facts.computes_in_float16
-    standard = schema.standard_ops().issuperset(schema.plain(n.op) for n in fitting.graph.walk())
-    # With open sizes, it may be the generated inputs that are at fault.
-    must_run = standard and all(value.is_static for value in fitting.graph.inputs)
-    if not (halved or must_run):
-        return Verification()
-    model = source.runnable()
-    try:
-        references = _model_check(model, model, fitting, options).references(options.inputs)
-    except RunFailure as failure:
-        said = (
-            "the model is left as it is, and does not run"
-            if must_run
-            else "float16 was not simulated"
-        )
-        return Verification(warnings=[f"{said}: {failure}."])
-    return Verification(warnings=_in_float16(model, references, fitting) if halved else [])
-
-
-def _in_float16(
-    model: Runnable, references: list[tuple[Feeds, Any]], fitting: Fitting
-) -> list[str]:
-    samples = fitting.options.progress([sample for sample, _ in references], "simulating float16")
-    return float16_warnings(model, samples, fitting.rules.facts.wrong_values)
-
-
-def _model_check(
-    original: Runnable, other: Runnable, fitting: Fitting, options: Options
-) -> ModelCheck:
-    types = {value.element for item in fitting.replacements for value in item.node.operands}
-    stated = sum(item.lowering.error * len(item.nodes) for item in fitting.replacements)
-    if fitting.narrowed:
-        types.add(np.dtype(np.float32))
-        stated += FLOAT32_SUM_ERROR
-    return ModelCheck(
-        original,
-        other,
-        other.inputs,
-        constant_arrays(fitting.pinned),
-        rows=int(options.max_detections or 0) if fitting.count else 0,
-        proves=fitting.proof is not None,
-        stated=stated,
-        coarsest=agreement.tolerance(types),
-        scales=fitting.quantisation.results,
-        progress=options.progress,
-    )
+    found.diagnostics.append(EngineInDoubt(f"{fault}. They agree in onnx.reference."))
+    found.diagnostics += found.whole.diagnostics
 
 
 def operands_of(

@@ -78,7 +78,9 @@ ARITHMETIC = (
     elementwise("Abs", _EXACT | _FOLDS, interval=interval_rules.magnitude),
     elementwise("Sqrt", _EXACT | _FOLDS, interval=interval_rules.root),
     elementwise("Pow", _EXACT | _FOLDS, interval=interval_rules.power),
-    elementwise("Floor Ceil Round", _EXACT | _FOLDS | _JUMPS, interval=interval_rules.rounded),
+    elementwise(
+        "Floor Ceil Round", _EXACT | _FOLDS | _JUMPS | Trait.ROUNDS, interval=interval_rules.rounded
+    ),
     elementwise("Sign", _EXACT | _FOLDS | _JUMPS | _SELECTS, interval=interval_rules.within(-1, 1)),
 )
 SELECTIONS = (

@@ -19,6 +19,7 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
@@ -34,6 +35,7 @@ class Traits:
     float16: bool = False  # it computes in float16 whatever the model says
     drops_unit_axes: bool = False  # a result of shape [1, 3] comes back as [3]
     estimates: str = ""  # what its compiler tells: "cycles", or the "placement" of each layer
+    only_converts: Callable[[str], bool] = lambda option: False  # it then gives no outputs
 
 
 @dataclasses.dataclass(frozen=True)

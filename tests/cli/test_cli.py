@@ -141,8 +141,8 @@ def test_listings(capsys):
 def test_a_script_without_a_main_guard_works_and_prints_nothing():
     Path("export.py").write_text(
         f"import sys\nsys.path.insert(0, {str(ROOT)!r})\nimport decompose\n"
-        "decompose.rewrite('model.onnx', 'core', output='model.onnx')\n"
+        "decompose.rewrite('model.onnx', 'core', output='out.onnx')\n"
     )
     done = subprocess.run([sys.executable, "export.py"], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
-    assert "PRelu" not in ops_of(onnx.load("model.onnx"))
+    assert "PRelu" not in ops_of(onnx.load("out.onnx"))

@@ -26,10 +26,10 @@ def test_no_exp_on_the_htp_reads_what_it_gets_wrong(op):
         ("a = Log (x) y = Max (a, floor)", 0, "is off by"),
     ],
 )
-def test_a_value_that_only_the_htp_gets_wrong_is_warned_of(body, x, damage):
+def test_a_value_that_only_the_htp_gets_wrong_is_refused(body, x, damage):
     model = parse(
         f"(float[1] x) => (float[1] y) <float one = {{9}}, float floor = {{-30}}> {{ {body} }}"
     )
     assert not decompose.analyze(model, "snpe").repairs
-    with pytest.warns(decompose.DecomposeWarning, match=damage):
+    with pytest.raises(decompose.AccuracyError, match=damage):
         decompose.rewrite(model, "snpe", inputs={"x": np.float32([x])})

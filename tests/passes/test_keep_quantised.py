@@ -55,8 +55,8 @@ def test_new_tensors_get_grids(op, kind, zero):
 )
 def test_a_slope_fused_to_a_convolution_is_not_clipped(target):
     model = quantised("c = Conv (x, weight) r = LeakyRelu <alpha = 0.125> (c)")
-    with pytest.warns(decompose.DecomposeWarning, match="1 nodes, such as 'c', now run twice"):
-        result = decompose.rewrite(model, target)
+    result, report = decompose.rewrite(model, target, return_report=True)
+    assert any("1 nodes, such as 'c', now run twice" in note for note in report.costly)
     assert float_islands(result) == []
     assert steps_off(model, result, EVERY_CODE.astype(np.int8)) == 0
 
@@ -93,12 +93,18 @@ def test_a_chain_of_floats_between_codes_is_an_island():
     [
         ("Relu", "int8", "snpe-dsp", "computes on uint8, and the model has int8"),
         ("Relu", "int8", "tensorrt-8", "no zero point but 0"),
-        ("Neg", "int8", "snpe", "refuses Neg in int8 or gets it wrong"),
     ],
 )
 def test_codes_that_the_target_lacks_get_a_warning(op, kind, target, message):
     (warning,) = decompose.analyze(quantised(f"r = {op} (x)", kind, zero=3), target).warnings
     assert message in warning
+
+
+def test_an_operator_that_the_target_gets_wrong_in_those_codes_is_replaced():
+    model = quantised("r = Neg (x)", "int8", zero=3)
+    result = decompose.rewrite(model, "snpe")
+    assert "Neg" not in {node.op_type for node in result.graph.node}
+    assert steps_off(model, result, EVERY_CODE.astype(np.int8)) <= 1
 
 
 def test_inner_tensors_get_16_bits_where_8_are_too_coarse():

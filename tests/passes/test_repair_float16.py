@@ -1,5 +1,6 @@
 """A repair is equal in float32, and right in float16 where the user's own form is not."""
 
+import contextlib
 import warnings
 
 import numpy as np
@@ -10,8 +11,6 @@ from hypothesis import strategies as st
 from models import normal, parse, run
 
 import decompose
-from decompose.formats.onnx.running import OnnxRunnable
-from decompose.verify.float16 import float16_warnings
 
 CONSTANTS = """<float two = {2}, float eps = {1e-5}, float tiny = {1e-10}, float tinier = {1e-12},
     float root = {-0.5}, float one = {1}, float zero = {0}, float least = {-3.4e38},
@@ -64,7 +63,9 @@ def model_of(name):
 @pytest.mark.parametrize("name", FORMS)
 def test_what_float16_spoils_is_repaired_and_listed(name, target):
     model, feeds = model_of(name), {"x": normal(3, 8) * FORMS[name][1]}
-    assert float16_warnings(OnnxRunnable(model), [feeds]) or name == "samples"
+    every = [node.op_type for node in model.graph.node]
+    with contextlib.nullcontext() if name == "samples" else pytest.raises(decompose.AccuracyError):
+        decompose.rewrite(model, "rknn", inputs=feeds, keep=every, max_error=0.05)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         decompose.rewrite(model, target, inputs=feeds)

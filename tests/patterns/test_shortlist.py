@@ -96,7 +96,7 @@ def test_the_size_does_not_grow_with_the_rows():
 
 
 def test_a_large_nms_suggests_a_shortlist():
-    (warning,) = decompose.analyze(suppressor(200), "snpe", max_detections=120).warnings
+    (warning,) = decompose.analyze(suppressor(200), "snpe", max_detections=120).costly[-1:]
     assert "max_candidates=1024" in warning
 
 

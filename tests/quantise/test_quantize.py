@@ -175,12 +175,12 @@ def test_the_report_gives_our_error_beside_the_plainly_quantised_originals(tmp_p
     assert found["errors"]["y"] < 0.05 and found["plain_errors"]["y"] > 0.3
 
 
-def test_a_result_that_stays_wrecked_gets_a_warning():
+def test_a_result_that_stays_wrecked_is_refused():
     model = parse(
         """(float[4,64] x) => (float[4,64] y) <float far = {200}> {
         shifted = Add (x, far) y = Sub (shifted, far) }"""
     )
-    with pytest.warns(decompose.DecomposeWarning, match="in uint8, the output 'y' is off by"):
+    with pytest.raises(decompose.AccuracyError, match="in uint8, the output 'y' is off by"):
         decompose.rewrite(model, "snpe-dsp", quantize="uint8", inputs={"x": normal(4, 64)})
 
 

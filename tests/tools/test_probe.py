@@ -11,12 +11,12 @@ from onnx.numpy_helper import to_array
 
 import decompose
 from decompose.cli.main import main
+from decompose.device.verdicts import Judge, Outcome, Tolerance, Trial
 from decompose.runtime.child import LATE, Crashed, Refused
 from decompose.runtime.toolchain import Toolchain
 from decompose.targets.vendors import Traits
 from decompose.tools.probe.campaign import Plan, probe_toolchain
 from decompose.tools.probe.end_to_end import rewritten
-from decompose.tools.probe.judging import Judge, Outcome, Tolerance, Trial
 from decompose.tools.probe.probes import Probe
 from decompose.tools.probe.standard import standard_tests
 from decompose.tools.probe.survey import survey

@@ -127,5 +127,5 @@ def test_a_terminal_is_shown_the_progress_and_a_log_is_not(monkeypatch):
             decompose.rewrite(parse("(float[2] x) => (float[2] y) { y = Softsign (x) }"), "snpe")
         return stream.getvalue()
 
-    stages = ("checking replacements", "checking the model", "simulating float16")
+    stages = ("checking replacements", "checking the model", "simulating the device")
     assert all(stage in shown(True) for stage in stages) and shown(False) == ""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import onnx
 from onnx import helper
 
 from decompose.errors import DecomposeError, Refusal
+from decompose.files import Outputs, PathLike
 from decompose.formats.base import Straightened
 from decompose.formats.onnx import files, reader, versions, writer
 from decompose.formats.onnx.dialect import OnnxDialect, dialects_for
@@ -30,7 +30,8 @@ class OnnxDocument:
     folder: str | None = None  # where its external data is
     from_surgeon: bool = False
     written: bool = False  # by a rewrite, so that nobody else holds the model
-    path: Path | None = None  # of the file that it was read from
+    files: Collection[Path] = ()
+    diagnostics = ()
 
     def __post_init__(self) -> None:
         if not self.model.HasField("graph") or not self.model.graph.output:
@@ -112,8 +113,11 @@ class OnnxDocument:
     def runnable(self) -> OnnxRunnable:
         return OnnxRunnable(self.model, self.folder)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        files.save(self.model, self.folder, path)
+    def outline(self) -> bytes:
+        return b"".join(node.SerializeToString() for node in self.model.graph.node)
+
+    def save(self, path: PathLike, outputs: Outputs, what: str) -> None:
+        files.save(self.model, self.folder, path, outputs, what)
 
     def unwrap(self) -> Any:
         model = files.with_data_loaded(self.model, self.folder, shared=not self.written)

@@ -13,7 +13,7 @@ import onnx
 from onnx import external_data_helper, serialization
 
 from decompose.errors import DecomposeError, gist
-from decompose.files import replacing, writable
+from decompose.files import Outputs, PathLike
 from decompose.ir import arrays, dtypes
 from decompose.ir.constant import array_key
 
@@ -107,12 +107,19 @@ def with_data_loaded(model: onnx.ModelProto, folder: str | None, shared: bool) -
     return copy
 
 
-def save(model: onnx.ModelProto, folder: str | None, path: str | os.PathLike[str]) -> None:
-    path = writable(path)
+def save(
+    model: onnx.ModelProto, folder: str | None, path: PathLike, outputs: Outputs, what: str
+) -> None:
+    path = outputs.claim(path, what)
     moved = _external(model)
     too_large = _inline_bytes(model) > _MAX_INLINE_BYTES
     if moved or too_large:
-        model = _with_data_beside(model, folder, path.resolve(), too_large)
+        if path.resolve().parent != path.parent.resolve():
+            raise DecomposeError(
+                f"{path} links into another folder, and its weights can lie beside only one of the"
+                f" two: name {path.resolve()} itself"
+            )
+        model = _with_data_beside(model, folder, path.resolve(), too_large, outputs)
     kind = serialization.registry.get_format_from_file_extension(path.suffix) or "protobuf"
     data = serialization.registry.get(kind).serialize_proto(model)
     if kind == "onnxtxt" and not _reads_back(data, model):
@@ -120,8 +127,7 @@ def save(model: onnx.ModelProto, folder: str | None, path: str | os.PathLike[str
             f"onnx {onnx.__version__} cannot write this model as {path.suffix} without loss:"
             " name a .onnx file."
         )
-    with replacing(path) as file:
-        file.write(data)
+    outputs.write(path, what, data)
 
 
 def _reads_back(text: bytes, model: onnx.ModelProto) -> bool:
@@ -149,7 +155,7 @@ def _inline_bytes(model: onnx.ModelProto) -> int:
 
 
 def _with_data_beside(
-    source: onnx.ModelProto, folder: str | None, path: Path, move_all: bool
+    source: onnx.ModelProto, folder: str | None, path: Path, move_all: bool, outputs: Outputs
 ) -> onnx.ModelProto:
     """The data file is named by its contents, so an earlier model never sees other data."""
     model = onnx.ModelProto()
@@ -161,7 +167,7 @@ def _with_data_beside(
     for block in (block for tensor in tensors for block in _blocks(tensor, folder)):
         digest.update(block)
     data = path.with_name(f"{path.name}.{digest.hexdigest()}.data")
-    with replacing(data) as file:
+    with outputs.open(data, f"the weights of {path.name}") as file:
         for tensor in tensors:
             file.write(bytes(-file.tell() % _ALIGNMENT))
             offset = file.tell()

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import os
 import sys
-import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 import onnx
 
-from decompose.errors import DecomposeError, DecomposeWarning
+from decompose.diagnostics import DecomposeWarning, OutputChanged
+from decompose.errors import DecomposeError
+from decompose.files import Outputs, PathLike
 from decompose.formats.base import Straightened
 from decompose.formats.tensorflow import files, pairs, reader, remains, tensors, unrolling
 from decompose.formats.tensorflow.dialect import TensorFlowDialect, as_onnx
@@ -34,6 +35,8 @@ class TensorFlowDocument:
     label: str = "the graph"
     kind: type | None = None  # the class of the caller's GraphDef
     outputs: list[str] | None = None  # of a rewritten graph, in the original's order
+    files: Collection[Path] = ()
+    diagnostics: Sequence[DecomposeWarning] = ()
 
     def __post_init__(self) -> None:
         for node in self.graph.node:
@@ -98,23 +101,26 @@ class TensorFlowDocument:
         if self.graph.library.function and not _calls(nodes, self.graph.library):
             written.ClearField("library")  # an old TensorFlow rejects what it holds, even unused
         renamed = tidied.renamed | writer.renamed
-        for old, new in renamed.items():
-            message = f"the output {old!r} is now {new!r}: a node of its own computes it."
-            warnings.warn(message, DecomposeWarning, stacklevel=2)
+        said = [
+            f"the output {old!r} is now {new!r}: a node of its own computes it."
+            for old, new in renamed.items()
+        ]
         if dropped := writer.dropped(nodes):
-            message = f"nothing read {', '.join(dropped[:5])}, so the new graph does not give it."
-            warnings.warn(
-                f"{message} To keep one, add a tf.identity.", DecomposeWarning, stacklevel=2
-            )
-        outputs = [renamed.get(name, name) for name in self._topology.outputs]
-        return dataclasses.replace(self, graph=written, outputs=outputs + writer.added)
+            lost = f"nothing read {', '.join(dropped[:5])}, so the new graph does not give it."
+            said.append(f"{lost} To keep one, add a tf.identity.")
+        outputs = [renamed.get(name, name) for name in self._topology.outputs] + writer.added
+        diagnostics = tuple(map(OutputChanged, said))
+        return dataclasses.replace(self, graph=written, outputs=outputs, diagnostics=diagnostics)
 
     def runnable(self) -> TensorFlowRunnable:
         outputs = self.outputs or self._topology.outputs
         return TensorFlowRunnable(self.graph, self._topology, outputs)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        files.save(self.graph, path)
+    def outline(self) -> bytes:
+        return "".join(f"{node.name}{node.op}" for node in self.graph.node).encode()
+
+    def save(self, path: PathLike, outputs: Outputs, what: str) -> None:
+        files.save(self.graph, path, outputs, what)
 
     def unwrap(self) -> Any:
         """For a path, TensorFlow's own class if the caller has imported it."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from decompose.errors import DecomposeError, gist
-from decompose.files import replacing
+from decompose.files import Outputs, PathLike
 from decompose.formats.tensorflow.protos import GraphDef, Proto
 
 HOW_TO_FREEZE = (
@@ -52,11 +51,11 @@ def _parse_text(path: Path) -> Proto:
     return graph
 
 
-def save(graph: Proto, path: str | os.PathLike[str]) -> None:
+def save(graph: Proto, path: PathLike, outputs: Outputs, what: str) -> None:
     as_text = Path(path).suffix.lower() in _TEXT_SUFFIXES
     if as_text and graph.library.function:
         raise DecomposeError(f"cannot write {path}: only a binary GraphDef can keep its functions")
-    with replacing(path) as file:
+    with outputs.open(path, what) as file:
         if as_text:
             file.write(text_format.MessageToBytes(graph))
         else:

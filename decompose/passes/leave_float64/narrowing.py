@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from decompose.diagnostics import Approximated
 from decompose.ir import dtypes, schema
 from decompose.ir.node import Graph, Node
 from decompose.ir.op_info import Trait, has
@@ -29,10 +30,12 @@ def narrow(fitting: Fitting) -> None:
     fitting.narrowed = True
     fitting.repairs.append(f"{len(narrowing.changed):,} float64 nodes compute in float32.")
     if jumps := [node for node in narrowing.changed if _jumps(node)]:
-        fitting.warnings.append(
-            f"{schema.plain(jumps[0].op)} {jumps[0].label!r} rounds or compares a float64 that is"
-            " now computed in float32, so a size or an index that follows may be off by one, or by"
-            " more beyond 16 million."
+        fitting.diagnostics.append(
+            Approximated(
+                f"{schema.plain(jumps[0].op)} {jumps[0].label!r} rounds or compares a float64 that is"
+                " now computed in float32, so a size or an index that follows may be off by one, or by"
+                " more beyond 16 million."
+            )
         )
 
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import onnx
 
+from decompose.device.judgement import Candidate, Simulated
+from decompose.diagnostics import ModelNotRun
 from decompose.errors import DecomposeError, Refusal, UnsupportedError
 from decompose.fitting import fit
 from decompose.formats.base import Document
@@ -23,7 +25,7 @@ from decompose.report.describing import describe
 from decompose.targets.target import Rules
 from decompose.tools.custom_ops.meaning import Meanings
 from decompose.tools.custom_ops.operators import Operator, Use, operators_of, refusal
-from decompose.verify.verification import Verification, verify
+from decompose.verify.verification import Original, Verification, verify
 
 DOMAIN = "decompose.custom"
 
@@ -31,10 +33,10 @@ DOMAIN = "decompose.custom"
 class Extension:
     """What a vendor's generator is given."""
 
-    def __init__(self, source: Document, target: Any, options: Options) -> None:
+    def __init__(self, source: Document, rules: Rules, options: Options) -> None:
         if not isinstance(source, OnnxDocument):
             raise DecomposeError(f"custom operators need an ONNX model, not {source.label}")
-        self.rules = Rules(target)
+        self.rules = rules
         self._source, self._fitting = source, fit(source, self.rules, options)
         self.graph = self._fitting.graph
         nodes = _custom_nodes(source, self._fitting)
@@ -127,5 +129,12 @@ def _check(source: OnnxDocument, fitting: Fitting, options: Options) -> Verifica
         except Refusal as unwritable:
             reason = unwritable.reason
             continue
-        return Verification() if result is source else verify(source, result, fitting, options)
-    return Verification(warnings=[f"the rewrite of the other nodes was not checked: {reason}."])
+        if result is source:
+            return Verification()
+        original = Original(source, options.inputs, options.inputs is not None)
+        candidate = Candidate(original, fitting, result, result)
+        checked = verify(original, candidate.check, fitting)
+        checked.diagnostics += Simulated(candidate).conclude() if checked.whole else []
+        return checked
+    said = f"the rewrite of the other nodes was not checked: {reason}."
+    return Verification(diagnostics=[ModelNotRun(said)])

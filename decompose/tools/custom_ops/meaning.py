@@ -21,7 +21,7 @@ from decompose.runtime import samples
 from decompose.runtime.session import ONNXRUNTIME, Feeds, RunFailure, Session
 from decompose.targets.target import Rules, Target
 from decompose.tools.custom_ops.operators import Use
-from decompose.verify.verification import verify
+from decompose.verify.verification import verified
 
 
 @dataclasses.dataclass
@@ -59,7 +59,7 @@ class Meanings:
         fitting, lowered = self._lowered(alone, Target.load("core"))
         if not _loads(lowered):
             raise Refusal("onnxruntime runs neither it nor its lowering")
-        verify(alone, lowered, fitting, self._options)
+        verified(alone, lowered, fitting)
         return lowered.model
 
     def reference(self, use: Use, primitives: Collection[str]) -> Reference:
@@ -90,7 +90,7 @@ class Meanings:
                 unrunnable = failure
                 continue
             feeds: list[Feeds] = [sample | stored for sample, _ in found]
-            verify(alone, lowered, fitting, dataclasses.replace(self._options, inputs=feeds))
+            verified(alone, lowered, fitting, feeds)
             vectors = [([f[name] for name in inputs], want) for f, (_, want) in zip(feeds, found)]
             error = sum(item.lowering.error for item in fitting.replacements)
             return Reference(fitting.graph, read, vectors, judge.engine + what, error)

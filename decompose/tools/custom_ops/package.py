@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from decompose.errors import DecomposeError
-from decompose.files import make_folder, replacing
+from decompose.files import Outputs
 from decompose.formats.base import Document
 
 MODEL = "with_custom_ops.onnx"
@@ -28,7 +28,7 @@ class Package:
     def add_json(self, name: str, content: Any) -> None:
         self.files[name] = json.dumps(content, indent=2) + "\n"
 
-    def save(self, model: Document, folder: Path) -> list[str]:
+    def save(self, model: Document, folder: Path, outputs: Outputs) -> list[str]:
         """Returns the files' names. A stub that exists is the user's work, and stays."""
         steps = "\n".join([*self.steps, *(f"# Note: {note}" for note in self.notes)]) + "\n"
         stubs = {name: text for name, text in self.stubs.items() if not (folder / name).exists()}
@@ -38,8 +38,7 @@ class Package:
             if (folder / name).is_file() and (folder / name).read_bytes() != content:
                 raise DecomposeError(f"{folder / name} would be overwritten: name another folder")
         for name, content in contents.items():
-            make_folder((folder / name).parent)
-            with replacing(folder / name) as file:
-                file.write(content)
-        model.save(folder / MODEL)
+            outputs.make_folder((folder / name).parent)
+            outputs.write(folder / name, "the package", content)
+        model.save(folder / MODEL, outputs, "the model")
         return [MODEL, STEPS, *self.files, *self.stubs]

@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
+from decompose.device.verdicts import Judge, Outcome, Trial
 from decompose.errors import DecomposeError
 from decompose.ir import schema
 from decompose.options import Progress, silently
@@ -14,7 +15,6 @@ from decompose.tools.probe.covering import Observation
 from decompose.tools.probe.drawn import Style
 from decompose.tools.probe.end_to_end import EndToEnd
 from decompose.tools.probe.evidence import Evidence, tally
-from decompose.tools.probe.judging import Judge, Outcome, Trial
 from decompose.tools.probe.probes import Probe, at_opset
 from decompose.tools.probe.standard import standard_tests
 from decompose.tools.probe.survey import survey

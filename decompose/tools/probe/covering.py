@@ -12,9 +12,9 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from decompose.device.verdicts import Outcome, Verdict
 from decompose.targets.limits import Limits
 from decompose.tools.probe import conditions
-from decompose.tools.probe.judging import Outcome, Verdict
 from decompose.tools.probe.probes import Probe
 
 Observation = tuple[Probe, Verdict]

@@ -14,6 +14,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from decompose.device.parts import declared
+from decompose.device.verdicts import Judge, Outcome, Trial, Verdict
 from decompose.ir import dtypes, schema
 from decompose.ir.drawing import Case, Draw, Fixed
 from decompose.ir.op_info import Trait, has
@@ -21,8 +23,6 @@ from decompose.patterns.cases.typical import TYPICAL
 from decompose.planning.registry import builtin_cases
 from decompose.runtime.session import ONNXRUNTIME, RunFailure, Session
 from decompose.testing.case_models import model_of
-from decompose.tools.probe.judging import Judge, Outcome, Trial, Verdict
-from decompose.tools.probe.localising import declared
 from decompose.tools.probe.probes import Probe, at_opset, is_extreme
 
 TYPES = (

@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import onnx
 
-from decompose import pipeline
+from decompose.device.parts import first_failure
+from decompose.device.verdicts import Judge, Outcome, Trial, Verdict
+from decompose.driver import Job
 from decompose.errors import DecomposeError
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.options import Options, Progress
@@ -24,8 +27,6 @@ from decompose.targets.target import Rules, Target
 from decompose.targets.vendors import Traits
 from decompose.tools.probe.drawn import TYPES, examine
 from decompose.tools.probe.evidence import Evidence
-from decompose.tools.probe.judging import Judge, Outcome, Trial, Verdict
-from decompose.tools.probe.localising import first_failure
 from decompose.tools.probe.probes import Probe, is_extreme
 
 _MAX_PASSES = 6
@@ -41,15 +42,15 @@ def rewritten(trial: Trial, target: Target, verify: bool = False) -> tuple[Trial
         if all(entry.types and array.dtype.name not in entry.types for entry in limits):
             return None
     samples = trial.feeds if verify and trial.feeds else None
-    options = Options(verify=verify, inputs=samples, advise=False)
+    options = Options(verify=verify, inputs=samples, advise=False, max_error=math.inf)
     try:
-        result, fitting, *_ = pipeline.rewritten(
-            OnnxDocument(trial.model), Rules(target), options, None
-        )
+        candidate, _ = Job(OnnxDocument(trial.model), target, options).rewritten()
     except DecomposeError:
         return None
-    used = [use for replacement in fitting.replacements for use in replacement.lowering.uses]
-    return dataclasses.replace(trial, model=result.unwrap()), list(dict.fromkeys(used))
+    used = [
+        use for replacement in candidate.fitting.replacements for use in replacement.lowering.uses
+    ]
+    return dataclasses.replace(trial, model=candidate.shipped.unwrap()), list(dict.fromkeys(used))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any
 
 import tomlkit
 
+from decompose.device.verdicts import Outcome, Verdict
 from decompose.planning.registry import Use
 from decompose.targets import saving
 from decompose.targets.files import FORMAT, Facts
@@ -18,7 +19,6 @@ from decompose.targets.limits import Limits
 from decompose.targets.target import Target
 from decompose.tools.probe import covering, learning
 from decompose.tools.probe.covering import Observation
-from decompose.tools.probe.judging import Outcome, Verdict
 from decompose.tools.probe.probes import Probe
 
 _WIDTH = 94

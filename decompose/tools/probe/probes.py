@@ -9,6 +9,7 @@ from collections.abc import Hashable
 import numpy as np
 import onnx
 
+from decompose.device.verdicts import Trial
 from decompose.errors import DecomposeError, Refusal
 from decompose.formats.onnx.dialect import OnnxDialect
 from decompose.formats.onnx.document import OnnxDocument
@@ -19,7 +20,6 @@ from decompose.passes.infer_types import infer_graph
 from decompose.planning.registry import Registry
 from decompose.planning.tracing import Tracer
 from decompose.targets.target import Rules
-from decompose.tools.probe.judging import Trial
 
 EXACT_INTEGERS = 2**24  # some toolchains compute integers in float32
 

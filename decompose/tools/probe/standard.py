@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import onnx
 
+from decompose.device.parts import declared
+from decompose.device.verdicts import Tolerance, Trial
 from decompose.ir import schema
 from decompose.ir.arrays import from_array, to_array
 from decompose.ir.op_info import Trait, has, info_of
-from decompose.tools.probe.judging import Tolerance, Trial
-from decompose.tools.probe.localising import declared
 
 # The tests feed every input at run time. Exporters store these, by their names in the schemas.
 _PARAMETERS = {

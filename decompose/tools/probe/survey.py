@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from decompose.device.verdicts import Judge, Outcome, Tolerance, Trial, Verdict
 from decompose.errors import DecomposeError
 from decompose.ir import installed
 from decompose.ir.drawing import Case, Fixed
@@ -14,7 +15,6 @@ from decompose.patterns.cases.basics import COMMON_FUNCTIONS, basics, ramp
 from decompose.targets.files import Facts
 from decompose.testing.case_models import model_of
 from decompose.tools.probe.drawn import with_reference
-from decompose.tools.probe.judging import Judge, Outcome, Tolerance, Trial, Verdict
 from decompose.tools.probe.probes import at_opset
 
 _OPSETS = (9, 11, 13, 17, 18, 19, 21, 23)

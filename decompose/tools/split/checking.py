@@ -1,12 +1,12 @@
-"""The check of a split: each rewritten part on what it really reads, then the whole chain."""
+"""A split as one model: what each part really reads, and the check of the whole chain."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from decompose.diagnostics import ModelNotRun
 from decompose.ir.value import Value, constant_arrays
 from decompose.options import Options
 from decompose.runtime.runnable import Runnable, Step
@@ -16,7 +16,7 @@ from decompose.tools.split.chain import Run, run_parts
 from decompose.tools.split.parts import Partition
 from decompose.verify import agreement
 from decompose.verify.models import ModelCheck
-from decompose.verify.verification import Verification, verify
+from decompose.verify.verification import Verification
 
 
 class _ChainRunnable:
@@ -108,15 +108,12 @@ def check(
         stated=sum(item.lowering.error * len(item.nodes) for item in replacements),
         coarsest=agreement.tolerance(types),
         progress=options.progress,
+        real=options.inputs is not None,
+        max_error=options.max_error,
     )
     try:
         checked.whole = whole.compare(whole.references(options.inputs))
-        checked.warnings += checked.whole.warnings
+        checked.diagnostics += checked.whole.diagnostics
     except RunFailure as failure:
-        checked.warnings.append(f"the chain was not checked: {failure}.")
-    for part, entry, fed in zip(found.parts, manifest["parts"], chain.fed):
-        if part.fitting and part.result is not part.source:
-            own = dataclasses.replace(options, inputs=fed or None)
-            alone = verify(part.source, part.result, part.fitting, own)
-            checked.warnings += [f"{entry['file']}: {warning}" for warning in alone.warnings]
+        checked.diagnostics.append(ModelNotRun(f"the chain was not checked: {failure}."))
     return checked

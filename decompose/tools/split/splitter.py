@@ -1,41 +1,38 @@
-"""One split from end to end: partition, check, write."""
+"""One split from end to end: the driver's loop over the parts, then the whole chain."""
 
 from __future__ import annotations
 
-import dataclasses
 import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
+from decompose.device.judgement import Candidate
+from decompose.diagnostics import LeftUnlowered
+from decompose.driver import Job
 from decompose.errors import DecomposeError
-from decompose.files import make_folder, replacing, writable_folder
-from decompose.formats.base import Document
-from decompose.formats.onnx import files
+from decompose.files import Outputs, writable_folder
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.ir import schema
 from decompose.ir.value import Value
 from decompose.options import Options
-from decompose.runtime.session import Feeds
+from decompose.report import text
+from decompose.report.report import as_data
 from decompose.targets.target import Rules
-from decompose.tools.repair.loop import Loop, Piece
 from decompose.tools.split import manifest as manifests
 from decompose.tools.split.chain import Chain
 from decompose.tools.split.checking import check, samples_of_parts
 from decompose.tools.split.parts import Partition, partition
 from decompose.tools.split.stages import is_untyped
-from decompose.verify.verification import Verification
+from decompose.verify.verification import Original, Verification
+
+_MANIFEST = "the manifest"
 
 
-def run(
-    source: Document,
-    target: Any,
-    options: Options,
-    output: str | os.PathLike[str],
-    loop: Loop | None = None,
-) -> tuple[Chain, Verification]:
-    rules, folder = Rules(target), writable_folder(output)
+def split(job: Job) -> tuple[Chain, list[str]]:
+    """Also what was checked and found, as lines of text."""
+    source, options = job.source, job.options
+    if options.output is None:
+        raise DecomposeError("a split is written to a folder: name it with output=")
     if not isinstance(source, OnnxDocument):
         raise DecomposeError(f"only ONNX models are split, and {source.label} is not one")
     if options.max_detections or options.max_candidates:
@@ -43,49 +40,64 @@ def run(
             "a split runs NMS on the CPU, with its own number of rows. To put it on the"
             " accelerator, rewrite with --partial --max-detections first and split the result."
         )
-    if (folder / manifests.NAME).exists():
+    folder = writable_folder(options.output)
+    if job.outputs.claim(folder / manifests.NAME, _MANIFEST, within=folder).exists():
         manifests.read(folder)  # another program's file of this name must not be replaced
     original = source.runnable()
     optional = {value.name for value in original.inputs if value.is_constant}
-
-    def build(narrower: Rules) -> tuple[Partition, list[Piece]]:
-        parts = partition(source, narrower, options)
-        described = manifests.describe(parts, source.label, rules.name, optional)
-        return parts, list(_pieces(parts, samples_of_parts(original, parts, described, options)))
-
-    repaired = loop and loop.run(rules, build)
-    if repaired and repaired.error:
-        raise repaired.error
-    found = repaired.product if repaired else partition(source, rules, options)
-    manifest = manifests.describe(found, source.label, rules.name, optional)
-    written = {(folder / entry["file"]).resolve() for entry in manifest["parts"]}
-    if source.path in written:
-        raise DecomposeError(f"a part would overwrite {source.label}: name another folder")
     if passed := sorted(name for name in original.outputs if name in optional):
         raise DecomposeError(f"the output {passed[0]!r} is an input with a default: remove one")
-    checked = check(original, found, manifest, options) if options.verify else Verification()
+
+    def build(rules: Rules, own: Options) -> tuple[Partition, list[Candidate]]:
+        found = partition(source, rules, own)
+        if not (options.verify or job.toolchain):
+            return found, []
+        described = manifests.describe(found, source.label, rules.name, optional)
+        samples, real = samples_of_parts(original, found, described, own), own.inputs is not None
+        return found, [
+            Candidate(
+                Original(part.source, fed or None, real), part.fitting, part.result, part.result
+            )
+            for part, fed in zip(found.parts, samples)
+            if part.fitting
+        ]
+
+    with job.running():
+        best = job.settle(build)
+        manifest = manifests.describe(best.product, source.label, job.rules.name, optional)
+        whole = (
+            check(original, best.product, manifest, options) if options.verify else Verification()
+        )
+        diagnostics = [*whole.diagnostics, *_left_on_the_cpu(best.product, job.rules)]
+        files = (part["file"] for part in manifest["parts"] if part["device"] != manifests.CPU)
+        for file, item in zip(files, best.judged):
+            own = (*item.checked.diagnostics, *item.device.conclude())
+            diagnostics += [type(said)(f"{file}: {said}") for said in own]
+        job.warn(diagnostics)
+        lines = [text.comparison(whole.whole)] if whole.whole else []
+        lines += [f"Found: {text.finding(item)}" for item in best.findings]
+        runs = [run for item in best.judged if (run := item.device.comparison)]
+        worst = max(runs, key=lambda run: (run.error, run.samples), default=None)
+        lines += [text.on_device(worst)] if worst and worst.samples else []
+        more: dict[str, object] = {
+            "check": whole.whole,
+            "warnings": [*map(str, diagnostics)],
+            "diagnostics": diagnostics,
+        }
+        more |= {"findings": best.findings, "on_toolchain": worst} if job.toolchain else {}
+        job.save_target(best.findings)
+        _save(best.product, manifest | as_data(more), folder, job.outputs)
+    return Chain(folder), lines + text.warnings(diagnostics)
+
+
+def _left_on_the_cpu(found: Partition, rules: Rules) -> Iterator[LeftUnlowered]:
     if not any(part.fitting for part in found.parts):
-        checked.warnings.append(f"no node can run on {rules.name}: all are on the CPU.")
+        yield LeftUnlowered(f"no node can run on {rules.name}: all are on the CPU.")
     if undeclared := next(_undeclared(found, rules.facts.static_shapes), None):
-        checked.warnings.append(
+        yield LeftUnlowered(
             f"{undeclared.name!r} comes from an unknown operator as {undeclared!r}, so all that"
             " reads it is on the CPU. Declare its type and shape in the model's value_info."
         )
-    manifest["check"] = checked.whole and dataclasses.asdict(checked.whole)
-    if repaired and repaired.check:
-        checked.warnings += repaired.check.warnings
-        manifest["findings"] = list(map(dataclasses.asdict, repaired.findings))
-        manifest["on_toolchain"] = dataclasses.asdict(repaired.check)
-    manifest["warnings"] = checked.warnings
-    _save(found, manifest, folder)
-    return Chain(folder), checked
-
-
-def _pieces(found: Partition, samples: list[list[Feeds]]) -> Iterator[Piece]:
-    for part, fed in zip(found.parts, samples):
-        if part.fitting:
-            model = files.with_data_loaded(part.result.model, part.result.folder, shared=False)
-            yield Piece(model, Options(inputs=fed or None), part.fitting.replacements)
 
 
 def _undeclared(found: Partition, static_shapes: bool) -> Iterator[Value]:
@@ -96,11 +108,10 @@ def _undeclared(found: Partition, static_shapes: bool) -> Iterator[Value]:
             yield value
 
 
-def _save(found: Partition, manifest: manifests.Manifest, folder: Path) -> None:
-    """The manifest goes first and comes last, so that none ever lists parts of two splits."""
-    make_folder(folder)
-    (folder / manifests.NAME).unlink(missing_ok=True)
+def _save(found: Partition, manifest: manifests.Manifest, folder: Path, outputs: Outputs) -> None:
+    """The manifest goes first and comes last, so that not even a kill mixes two splits."""
+    outputs.make_folder(folder)
+    outputs.remove(folder / manifests.NAME)
     for part, entry in zip(found.parts, manifest["parts"]):
-        part.result.save(folder / entry["file"])
-    with replacing(folder / manifests.NAME) as file:
-        file.write(json.dumps(manifest, indent=2).encode() + b"\n")
+        part.result.save(folder / entry["file"], outputs, "a part")
+    outputs.write(folder / manifests.NAME, _MANIFEST, json.dumps(manifest, indent=2) + "\n")

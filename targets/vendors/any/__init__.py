@@ -2,4 +2,4 @@
 
 from decompose.targets.vendors import Traits
 
-TOOLCHAINS = {"command": Traits()}
+TOOLCHAINS = {"command": Traits(only_converts=lambda command: "{outputs}" not in command)}

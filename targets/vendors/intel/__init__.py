@@ -4,5 +4,5 @@ from decompose.targets.vendors import Traits
 
 TOOLCHAINS = {
     "openvino": Traits("openvino", "cpu"),
-    "myriad": Traits("openvino==2021.4.2", "npu", float16=True),
+    "myriad": Traits("openvino==2021.4.2", "npu", float16=True, only_converts=lambda _: True),
 }

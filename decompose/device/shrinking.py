@@ -11,14 +11,16 @@ import re
 
 import onnx
 
+from decompose.device.parts import Parts
+from decompose.device.verdicts import Judge, Outcome, Trial, Verdict
+from decompose.errors import VerificationError
 from decompose.ir.ordering import names_read
+from decompose.report.text import VERBS
 from decompose.runtime.child import LATE, Refused
 from decompose.runtime.session import RunFailure
 from decompose.runtime.toolchain import Toolchain
-from decompose.tools.probe.judging import Judge, Outcome, Trial, Verdict
-from decompose.tools.probe.localising import Parts
 
-_MAX_TRIALS = 80
+_MAX_TRIALS, _MAX_NAMED = 80, 6
 _LEAST_PATIENCE = 20.0  # seconds, for a part of a model that hangs
 _ALIKE = 0.6  # how like the whole model's message a part's must be
 Subset = tuple[int, ...]
@@ -31,9 +33,37 @@ class Shrunk:
     verdict: Verdict  # on these nodes' own results
 
 
-def shrink(trial: Trial, verdict: Verdict, toolchain: Toolchain) -> Shrunk:
+@dataclasses.dataclass(frozen=True)
+class Failure:
+    toolchain: str
+    verdict: Verdict  # on the whole model
+    shrunk: Shrunk
+
+    @property
+    def labels(self) -> list[str]:
+        return [node.name or next(filter(None, node.output)) for node in self.shrunk.nodes]
+
+    def error(self, *notes: str) -> VerificationError:
+        named = [f"{n.op_type} {label!r}" for n, label in zip(self.shrunk.nodes, self.labels)]
+        lines = [
+            f"{self.toolchain} {VERBS[self.verdict.outcome]} the model, first at {named[-1]}:"
+            f" {self.verdict.why}"
+        ]
+        if len(named) > 1:
+            listed = ", ".join(named[-_MAX_NAMED:])
+            lines.append(f"It takes {len(named):,} nodes together, which end in {listed}.")
+        if self.shrunk.verdict.right:
+            lines.append("Their results are within rounding, and the rest magnifies that.")
+        return VerificationError("\n  ".join([*lines, *notes]), self.labels[-1])
+
+
+def shrink(trial: Trial, verdict: Verdict, judge: Judge, toolchain: Toolchain) -> Failure:
     """A part counts as wrong only if its results spoil the whole model's outputs."""
-    search = _Search(trial, verdict, toolchain)
+    search = _Search(trial, verdict, judge, toolchain)
+    return Failure(toolchain.version, verdict, _shrunk(trial, verdict, search))
+
+
+def _shrunk(trial: Trial, verdict: Verdict, search: _Search) -> Shrunk:
     if not (nodes := search.parts.live):
         return Shrunk(list(trial.model.graph.node), trial, verdict)
     places = tuple(range(len(nodes)))
@@ -59,9 +89,9 @@ def _ancestors_of_last(subset: Subset, nodes: list[onnx.NodeProto]) -> Subset:
 
 
 class _Search:
-    def __init__(self, trial: Trial, verdict: Verdict, toolchain: Toolchain) -> None:
+    def __init__(self, trial: Trial, verdict: Verdict, judge: Judge, toolchain: Toolchain) -> None:
         self._trial, self._verdict, self._toolchain = trial, verdict, toolchain
-        self._judge = Judge(toolchain.run, toolchain.traits, whole=True)
+        self._judge = judge
         self.parts = Parts(trial)
         self.verdicts: dict[Subset, Verdict] = {}
         self.fails = functools.cache(self._fails)

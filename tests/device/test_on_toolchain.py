@@ -141,3 +141,28 @@ def test_a_saved_target_keeps_what_was_taken_out_of_the_one_given():
     target = CORE.without("Sigmoid")
     decompose.rewrite(parse(MODEL, 13), target, inputs=FEEDS, on="opencv", save_target="t.toml")
     assert decompose.Target.load("t.toml").ops == target.ops
+
+
+def test_a_small_fault_with_no_way_round_is_judged_by_max_error():
+    model, feeds = parse("(float[2,8] x) => (float[2,8] y) { y = Exp (x) }", 13), {"x": FEEDS["x"]}
+    toolchain = planted("results['y'] = results['y'] * 1.03")
+    _, report = decompose.rewrite(model, ["Exp"], inputs=feeds, on=toolchain, return_report=True)
+    assert report.on_toolchain.error == pytest.approx(0.03, rel=1e-3)
+    assert [finding.nodes for finding in report.findings] == [("y",)]
+    with pytest.raises(decompose.AccuracyError, match=r"off by 3%(?s:.*)max_error=0.03"):
+        decompose.rewrite(model, ["Exp"], inputs=feeds, on=toolchain, max_error=0.02)
+
+
+def test_no_max_error_accepts_only_zeros():
+    model, feeds = parse("(float[2,8] x) => (float[2,8] y) { y = Exp (x) }", 13), {"x": FEEDS["x"]}
+    with pytest.raises(decompose.VerificationError, match="only zeros"):
+        decompose.rewrite(model, ["Exp"], inputs=feeds, on=planted(ZEROS), max_error=float("inf"))
+
+
+def test_a_toolchain_that_picks_a_wrong_label_has_no_near_tie():
+    model = parse("(float[1,8] x) => (int64[1] y) { y = ArgMax<axis=1, keepdims=0> (x) }", 13)
+    toolchain = planted("results['y'] = results['y'] * 0 + 1")
+    x = np.float32([[5, 5 - 1e-5, 0, 1, 2, 3, 4, 0]])
+    decompose.rewrite(model, ["ArgMax"], inputs={"x": x}, on=toolchain)
+    with pytest.raises(decompose.AccuracyError):
+        decompose.rewrite(model, ["ArgMax"], inputs={"x": x - np.eye(8)[1] / 9}, on=toolchain)

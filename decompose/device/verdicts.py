@@ -16,13 +16,14 @@ from decompose.ir.op_info import Trait, has
 from decompose.runtime.child import Crashed, Refused
 from decompose.runtime.session import Feeds
 from decompose.targets.vendors import Traits
-from decompose.verify import agreement
+from decompose.verify import accuracy, agreement
 from decompose.verify.agreement import Gap, Leeway
-from decompose.verify.float16 import LIMIT, Pair
+from decompose.verify.reordering import in_nearest_order
 
 Run = Callable[[onnx.ModelProto, Feeds], list[np.ndarray] | None]
 # Two runs that round each in their own way differ by 1.4 times the error of one.
-_OTHER_ROUNDING, _QUANTISED_FLOOR = 1.5, 0.02
+_OTHER_ROUNDING, _QUANTISED_FLOOR, _MOST_NOISE = 1.5, 0.02, 0.3
+ROUNDED = 0.05  # a whole model in float16 that is further off is worth a search for the cause
 
 
 class Tolerance(NamedTuple):
@@ -59,6 +60,16 @@ class Verdict:
     error: float | None = None  # as a share of the output's scale; None if nothing was compared
     by_values: bool = False  # it is wrong, and the same model is right on milder values
 
+    @classmethod
+    def of(cls, refusal: Refused) -> Verdict:
+        return cls(
+            Outcome.CRASHED if isinstance(refusal, Crashed) else Outcome.REFUSED, str(refusal)
+        )
+
+    @property
+    def why(self) -> str:
+        return f"a result {self.detail}" if self.outcome is Outcome.WRONG else self.detail
+
     @property
     def right(self) -> bool:
         return self.outcome is Outcome.RIGHT
@@ -66,18 +77,17 @@ class Verdict:
 
 @dataclasses.dataclass(frozen=True)
 class Judge:
-    """`whole` judges a whole model against its outputs' peaks, and not value by value."""
+    """With `whole`, a model is not judged value by value, and in float16 may be off by that."""
 
     run: Run
     traits: Traits
-    whole: bool = False
+    whole: float = 0.0
 
     def __call__(self, trial: Trial) -> Verdict:
         try:
             results = self.run(trial.model, trial.feeds)
         except Refused as error:
-            crashed = isinstance(error, Crashed)
-            return Verdict(Outcome.CRASHED if crashed else Outcome.REFUSED, str(error))
+            return Verdict.of(error)
         return self.of(trial, results)
 
     def of(self, trial: Trial, results: Sequence[np.ndarray] | None) -> Verdict:
@@ -85,6 +95,9 @@ class Judge:
             return Verdict(Outcome.RIGHT)
         if len(results) != len(trial.expected):
             return Verdict(Outcome.WRONG, f"has {len(results)} outputs, not {len(trial.expected)}")
+        floats = [array for array in trial.expected if dtypes.is_float(array.dtype)]
+        if self.whole and _are_zeros(results) and not _are_zeros(floats):
+            return Verdict(Outcome.WRONG, "holds only zeros")
         outputs = itertools.zip_longest(trial.expected, results, trial.noise)
         gap = agreement.worst(self._gap(trial, *output) for output in outputs)
         return Verdict(Outcome.WRONG if gap.fault else Outcome.RIGHT, gap.fault or "", gap.error)
@@ -106,9 +119,10 @@ class Judge:
         if got.shape != want.shape:
             return Gap(fault=f"has the shape {list(got.shape)}, not {list(want.shape)}")
         if noise is not None:
-            return _gap_as_rounded(trial, want, got, noise * _OTHER_ROUNDING + _QUANTISED_FLOOR)
+            limit = min(noise, _MOST_NOISE) * _OTHER_ROUNDING + _QUANTISED_FLOOR
+            return _gap_as_rounded(trial, want, got, limit)
         if self.whole and self.traits.float16:
-            return _gap_as_rounded(trial, want, got, LIMIT)
+            return _gap_as_rounded(trial, want, got, self.whole)
         # Toolchains hand results back in types of their own choice: only the values count.
         if not dtypes.is_float(want.dtype):
             return agreement.gap(want.astype(object), got.astype(object), Leeway())
@@ -124,20 +138,21 @@ class Judge:
         return gap
 
 
+def _are_zeros(results: Sequence[np.ndarray]) -> bool:
+    return not any(array.any() for array in results)
+
+
 def _gap_as_rounded(trial: Trial, want: np.ndarray, got: np.ndarray, limit: float) -> Gap:
-    """As the simulation judges damage. A few values may jump at a threshold."""
-    if dtypes.is_float(want.dtype):  # a device may have no infinity, and a mask is then just large
-        largest = dtypes.largest(np.float16)
-        got = np.where((abs(want) > largest) & (got * np.sign(want) >= largest), want, got)
-    pair, scale = Pair(want, got.astype(want.dtype), limit), agreement.peak([want])
-    error = agreement.distance(want, pair.rounded) / scale if scale else 0.0
-    fault = pair.damage
+    """A few values may jump at a threshold, and rows may change places after a ranking."""
     ranks = any(has(node.op_type, Trait.RANKS) for node in trial.model.graph.node)
-    if fault and ranks and pair.is_reordered:
-        return Gap()
-    if not (fault or ranks or dtypes.is_float(want.dtype) or agreement.peak(trial.feeds.values())):
-        fault = agreement.describe(want, got, want != got)  # no float was there to round
-    return Gap(error, fault)
+    with np.errstate(all="ignore"):
+        got = got.astype(want.dtype)
+    error = accuracy.distance(want, got).share
+    if ranks and error > limit:
+        error = min(error, accuracy.distance(want, in_nearest_order(want, got)).share)
+    if not (ranks or dtypes.is_float(want.dtype) or agreement.peak(trial.feeds.values())):
+        limit = 0  # no float was there to round
+    return Gap(error, accuracy.damage(want, got) if error > limit else None)
 
 
 def _near(want: np.ndarray, got: np.ndarray, tolerance: Tolerance) -> np.ndarray:

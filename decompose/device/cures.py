@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import onnx
 from onnx import helper
 
+from decompose.device.shrinking import Failure, Shrunk
 from decompose.ir import dtypes, schema
 from decompose.ir.ordering import names_read
 from decompose.ir.quantisation import DEQUANTISE, QUANTISE
-from decompose.planning.replacement import Replacement
+from decompose.passes.state import Fitting
 from decompose.report.report import Finding
 from decompose.targets.files import QUANTISED_TYPES
-from decompose.tools.repair.on_device import Failure, why
-from decompose.tools.repair.shrinking import Shrunk
 
 _LONGEST_CHAIN = 8
 _MAX_SHOWN_ELEMENTS, _MAX_SHOWN_NODES = 16, 40
@@ -25,22 +24,25 @@ def finding_of(failure: Failure) -> Finding:
     return Finding(
         failure.toolchain,
         str(failure.verdict.outcome),
-        why(failure.verdict if failure.shrunk.verdict.right else failure.shrunk.verdict),
+        (failure.verdict if failure.shrunk.verdict.right else failure.shrunk.verdict).why,
         tuple(failure.labels),
         _as_text(failure.shrunk.trial.model),
     )
 
 
 def cures(
-    failure: Failure, replacements: Sequence[Replacement], quantised: bool
+    failure: Failure, fitting: Fitting, quantised: bool, rounding: bool
 ) -> Iterator[dict[str, Any]]:
-    """The narrowest first. Each is the `float_only`, the `exclude` or the `avoid` of a Finding."""
+    """The narrowest first. Each is the `float_only`, the `exclude` or the `avoid` of a Finding.
+
+    `rounding` tells that the arithmetic is the cause, and not the toolchain.
+    """
     if quantised:
         yield from ({"float_only": (entry,)} for entry in _unquantised(failure.shrunk))
-    if failure.precision is None:
+    if quantised or not (rounding or failure.shrunk.verdict.right):
         yield from ({"exclude": (entry,)} for entry in _exclusions(failure.shrunk))
     stems = {label.rpartition("/")[0] for label in failure.labels}
-    for item in replacements:  # another pattern may also keep more digits
+    for item in fitting.replacements:  # another pattern may also keep more digits
         if any(node.label in stems for node in item.nodes):
             yield from ({"avoid": (use.entry([use.data_type]),)} for use in item.lowering.uses[:3])
 

@@ -11,12 +11,12 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from decompose.device.verdicts import Judge, Trial, Verdict
 from decompose.formats.onnx.running import OnnxRunnable
 from decompose.ir import dtypes
 from decompose.ir.arrays import from_array
 from decompose.ir.ordering import in_running_order, names_read
 from decompose.runtime.session import RunFailure
-from decompose.tools.probe.judging import Judge, Trial, Verdict
 
 
 @dataclasses.dataclass(frozen=True)

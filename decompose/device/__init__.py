@@ -1,0 +1,1 @@
+"""Judging a result as the device computes it: simulated, quantised, or on a real toolchain."""

@@ -1,0 +1,215 @@
+"""The one loop: fit, quantise, judge, add a constraint, and write last."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from decompose.candidates import candidate_for, described, shortlist_advice
+from decompose.device.judgement import Candidate, Cure, Simulated
+from decompose.device.on_toolchain import OnToolchain
+from decompose.diagnostics import DecomposeWarning
+from decompose.errors import DecomposeError, StrictError, UnsupportedError, VerificationError
+from decompose.files import Outputs, writable_folder
+from decompose.fitting import fit
+from decompose.formats.base import Document
+from decompose.options import Options
+from decompose.quantise import overrides
+from decompose.report import text
+from decompose.report.describing import describe
+from decompose.report.report import Finding, Report
+from decompose.report.survey import survey
+from decompose.runtime import samples
+from decompose.runtime.toolchain import Toolchain
+from decompose.targets import saving
+from decompose.targets.target import Rules
+from decompose.verify.models import ShortlistTooShort
+from decompose.verify.verification import Original, Verification, verify
+
+MAX_ROUNDS = 13
+Product = TypeVar("Product")
+Build = Callable[[Rules, Options], tuple[Product, Sequence[Candidate]]]  # raises UnsupportedError
+Tell = Callable[[DecomposeWarning], None]
+_VIEWS = {".html": Report.to_html, ".json": Report.to_json}
+_REPORT, _MODEL = "the report", "the model"
+
+
+@dataclasses.dataclass
+class Judged:
+    candidate: Candidate
+    checked: Verification
+    device: Simulated | OnToolchain
+
+
+@dataclasses.dataclass
+class Round(Generic[Product]):
+    product: Product
+    judged: list[Judged]
+    findings: list[Finding]
+
+    @property
+    def error(self) -> float:
+        return max((item.device.error for item in self.judged), default=0.0)
+
+
+class Job:
+    """One call. Its files take their places when the block ends, or else only a refusal's report.
+
+    `tell` gets each warning before that, and may raise.
+    """
+
+    def __init__(
+        self, source: Document, target: Any, options: Options, tell: Tell | None = None
+    ) -> None:
+        self.source, self.rules, self.options, self._tell = source, Rules(target), options, tell
+        self._reads = (*source.files, *self.rules.facts.files, *options.reads)
+        self.outputs = Outputs(self._reads)
+        if options.report is not None:
+            self.outputs.claim(options.report, _REPORT, *_VIEWS)
+        if options.save_target is not None:
+            self.outputs.claim(options.save_target, saving.TARGET, ".toml")
+        if options.inputs is not None:  # a wrong name is an error even where nothing gets checked
+            samples.check_names(options.inputs, source.runnable().inputs)
+        named = options.on is not None and not isinstance(options.on, Toolchain)
+        self.toolchain: Toolchain | None = Toolchain(options.on) if named else options.on
+        self._original = Original(source, options.inputs, options.inputs is not None)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            with self.toolchain or contextlib.nullcontext(), self.outputs:
+                yield
+        except DecomposeError as error:
+            if error.report:
+                with Outputs(self._reads) as alone:
+                    error.report = self._saved(error.report, alone)
+            raise
+
+    def settle(self, build: Build[Product]) -> Round[Product]:
+        """The best round. A judgement that fails offers cures, and the first that is new is taken."""
+        rules, options = self.rules, self.options
+        if self.toolchain and self.toolchain.version and self.toolchain.traits.float16:
+            rules = rules.with_facts(computes_in_float16=True)
+        product, candidates = build(rules, options)
+        best = latest = Round(product, list(map(self._judged, candidates)), [])
+        seen = {_digest(candidates)}
+        for _ in range(MAX_ROUNDS):
+            for cure in (cure for item in latest.judged for cure in item.device.cures()):
+                with contextlib.suppress(UnsupportedError):
+                    product, candidates = build(*(constrained := _with(cure, rules, options)))
+                    if (digest := _digest(candidates)) not in seen:
+                        break
+            else:
+                break
+            seen.add(digest)
+            rules, options = constrained
+            findings = [*latest.findings, *filter(None, [cure.finding])]
+            latest = Round(product, list(map(self._judged, candidates)), findings)
+            if latest.error <= best.error if cure.finding else latest.error < best.error / 2:
+                best = latest
+        tried = (item.device for item in best.judged if isinstance(item.device, OnToolchain))
+        best.findings += filter(None, (device.finding for device in tried))
+        return best
+
+    def _judged(self, candidate: Candidate) -> Judged:
+        checked = Verification()
+        if self.options.verify:
+            try:
+                checked = verify(candidate.original, candidate.check, candidate.fitting)
+            except ShortlistTooShort as error:
+                raise VerificationError(f"{error}. {shortlist_advice(candidate)}") from None
+        device = OnToolchain(candidate, self.toolchain) if self.toolchain else Simulated(candidate)
+        return Judged(candidate, checked, device)
+
+    def rewritten(self) -> tuple[Candidate, Report]:
+        """Nothing is written."""
+        if self.toolchain and self.options.partial:
+            raise DecomposeError("a toolchain takes no partial model: split it instead")
+
+        def build(rules: Rules, options: Options) -> tuple[None, list[Candidate]]:
+            return None, [candidate_for(self._original, rules, options)]
+
+        best = self.settle(build)
+        (judged,) = best.judged
+        report = described(judged.candidate, judged.checked, judged.device, best.findings)
+        with _reported(report):
+            report = report.warning_of(judged.device.conclude())
+        return judged.candidate, report
+
+    def finish(self, report: Report) -> Report:
+        with _reported(report):
+            self.warn(report.diagnostics)
+        self.save_target(report.findings)
+        return self._saved(report, self.outputs)
+
+    def warn(self, diagnostics: Sequence[DecomposeWarning]) -> None:
+        warn(diagnostics, self.options, self._tell)
+
+    def save_target(self, findings: Iterable[Finding]) -> None:
+        if (path := self.options.save_target) is not None:
+            document = saving.extending(self.rules, Path(path))
+            saving.add_findings(document, list(findings), text.VERBS)
+            saving.write(document, path, self.outputs)
+
+    def _saved(self, report: Report, outputs: Outputs) -> Report:
+        if (path := self.options.report) is None:
+            return report
+        targets = survey(self.source, self.rules.facts.framework, self.options)
+        report = dataclasses.replace(report, targets=tuple(targets))
+        outputs.write(path, _REPORT, _VIEWS[Path(path).suffix.lower()](report))
+        return report
+
+
+def rewrite(job: Job) -> tuple[Document, Report]:
+    output, folder = job.options.output, job.options.overrides
+    if output is not None and job.outputs.claim(output, _MODEL).suffix.lower() in (".npz", ".npy"):
+        raise DecomposeError(f"{output} is a name for samples, and not for a model")
+    if folder is not None:
+        overrides.claim(folder := writable_folder(folder), job.outputs)
+    with job.running():
+        candidate, report = job.rewritten()
+        report = job.finish(report)
+        if output is not None:
+            candidate.shipped.save(output, job.outputs, _MODEL)
+        if candidate.form and folder is not None:
+            overrides.write(candidate.form.plan, folder, job.outputs)
+    return candidate.shipped, report
+
+
+def analyze(job: Job) -> Report:
+    with job.running():
+        return job.finish(describe(job.source, fit(job.source, job.rules, job.options), {}))
+
+
+def warn(diagnostics: Sequence[DecomposeWarning], options: Options, tell: Tell | None) -> None:
+    if diagnostics and options.strict:
+        lines = (f"  {type(item).__name__}: {item}" for item in diagnostics)
+        raise StrictError("\n".join(["with strict (--strict), warnings are errors:", *lines]))
+    for diagnostic in diagnostics if tell else ():
+        tell(diagnostic)  # type: ignore[misc]
+
+
+@contextlib.contextmanager
+def _reported(report: Report) -> Iterator[None]:
+    try:
+        yield
+    except VerificationError as error:
+        error.report = dataclasses.replace(report, refusal=str(error))
+        raise
+
+
+def _with(cure: Cure, rules: Rules, options: Options) -> tuple[Rules, Options]:
+    if finding := cure.finding:
+        rules = rules.extended(finding.exclude, finding.avoid, finding.float_only)
+    return rules, dataclasses.replace(options, advise=False, peaks=cure.peaks or options.peaks)
+
+
+def _digest(candidates: Sequence[Candidate]) -> bytes:
+    digest = hashlib.blake2b()
+    for candidate in candidates:
+        digest.update(candidate.shipped.outline())
+    return digest.digest()

@@ -1,1 +1,0 @@
-"""Running a model on a real toolchain, and rewriting what that gets wrong."""
