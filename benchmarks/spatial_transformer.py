@@ -14,7 +14,8 @@ import onnx
 import decompose
 from decompose.cli.toolchains import add_toolchain, toolchain_of
 from decompose.formats.onnx.running import OnnxRunnable
-from decompose.verify.float16_model import Float16Model
+from decompose.targets.files import Facts
+from decompose.verify.device_model import DeviceModel
 
 MODEL = """<ir_version: 9, opset_import: ["": 20]>
 transformer (float[1,64,32,32] x, float[1,2,3] theta) => (float[1,64,32,32] y)
@@ -27,7 +28,7 @@ FLOAT32_LIMIT = 1e-4
 
 def in_float16(model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> np.ndarray:
     """The output when inputs, weights and the result of every node are rounded to float16."""
-    return OnnxRunnable(Float16Model(model).model).run(feeds)[0]
+    return OnnxRunnable(DeviceModel(model, Facts(computes_in_float16=True)).model).run(feeds)[0]
 
 
 def _errors(got: np.ndarray, want: np.ndarray) -> str:

@@ -96,23 +96,37 @@ def exclusion(text: str) -> Exclusion:
 
 @dataclasses.dataclass(frozen=True)
 class WrongValues:
-    """Where an input of `op` is between `low` and `high`, the device `gives` this instead."""
+    """Where an input of `op` is between `low` and `high`, the device gives `value` instead."""
 
     op: str
-    input: int
-    low: float
+    input: int | None  # None for each
+    low: float  # NaN, with `high`, for an input that is NaN
     high: float
-    gives: float
+    value: float
+    by_size: bool = False  # the range is that of the input's magnitude
+    replaces_input: bool = False  # the device takes the input for `value`, and computes with that
+    single_constants: bool = True  # whether that holds for a constant of one element too
 
     @classmethod
-    def of(cls, table: Any) -> WrongValues:
-        match table:
-            case {
-                "op": str(op),
-                "between": [int() | float() as low, int() | float() as high],
-                "gives": int() | float() as gives,
-                **rest,
-            } if rest.keys() <= {"input"} and type(rest.get("input", 0)) is int and low <= high:
-                return cls(canonical(op), table.get("input", 0), low, high, gives)
+    def of(cls, table: Any) -> list[WrongValues]:
+        """One for each operator of 'Sin|Cos'."""
+        rest = dict(table) if isinstance(table, dict) else {}
+        by_size, replaces = "sizes" in rest, "taken_as" in rest
+        match [
+            rest.pop("op", None),
+            rest.pop("input", None if replaces else 0),
+            rest.pop("sizes" if by_size else "between", None),
+            rest.pop("taken_as" if replaces else "gives", None),
+            rest.pop("single_constants", True),
+        ]:
+            case [
+                str(ops),
+                int() | None as at,
+                [int() | float() as low, int() | float() as high],
+                int() | float() as value,
+                bool(single),
+            ] if not rest and not isinstance(at, bool) and not low > high:
+                fields = at, low, high, value, by_size, replaces, single
+                return [cls(canonical(op.strip()), *fields) for op in ops.split("|")]
         example = '{ op = "Div", input = 1, between = [16385, inf], gives = 0 }'
         raise DecomposeError(f"wrong_values takes entries such as {example}, not {table!r}")

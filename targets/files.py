@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,11 +29,14 @@ _FACT_KEYS: dict[str, type] = {
     **dict.fromkeys(("min_opset", "max_opset", "max_rank"), int),
     **dict.fromkeys(("static_shapes", "computes_in_float16", "finite_forms"), bool),
     **dict.fromkeys(("empty_outputs", "stored_outputs", "stored_empty_outputs"), bool),
-    **dict.fromkeys(("integer_only", "symmetric"), bool),
+    **dict.fromkeys(("integer_only", "symmetric", "casts_in_float32", "float64_in_float32"), bool),
+    **dict.fromkeys(("int64_inputs", "int64_constants", "integer_results"), str),
+    **dict.fromkeys(("saturates_at", "infinite_constants"), float),
 }
 _FILE_KEYS = _FACT_KEYS | {"format": int, "name": str, "extends": str, "ops": dict, "costs": dict}
 _FILE_KEYS |= dict.fromkeys(("operators", "without", "avoid", "caveats", "types"), list)
-_FILE_KEYS |= dict.fromkeys(("exclude", "explicit", "wrong_values"), list)
+_OPERATOR_LISTS = ("explicit", "saturates_early", "integers_in_float32")
+_FILE_KEYS |= dict.fromkeys(("exclude", "fused", "wrong_values", *_OPERATOR_LISTS), list)
 _FILE_KEYS |= dict.fromkeys(("quantised_types", "float_only"), list)
 _FILE_KEYS |= dict.fromkeys(("also", "on_cpu"), dict)
 _INPUT_LISTS = ("constant", "stored", "variable", "nonnegative", "single", "absent", "present")
@@ -77,6 +81,16 @@ class Facts:
     max_rank: int | None = None
     static_shapes: bool = False
     computes_in_float16: bool = False  # whatever types the model declares
+    saturates_at: float = math.inf  # where its float16 stops, if it has no infinity and no NaN
+    saturates_early: tuple[str, ...] = ()  # operators whose results then stop at 65,536
+    infinite_constants: float = 0  # the size that the converter gives them, if it has one
+    fused: tuple[str, ...] = ()  # 'Conv -> Mul': a scale that applies before the result is rounded
+    casts_in_float32: bool = False  # a Cast of an input, or of another Cast, sees no rounding
+    float64_in_float32: bool = False
+    int64_inputs: str = ""  # if it has 32 bits for them: "wrap" or "clamp"
+    int64_constants: str = ""
+    integer_results: str = ""  # of int64 and int32 alike
+    integers_in_float32: tuple[str, ...] = ()  # operators that compute their integers so
     empty_outputs: bool = True  # whether an output may have no elements
     stored_outputs: bool = True  # whether it may be a constant that no node computes
     stored_empty_outputs: bool = True  # whether it may be both
@@ -95,6 +109,10 @@ class Facts:
         _check_choice("evidence", self.evidence, ["stated", "defined", "documented", "measured"])
         _check_choice("framework", self.framework, ["onnx", "tensorflow"])
         _check_choice("device", self.device or "cpu", list(DEVICES))
+        for name in ("int64_inputs", "int64_constants", "integer_results"):
+            _check_choice(f"value of {name}", getattr(self, name) or "wrap", ["wrap", "clamp"])
+        if not self.saturates_at >= 65504:
+            raise DecomposeError(f"saturates_at is a number from 65504, not {self.saturates_at}")
         for _, name, cost in self.costs:
             _check_choice("cost", name, [field.name for field in dataclasses.fields(Costs)])
             if type(cost) not in (int, float) or not cost >= 0:
@@ -159,18 +177,20 @@ def _parse(
     _check_keys(table, _FILE_KEYS)
     _, base, limits = read(table["extends"], within) if "extends" in table else ("", Facts(), {})
     own: dict[str, Any] = {key: table[key] for key in _FACT_KEYS if key in table}
-    for key in ("avoid", "caveats", "exclude", "explicit", "float_only"):
+    for key in ("avoid", "caveats", "exclude", "fused", "float_only", *_OPERATOR_LISTS):
         if not all(isinstance(item, str) for item in table.get(key, ())):
             raise DecomposeError(f"{key} is a list of strings, not {table[key]!r}")
         own[key] = (*getattr(base, key), *table.get(key, ()))
     own["exclude"] = tuple(exclusion(text).text for text in own["exclude"])
-    own["explicit"] = tuple(map(canonical, own["explicit"]))
+    for text in (text for text in own["fused"] if len(exclusion(text).steps) != 2):
+        raise DecomposeError(f"fused takes pairs such as 'Conv -> Mul', not {text!r}")
+    own |= {key: tuple(map(canonical, own[key])) for key in _OPERATOR_LISTS}
     scoped = (entry.partition(" on ") for entry in own["float_only"])
     own["float_only"] = tuple(canonical(op) + on + kind for op, on, kind in scoped)
     own["quantised_types"] = tuple(table.get("quantised_types", base.quantised_types))
     own["wrong_values"] = base.wrong_values
     if "wrong_values" in table:
-        own["wrong_values"] = tuple(map(WrongValues.of, table["wrong_values"]))
+        own["wrong_values"] = tuple(f for row in table["wrong_values"] for f in WrongValues.of(row))
     chips = table.get("on_cpu", {})
     _check_keys(chips, dict.fromkeys(chips, list))
     own["on_cpu"] = tuple((k, tuple(map(canonical, v))) for k, v in chips.items()) or base.on_cpu
@@ -265,7 +285,7 @@ def _frozen(value: Any) -> Any:
 def _check_keys(table: dict[str, Any], kinds: dict[str, Any]) -> None:
     for key, value in table.items():
         _check_choice("key", key, list(kinds))
-        if type(value) is not kinds[key]:
+        if type(value) is not kinds[key] and (type(value), kinds[key]) != (int, float):
             raise DecomposeError(
                 f"{key} takes a value of type {kinds[key].__name__}, not {value!r}"
             )

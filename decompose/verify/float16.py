@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,26 +15,24 @@ from decompose.ir.ordering import names_read
 from decompose.runtime.batches import batches
 from decompose.runtime.runnable import Runnable
 from decompose.runtime.session import Feeds, RunFailure
-from decompose.targets.faults import WrongValues
+from decompose.targets.files import Facts
 from decompose.verify import agreement
-from decompose.verify.float16_model import Float16Model
+from decompose.verify.device_model import DeviceModel
 from decompose.verify.reordering import is_reordering
 
 LIMIT = 5e-2  # root-mean-square error as a share of the tensor's own; for integers, the share wrong
 _LARGEST = float(np.finfo(np.float16).max)
-_OVERFLOW = 65520.0  # from here a value rounds to infinity
+_IEEE = Facts(computes_in_float16=True)
 _PREFIX = "in float16, which the target computes in,"
 _TIES = " Its inputs are within rounding, but nearly equal values change places."
 
 
-def float16_warnings(
-    model: Runnable, samples: Iterable[Feeds], faults: Sequence[WrongValues] = ()
-) -> list[str]:
+def float16_warnings(model: Runnable, samples: Iterable[Feeds], facts: Facts = _IEEE) -> list[str]:
     """What goes wrong on the first sample on which anything does."""
     try:
         if not isinstance(model, OnnxRunnable):
             raise RunFailure("that is done only for ONNX models")
-        simulation = _Simulation(model, faults)
+        simulation = _Simulation(model, facts)
         return next(filter(None, map(simulation.warnings, samples)), [])
     except (RunFailure, onnx.shape_inference.InferenceError) as failure:
         return [f"float16 was not simulated: {failure}."]
@@ -98,27 +96,19 @@ def _overflow_as_declared(tensor: Any) -> str | None:
 
 
 class _Simulation:
-    def __init__(self, exact: OnnxRunnable, faults: Sequence[WrongValues]) -> None:
-        self._exact, self._half = exact, Float16Model(exact.proto, faults)
+    def __init__(self, exact: OnnxRunnable, facts: Facts) -> None:
+        self._exact, self._half = exact, DeviceModel(exact.proto, facts)
         self._rounded = exact.sibling(self._half.model)
 
     def warnings(self, feeds: Feeds) -> list[str]:
         names, results = self._exact.outputs, self._rounded.run(feeds)
         outputs = dict(zip(names, map(Pair, self._exact.run(feeds), results)))
-        peaks = dict(zip(self._half.watched, map(float, results[len(names) :])))
-        found, cause = [], None
+        found = []
         if spoilt := next((name for name, pair in outputs.items() if pair.damage), None):
             damages = {spoilt: outputs[spoilt].damage}
             cause = self._cause(spoilt, damages, feeds)
             if not (self._ranks(cause) and all(pair.is_reordered for pair in outputs.values())):
                 found.append(self._explained(cause, spoilt, damages))
-        first = next((name for name, peak in peaks.items() if _OVERFLOW <= peak < np.inf), cause)
-        if first is not None and first != cause:
-            harmless = "" if found else " The outputs were still right on this sample."
-            found.append(
-                f"{_PREFIX} {self._label(first)} overflows (it reaches {peaks[first]:.3g})."
-                + harmless
-            )
         return found
 
     def _explained(self, cause: str, output: str, damages: dict[str, str | None]) -> str:

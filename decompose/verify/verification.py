@@ -130,7 +130,7 @@ def _in_float16(
     model: Runnable, references: list[tuple[Feeds, Any]], fitting: Fitting
 ) -> list[str]:
     samples = fitting.options.progress([sample for sample, _ in references], "simulating float16")
-    return float16_warnings(model, samples, fitting.rules.facts.wrong_values)
+    return float16_warnings(model, samples, fitting.rules.facts)
 
 
 def _model_check(

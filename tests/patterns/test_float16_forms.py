@@ -6,8 +6,9 @@ from models import normal, parse, run
 
 import decompose
 from decompose.planning.registry import builtin_patterns
+from decompose.targets.files import Facts
 from decompose.testing import check_pattern
-from decompose.verify.float16_model import Float16Model
+from decompose.verify.device_model import DeviceModel
 
 ADAPTED = """layer_norm_by_moments rms_norm_by_mean_square instance_norm_by_moments
     group_norm_by_moments mean_variance_norm_by_moments reduce_l2_by_sum grid_sample_by_rows
@@ -31,7 +32,10 @@ def target(tmp_path):
 def float16_error(model, target, feeds, **options):
     """As a share of the result's root mean square; infinite if it is NaN."""
     fitted = decompose.rewrite(model, target, verify=False, **options)
-    want, got = run(fitted, **feeds)[0], run(Float16Model(fitted).model, **feeds)[0]
+    want, got = (
+        run(fitted, **feeds)[0],
+        run(DeviceModel(fitted, Facts(computes_in_float16=True)).model, **feeds)[0],
+    )
     np.testing.assert_allclose(want[: len(exact := run(model, **feeds)[0])], exact, 1e-4, 1e-4)
     return np.nan_to_num(np.linalg.norm(got - want) / (np.linalg.norm(want) or 1), nan=np.inf)
 
@@ -114,7 +118,10 @@ def test_grid_sample_adds_little_to_the_rounding_of_its_grid(channels, size, tar
     )
     grid = np.random.default_rng(0).uniform(-1, 1, (1, size, size, 2)).astype(np.float32)
     feeds = {"x": normal(1, channels, size, size), "g": grid}
-    want, fused = run(model, **feeds)[0], run(Float16Model(model).model, **feeds)[0]
+    want, fused = (
+        run(model, **feeds)[0],
+        run(DeviceModel(model, Facts(computes_in_float16=True)).model, **feeds)[0],
+    )
     unavoidable = np.linalg.norm(fused - want) / np.linalg.norm(want)
     assert float16_error(model, target(True), feeds) < 1.8 * unavoidable
     assert float16_error(model, target(False), feeds) > 1.3 * float16_error(

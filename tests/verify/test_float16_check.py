@@ -11,10 +11,11 @@ import pytest
 from models import normal, parse, run
 
 import decompose
-from decompose.verify.float16_model import Float16Model
+from decompose.targets.files import Facts
+from decompose.verify.device_model import DeviceModel
 
 
-def warnings_of(model, target="snpe", keep=(), **feeds):
+def warnings_of(model, target="rknn", keep=(), **feeds):
     """`keep` holds a form that would otherwise be repaired."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -32,7 +33,7 @@ ROOT_OF_SQUARE = "[square] s = Mul(x, x) [root] y = Sqrt(s)"
 def test_every_node_is_rounded_as_numpy_rounds_it():
     model = unary("k = Constant<value = float {100.03}>() s = Add(x, k) y = Sub(s, k)")
     x, k = normal(64), np.float16(100.03)
-    got = run(Float16Model(model).model, x=x)[0]
+    got = run(DeviceModel(model, Facts(computes_in_float16=True)).model, x=x)[0]
     np.testing.assert_array_equal(got, (x.astype(np.float16) + k) - k)
 
 
@@ -45,14 +46,12 @@ def test_an_overflow_is_named_beside_a_replacement_and_in_the_report(tmp_path):
     model = unary("[square] s = Mul(x, x) r = Sqrt(s) y = Softsign(r)")
     report = tmp_path / "report.json"
     with pytest.warns(decompose.DecomposeWarning, match="Mul 'square' overflows"):
-        decompose.rewrite(model, "snpe", inputs={"x": normal(64) * 300}, keep="Sqrt", report=report)
+        decompose.rewrite(model, "rknn", inputs={"x": normal(64) * 300}, keep="Sqrt", report=report)
     assert "Mul 'square' overflows" in report.read_text()
 
 
-def test_an_overflow_that_heals_is_still_told():
-    model = unary("[square] s = Mul(x, x) y = Tanh(s)")
-    (warning,) = warnings_of(model, x=normal(64) * 300)
-    assert "Mul 'square' overflows" in warning and "still right" in warning
+def test_an_overflow_that_heals_is_no_fault():
+    assert warnings_of(unary("s = Mul(x, x) y = Tanh(s)"), x=normal(64) * 300) == []
 
 
 def test_a_variance_that_cancels_is_blamed_on_the_subtraction():
@@ -121,7 +120,12 @@ def test_settings_and_shape_arithmetic_keep_their_precision():
             y = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(
                 x, "", scales) }"""
     )
-    assert run(Float16Model(model).model, x=normal(1, 1, 1, 4098))[0].shape[3] == 1366
+    assert (
+        run(DeviceModel(model, Facts(computes_in_float16=True)).model, x=normal(1, 1, 1, 4098))[
+            0
+        ].shape[3]
+        == 1366
+    )
 
 
 def test_external_weights_are_rounded(tmp_path):
