@@ -33,7 +33,7 @@ Result = TypeVar("Result")
 
 
 def _taking(
-    _types: Callable[Given, Options],
+    _types: Callable[Given, Options], required: str = ""
 ) -> Callable[
     [Callable[[First, Second, Options], Result]],
     Callable[Concatenate[First, Second, Given], Result],
@@ -46,6 +46,7 @@ def _taking(
             inspect.Parameter(f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default)
             for f in fields
         ]
+        keywords = [k.replace(default=k.empty) if k.name == required else k for k in keywords]
         signature = own.replace(parameters=[*list(own.parameters.values())[:2], *keywords])
 
         @functools.wraps(function)
@@ -78,7 +79,7 @@ def analyze(model: Any, target: TargetLike, options: Options) -> Report:
     return driver.analyze(driver.Job(open_model(model), target, options))
 
 
-@_taking(Options)
+@_taking(Options, required="output")
 def split(model: Any, target: TargetLike, options: Options) -> Chain:
     """Write `model` to the folder `output` as parts that fit `target` and parts for the CPU.
 

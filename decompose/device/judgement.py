@@ -146,7 +146,8 @@ class Simulated:
         if not isinstance(model, OnnxRunnable):
             raise RunFailure("that is done only for ONNX models")
         self._device, self._held = model, dict[str, str]()
-        if departs(facts := self._candidate.fitting.rules.facts):
+        facts, form = self._candidate.fitting.rules.facts, self._candidate.form
+        if departs(facts) and not (self._quantised and form and not form.plan.islands):
             simulation = DeviceModel(model.proto, facts)
             self._device, self._held = model.sibling(simulation.model), dict(simulation.constants)
         if self._quantised:

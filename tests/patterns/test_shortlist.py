@@ -100,10 +100,11 @@ def test_a_large_nms_suggests_a_shortlist():
     assert "max_candidates=1024" in warning
 
 
-def test_the_check_tells_of_a_sample_that_was_not_exact():
+def test_a_sample_that_is_not_exact_is_refused_with_a_length_that_is_enough():
     feeds = {"boxes": in_a_line([0] * 7 + [50]), "scores": np.float32([[np.linspace(1, 0.5, 8)]])}
-    with pytest.warns(decompose.DecomposeWarning, match="made is_exact false"):
+    with pytest.raises(decompose.VerificationError, match="max_candidates=8 "):
         decompose.rewrite(suppressor(8), "core", max_detections=2, max_candidates=4, inputs=feeds)
+    decompose.rewrite(suppressor(8), "core", max_detections=2, max_candidates=8, inputs=feeds)
 
 
 def test_the_flag_reaches_rewrite_and_verify(tmp_path):
