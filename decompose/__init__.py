@@ -2,6 +2,9 @@
 
 import os
 
+# onnxruntime reads this as it loads: here, and in every child process, which inherits it.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 # Git on Windows checks the links to patterns/ and targets/ out as text files.
 if os.path.isfile(os.path.join(__path__[0], "patterns")):
     __path__.append(os.path.dirname(__path__[0]))

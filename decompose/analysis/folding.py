@@ -118,6 +118,7 @@ def _by_onnxruntime(node: Node, names: list[str], feeds: dict[str, np.ndarray]) 
     import onnxruntime
     from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
+    onnxruntime.disable_telemetry_events()  # the caller may have loaded it before us
     proto, opset = _proto(node, names, installed.newest_runnable_opset())
     stored = [from_array(array, name) for name, array in feeds.items()]
     wanted = [onnx.ValueInfoProto(name=name) for name in proto.output]

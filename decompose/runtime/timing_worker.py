@@ -24,6 +24,7 @@ _MOST_RUNS = 2000
 
 def _session(entry: Entry, setup: dict[str, Any], profile: str | None = None) -> Any:
     model, folder, _ = entry
+    onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     level = getattr(onnxruntime.GraphOptimizationLevel, _LEVELS[setup["optimisation"]])
     options.graph_optimization_level = level

@@ -20,7 +20,7 @@ from decompose.targets import vendors
 
 TIMEOUT_SECONDS = 600.0
 _START_SECONDS = 300.0
-_NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
+_NO_TELEMETRY = {"DO_NOT_TRACK": "1"}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -72,6 +72,7 @@ def run_parts(
 def _onnxruntime(path: Path) -> Run:
     import onnxruntime
 
+    onnxruntime.disable_telemetry_events()  # the caller may have loaded it before us
     try:
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     except Exception as error:  # its errors share no base
