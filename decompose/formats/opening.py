@@ -27,7 +27,7 @@ _LOOKALIKES = {
 
 def open_model(model: Any) -> Document:
     if isinstance(model, onnx.ModelProto):
-        return OnnxDocument(model)
+        return OnnxDocument(_self_contained(model))
     if getattr(getattr(model, "DESCRIPTOR", None), "full_name", None) == "tensorflow.GraphDef":
         return TensorFlowDocument.of(model)
     if isinstance(model, str | os.PathLike):
@@ -35,11 +35,18 @@ def open_model(model: Any) -> Document:
     if type(model).__module__.startswith("onnx_graphsurgeon") and type(model).__name__ == "Graph":
         import onnx_graphsurgeon
 
-        return OnnxDocument(onnx_graphsurgeon.export_onnx(model, False), from_surgeon=True)
+        exported = onnx_graphsurgeon.export_onnx(model, False)
+        return OnnxDocument(_self_contained(exported), from_surgeon=True)
     raise DecomposeError(
         "a model is a ModelProto, a graphsurgeon Graph, a GraphDef or a path,"
         f" not {type(model).__name__}"
     )
+
+
+def _self_contained(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Without a folder of its own, its external data would be sought in the working folder."""
+    files.data_files(model, None)
+    return model
 
 
 def _open_file(path: Path) -> Document:

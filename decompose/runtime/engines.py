@@ -11,9 +11,15 @@ from typing import Any
 Run = Callable[[dict[str, Any]], list[Any]]
 
 
+@functools.cache
+def _sibling(name: str) -> dict[str, Any]:
+    return runpy.run_path(os.path.join(os.path.dirname(__file__), f"{name}.py"))
+
+
 def _onnxruntime(model: bytes, folder: str | None) -> Run:
     import onnxruntime
 
+    onnxruntime.disable_telemetry_events()  # older builds for Windows know no other switch
     options = onnxruntime.SessionOptions()
     # Optimisation would fuse a decomposition back into the operator it replaces.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -34,7 +40,7 @@ def _reference(model: bytes, folder: str | None) -> Run:
     import onnx
     from onnx.reference import ReferenceEvaluator
 
-    own = runpy.run_path(os.path.join(os.path.dirname(__file__), "reference_ops.py"))
+    own = _sibling("reference_ops")
     proto = onnx.ModelProto.FromString(model)
     if onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16) == np.float32:
         _refuse_types_beyond_numpy(proto)
@@ -71,8 +77,9 @@ def _tensorflow(model: bytes, _folder: str | None, optimised: bool = False) -> R
     if not optimised:
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
+    _sibling("confinement")["confine_graph"](proto := tf.GraphDef.FromString(model))
     with tf.Graph().as_default() as graph:
-        tf.import_graph_def(tf.GraphDef.FromString(model), name="")
+        tf.import_graph_def(proto, name="")
     session = tf.Session(graph=graph, config=config)
 
     def run(request: dict[str, Any]) -> list[Any]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import runpy
 from collections.abc import Callable
 from typing import Any
 
@@ -54,6 +56,8 @@ def _frozen(request: tuple[str, bool]) -> bytes:
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
     path, is_keras = request
+    guards = runpy.run_path(os.path.join(os.path.dirname(__file__), "confinement.py"))
+    guards["confine_keras_file" if is_keras else "confine_saved_model"](path)
     _owner, function = (_traced if is_keras else _signature)(path)  # it holds the variables
     frozen = convert_variables_to_constants_v2(function)
     with tf.Graph().as_default() as graph:

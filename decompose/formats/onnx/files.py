@@ -49,14 +49,23 @@ def data_files(model: onnx.ModelProto, folder: str | None) -> set[Path]:
     return {_span(tensor, folder)[0] for tensor in _external(model)}
 
 
-def tensors_in(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.TensorProto]:
-    if isinstance(graph, onnx.GraphProto):
-        yield from graph.initializer
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        if attribute.type == onnx.AttributeProto.TENSOR:
-            yield attribute.t
-        elif attribute.type == onnx.AttributeProto.GRAPH:
-            yield from tensors_in(attribute.g)
+def tensors_in(holder: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.TensorProto]:
+    attributes = [attribute for node in holder.node for attribute in node.attribute]
+    if isinstance(holder, onnx.GraphProto):
+        yield from holder.initializer
+        sparse = list(holder.sparse_initializer)
+    else:
+        sparse, attributes = [], [*attributes, *holder.attribute_proto]
+    for attribute in attributes:
+        for field, value in attribute.ListFields():
+            for held in value if field.name in ("tensors", "sparse_tensors", "graphs") else [value]:
+                if isinstance(held, onnx.TensorProto):
+                    yield held
+                elif isinstance(held, onnx.SparseTensorProto):
+                    sparse.append(held)
+                elif isinstance(held, onnx.GraphProto):
+                    yield from tensors_in(held)
+    yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
 
 
 def _external(model: onnx.ModelProto) -> list[onnx.TensorProto]:
