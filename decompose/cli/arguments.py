@@ -51,8 +51,12 @@ def add_rewriting(parser: argparse.ArgumentParser) -> None:
 
 
 def add_samples(parser: argparse.ArgumentParser) -> None:
-    about = "a real sample: .npz, [INPUT=].npy, or a folder of ONNX test data"
+    about = (
+        "real samples: .npz, [INPUT=].npy, a folder of them or of ONNX test data, a .txt of .raw"
+    )
     parser.add_argument("--inputs", action="append", metavar="FILE", help=about)
+    parser.add_argument("--raw-layout", choices=arrays.LAYOUTS, help="of the axes in .raw files")
+    arrays.take_several(parser, "--inputs")
 
 
 def add_report(parser: argparse.ArgumentParser) -> None:
@@ -71,10 +75,12 @@ def options_of(arguments: argparse.Namespace, model: Document) -> Options:
     if arguments.stored_constants:
         constants = constant_arrays(model.runnable().inputs) | constants
     live = [name for name in names if name not in constants]
+    shapes = {n: _shape(text) for n, text in _named(arguments.shape, live).items()}
+    reader = arrays.SampleReader(model.runnable().inputs, shapes, live, given.get("raw_layout"))
     read: dict[str, Any] = {
-        "shapes": {n: _shape(text) for n, text in _named(arguments.shape, live).items()},
+        "shapes": shapes,
         "constants": constants,
-        "inputs": arrays.samples(given.get("inputs") or (), live, names) or None,
+        "inputs": reader.read(given.get("inputs") or ()) or None,
         "patterns": [item for path in given.get("patterns") or () for item in patterns_in(path)],
         "progress": progress_bar,
     }

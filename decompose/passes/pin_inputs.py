@@ -30,8 +30,9 @@ def pin_as_asked(graph: Graph, document: Document, rules: Rules, options: Option
     pinned = pin(graph, options.shapes or {}, constants)
     if options.inputs is None or options.partial or not rules.facts.static_shapes:
         return pinned
+    each = samples.listed(options.inputs, graph.inputs)
     seen = {
-        v.name or "": {_shape_in(sample, v) for sample in samples.listed(options.inputs)}
+        v.name or "": {_shape_in(sample, v) for sample in each}
         for v in graph.inputs
         if not v.is_static and v.container is None
     }

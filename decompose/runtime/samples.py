@@ -31,11 +31,30 @@ def check_names(samples: Samples, inputs: Sequence[Value]) -> None:
         raise unknown("input", str(name), names)
 
 
-def listed(samples: Samples) -> Sequence[Arrays]:
+def listed(samples: Samples, inputs: Sequence[Value] = ()) -> Sequence[Arrays]:
+    """What `inputs` take only as a stack of samples is taken apart."""
     each = [samples] if isinstance(samples, Mapping) else samples
     if not isinstance(each, Sequence) or not all(isinstance(s, Mapping) for s in each):
         raise DecomposeError("inputs is a dict of arrays by input name, or a list of such dicts")
-    return each
+    by_name = {value.name: value for value in inputs}
+    return [part for sample in each for part in _unstacked(sample, by_name)]
+
+
+def _unstacked(sample: Arrays, inputs: Mapping[str | None, Value]) -> Sequence[Arrays]:
+    rows = {name: _rows(sample[name], inputs[name]) for name in sample if name in inputs}
+    if len({len(column) for column in rows.values()}) > 1:
+        counts = ", ".join(f"{len(column)} for {name!r}" for name, column in rows.items())
+        raise DecomposeError(f"by the inputs' shapes, the numbers of samples are {counts}")
+    return [{**sample, **dict(zip(rows, row))} for row in zip(*rows.values())] or [sample]
+
+
+def _rows(array: Any, value: Value) -> list[Any]:
+    shape = getattr(array, "shape", ())
+    if value.container or not (shape and shape[0]) or value.allows(shape):
+        return [array]
+    if value.allows(shape[1:]):
+        return list(array)
+    return [row[None] for row in array] if value.allows((1, *shape[1:])) else [array]
 
 
 def given(samples: Samples, inputs: Sequence[Value], constants: Feeds) -> list[Feeds]:
@@ -43,7 +62,7 @@ def given(samples: Samples, inputs: Sequence[Value], constants: Feeds) -> list[F
     check_names(samples, [*inputs, *(Value(name=name) for name in constants)])
     by_name = {value.name or "": value for value in inputs}
     feeds = []
-    for sample in listed(samples):
+    for sample in listed(samples, inputs):
         if missing := [n for n, v in by_name.items() if n not in sample and not v.is_constant]:
             raise DecomposeError(f"a sample in inputs lacks {', '.join(map(repr, missing))}")
         feeds.append({n: _conform(sample[n], v) for n, v in by_name.items() if n in sample})
