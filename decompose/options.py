@@ -60,7 +60,10 @@ class Options:
         action="append",
     )
     inputs: Samples | None = _option(
-        f"{_JUDGES} udo compare", "real samples", "--inputs FILE", action="append"
+        f"{_JUDGES} udo compare",
+        "real samples: arrays by input name, or files and folders of them",
+        "--inputs FILE",
+        action="append",
     )
     max_detections: int | None = _option(
         _ALL, "give outputs this many rows, and add a count", "--max-detections K", type=int

@@ -43,6 +43,9 @@ def add_options(parser: argparse.ArgumentParser, call: str) -> None:
                 "default": None if field.default == () else field.default,
             }
         parser.add_argument(*words, **given)
+        if field.name == "inputs":
+            parser.add_argument("--raw-layout", choices=arrays.LAYOUTS, help="of .raw files' axes")
+            arrays.take_several(parser, *words)
     about = "fix every input that has a default"
     parser.add_argument("--stored-constants", action="store_true", help=about)
 
@@ -68,10 +71,12 @@ def options_of(arguments: argparse.Namespace, model: Document) -> Options:
     if arguments.stored_constants:
         constants = constant_arrays(model.runnable().inputs) | constants
     live = [name for name in names if name not in constants]
+    shapes = {n: _shape(text) for n, text in _named(arguments.shapes, live).items()}
+    reader = arrays.SampleReader(model.runnable().inputs, shapes, live, given.get("raw_layout"))
     read: dict[str, Any] = {
-        "shapes": {n: _shape(text) for n, text in _named(arguments.shapes, live).items()},
+        "shapes": shapes,
         "constants": constants,
-        "inputs": arrays.samples(given.get("inputs") or (), live, names) or None,
+        "inputs": reader.read(given.get("inputs") or ()) or None,
         "patterns": [item for path in given.get("patterns") or () for item in patterns_in(path)],
         "on": toolchain_of(arguments) if "on" in given else None,
         "progress": progress_bar,

@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from models import normal, parse
+from models import normal, parse, run
 
 import decompose
 from decompose.diagnostics import NoRealSamples
+from decompose.targets.files import Facts
+from decompose.verify.device_model import DeviceModel
 
 
 def refusal_of(model, target="rknn", keep=(), **feeds):
@@ -59,6 +61,29 @@ def test_generated_inputs_give_a_warning_that_asks_for_real_ones():
 def test_an_output_beyond_float16_is_refused(target):
     said = refusal_of(unary("[square] y = Mul(x, x)"), target, x=np.full(64, 3000, np.float32))
     assert "Mul 'square' overflows (it reaches 9e+06)" in said
+
+
+def test_every_node_is_rounded_as_numpy_rounds_it():
+    model = unary("k = Constant<value = float {100.03}>() s = Add(x, k) y = Sub(s, k)")
+    x, k = normal(64), np.float16(100.03)
+    got = run(DeviceModel(model, Facts(computes_in_float16=True)).model, x=x)[0]
+    np.testing.assert_array_equal(got, (x.astype(np.float16) + k) - k)
+
+
+def test_settings_and_shape_arithmetic_keep_their_precision():
+    model = parse(
+        """(float[1,1,1,4098] x) => (float[1,1,1,?] y) <float[4] scales = {1, 1, 1, 0.33334}> {
+            y = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(
+                x, "", scales) }"""
+    )
+    rounded = DeviceModel(model, Facts(computes_in_float16=True)).model
+    assert run(rounded, x=normal(1, 1, 1, 4098))[0].shape[3] == 1366
+
+
+def test_a_model_in_float16_is_rounded_between_its_nodes():
+    model = parse("(float16[4] x) => (float16[4] y) { [square] s = Mul(x, x) y = Sqrt(s) }")
+    said = refusal_of(model, keep=("Mul", "Sqrt"), x=np.full(4, 300, np.float16))
+    assert "Mul 'square' overflows" in said
 
 
 def test_an_overflow_that_heals_is_no_error():
