@@ -90,7 +90,7 @@ class Job:
             raise
 
     def settle(self, build: Build[Product]) -> Round[Product]:
-        """The best round. A judgement that fails offers cures, and the first that is new is taken."""
+        """The best round. A judgement that fails offers cures, and the first new one is taken."""
         rules, options = self.rules, self.options
         if self.toolchain and self.toolchain.version and self.toolchain.traits.float16:
             rules = rules.with_facts(computes_in_float16=True)

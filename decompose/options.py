@@ -61,7 +61,7 @@ class Options:
     )
     inputs: Samples | None = _option(
         f"{_JUDGES} udo compare",
-        "real samples: arrays by input name, or files and folders of them",
+        "real samples, by input name or in files",
         "--inputs FILE",
         action="append",
     )
@@ -106,7 +106,7 @@ class Options:
     overrides: PathLike | None = _option(
         "rewrite", "write what a vendor's own quantiser must know", "--overrides FOLDER"
     )
-    on: Any = _option(f"{_JUDGES}", "run the result on this toolchain, such as 'htp'")
+    on: Any = _option(_JUDGES, "run the result on this toolchain, such as 'htp'")
     save_target: PathLike | None = _option(
         "rewrite split", "write what the toolchain showed as a target", "--save-target FILE.toml"
     )

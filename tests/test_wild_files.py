@@ -58,7 +58,7 @@ def test_an_output_that_would_do_harm_is_refused(output, message):
 
 
 def test_a_file_keeps_its_permissions_whatever_its_name():
-    save_with_data("~m.onnx"), os.chmod("~m.onnx", 0o600), save_with_data("m.onnx")
+    save_with_data("m.onnx"), os.close(os.open("~m.onnx", os.O_CREAT, 0o600))
     decompose.rewrite("m.onnx", "core", output="~m.onnx")
     assert stat.S_IMODE(os.stat("~m.onnx").st_mode) == 0o600
 

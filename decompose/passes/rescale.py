@@ -1,7 +1,7 @@
 """Holding the tensors that would overflow float16 at a smaller scale, by their peaks on samples.
 
-A tensor with the exponent k is held as its value over 2 ** k. Weights take up the factors where they
-can, a norm forgets them, and a logarithm turns them into a term.
+A tensor with the exponent k is held as its value over 2 ** k. Weights take up the factors where
+they can, a norm forgets them, and a logarithm turns them into a term.
 """
 
 from __future__ import annotations
@@ -43,8 +43,8 @@ def rescale(fitting: Fitting) -> None:
     infer_types(fitting)
     first = next(iter(exponents))
     fitting.repairs.append(
-        f"{len(exponents):,} tensors are held at a smaller scale, since they or their terms overflow"
-        f" float16 on the samples, such as {first.hint!r} at 1/{2 ** exponents[first]:,}."
+        f"{len(exponents):,} tensors are held at a smaller scale, since they or their terms"
+        f" overflow float16 on the samples, such as {first.hint!r} at 1/{2 ** exponents[first]:,}."
     )
 
 

@@ -30,8 +30,9 @@ def fragment(report: Report) -> str:
     """Its styles touch nothing around it, so it can stand in a notebook."""
     check = " ".join(text.checks(report)) or "The whole model was not run."
     opened = len(report.replaced) <= _MAX_OPENED
+    returned = report.fits and not report.refusal
     sections = [
-        f'<h1 class="{"yes" if report.fits and not report.refusal else "no"}">{escape(text.verdict(report))}</h1>',
+        f'<h1 class="{"yes" if returned else "no"}">{escape(text.verdict(report))}</h1>',
         f'<p class="note">{escape(check)} The target\'s facts are {escape(report.evidence)}.</p>',
         _section("What is left", [_blocker(item) for item in report.blockers]),
         _section("Kept on purpose", _bullets(report.kept)),

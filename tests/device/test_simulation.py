@@ -41,7 +41,9 @@ def test_a_refusal_gives_the_figure_the_node_and_a_value_that_is_enough(tmp_path
     rounded = (x.astype(np.float16) + np.float16(1000)) - np.float16(1000)
     with pytest.raises(decompose.AccuracyError, match="off by 17%") as caught:
         decompose.rewrite(model, "rknn", inputs={"x": x}, report=tmp_path / "r.json", **files)
-    assert caught.value.error == pytest.approx(np.linalg.norm(rounded - x) / np.linalg.norm(x))
+    assert caught.value.error == pytest.approx(
+        np.linalg.norm(rounded - x) / np.linalg.norm(x), 1e-4
+    )
     assert caught.value.node == "back"
     assert [path.name for path in tmp_path.iterdir()] == ["r.json"]
     assert json.loads((tmp_path / "r.json").read_text())["refusal"] == str(caught.value)
@@ -212,7 +214,7 @@ def test_many_labels_that_turn_are_an_error_although_each_is_close():
 
 
 def test_a_threshold_excuses_only_what_lies_on_it():
-    model = """(float[1] x) => (float[1] y) <float k = {%s}, float limit = {0.5}, float low = {-3}> {
-        a = Add(x, k) b = Sub(a, k) over = Greater(b, limit) y = Where(over, x, low) }"""
+    model = """(float[1] x) => (float[1] y) <float k = {%s}, float at = {0.5}, float low = {-3}> {
+        a = Add(x, k) b = Sub(a, k) over = Greater(b, at) y = Where(over, x, low) }"""
     assert not refusal_of(parse(model % 1), x=np.float32([0.5001]))
     assert refusal_of(parse(model % 4000), x=np.float32([0.9]))

@@ -1,6 +1,5 @@
 """A repair is equal in float32, and right in float16 where the user's own form is not."""
 
-import contextlib
 import warnings
 
 import numpy as np
@@ -64,8 +63,8 @@ def model_of(name):
 def test_what_float16_spoils_is_repaired_and_listed(name, target):
     model, feeds = model_of(name), {"x": normal(3, 8) * FORMS[name][1]}
     every = [node.op_type for node in model.graph.node]
-    with contextlib.nullcontext() if name == "samples" else pytest.raises(decompose.AccuracyError):
-        decompose.rewrite(model, "rknn", inputs=feeds, keep=every, max_error=0.05)
+    with pytest.raises(decompose.AccuracyError):
+        decompose.rewrite(model, "snpe-gpu", inputs=feeds, keep=every, max_error=0.05)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         decompose.rewrite(model, target, inputs=feeds)

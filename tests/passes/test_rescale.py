@@ -57,14 +57,16 @@ MODELS = {
     ),
     "spectrum": with_weights(
         """(float[16,32] x) => (float[16,32] y) <float full = {32768}, float floor = {1e-7}> {
-            pcm = Mul(x, full) re = MatMul(pcm, a) im = MatMul(pcm, b) u = Mul(re, re) v = Mul(im, im)
-            power = Add(u, v) kept = Max(power, floor) y = Log(kept) }""",
+            pcm = Mul(x, full) re = MatMul(pcm, a) im = MatMul(pcm, b)
+            u = Mul(re, re) v = Mul(im, im) power = Add(u, v)
+            kept = Max(power, floor) y = Log(kept) }""",
         a=normal(32, 32),
         b=normal(32, 32, seed=1),
     ),
     "scores": with_weights(
         """(float[16,32] x) => (float[16,16] y) <float scale = {1e-5}> {
-            q = MatMul(x, a) k = Transpose(q) s = MatMul(q, k) t = Mul(s, scale) y = Softmax(t) }""",
+            q = MatMul(x, a) k = Transpose(q) s = MatMul(q, k)
+            r = Relu(s) t = Mul(r, scale) y = Softmax(t) }""",
         a=normal(32, 32) * 15,
     ),
 }

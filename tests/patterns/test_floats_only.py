@@ -55,7 +55,7 @@ def test_a_boolean_output_is_refused_or_else_cast(floats):
     model = model_of("y = Less (x, z)", "bool[3,4]")
     with pytest.raises(decompose.UnsupportedError, match=r"only floats.* output of bool"):
         decompose.rewrite(model, floats)
-    with pytest.warns(decompose.errors.DecomposeWarning):
+    with pytest.warns(decompose.DecomposeWarning):
         partly = decompose.rewrite(model, floats, partial=True)
     feeds = {"x": normal(3, 4), "z": normal(3, 4, seed=1)}
     np.testing.assert_array_equal(run(partly, **feeds), run(model, **feeds))
@@ -81,7 +81,7 @@ def test_integer_arithmetic_that_might_pass_24_bits_is_refused(floats):
 
 def test_large_integers_stay_whole_in_a_partial_rewrite(floats):
     model = parse("(int64[1,2] i) => (int64[2] y) <int64[1] s = {2}> { y = Reshape (i, s) }")
-    with pytest.warns(decompose.errors.DecomposeWarning):
+    with pytest.warns(decompose.DecomposeWarning):
         partly = decompose.rewrite(model, floats, partial=True)
     assert run(partly, i=np.array([[2**24 + 1, 123456789]]))[0].tolist() == [2**24 + 1, 123456789]
 

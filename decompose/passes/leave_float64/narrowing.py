@@ -32,9 +32,9 @@ def narrow(fitting: Fitting) -> None:
     if jumps := [node for node in narrowing.changed if _jumps(node)]:
         fitting.diagnostics.append(
             Approximated(
-                f"{schema.plain(jumps[0].op)} {jumps[0].label!r} rounds or compares a float64 that is"
-                " now computed in float32, so a size or an index that follows may be off by one, or by"
-                " more beyond 16 million."
+                f"{schema.plain(jumps[0].op)} {jumps[0].label!r} rounds or compares a float64"
+                " that is now computed in float32, so a size or an index that follows may be off"
+                " by one, or by more beyond 16 million."
             )
         )
 
