@@ -109,8 +109,7 @@ class Job:
             rules, options = constrained
             findings = [*latest.findings, *filter(None, [cure.finding])]
             latest = Round(product, list(map(self._judged, candidates)), findings)
-            if latest.error <= best.error if cure.finding else latest.error < best.error / 2:
-                best = latest
+            best = latest if _is_better(latest.error, best.error, cure, options) else best
         tried = (item.device for item in best.judged if isinstance(item.device, OnToolchain))
         best.findings += filter(None, (device.finding for device in tried))
         return best
@@ -200,6 +199,13 @@ def _reported(report: Report) -> Iterator[None]:
     except VerificationError as error:
         error.report = dataclasses.replace(report, refusal=str(error))
         raise
+
+
+def _is_better(error: float, earlier: float, cure: Cure, options: Options) -> bool:
+    """Rescaling is kept where it does no harm. In a refusal it would only hide the user's nodes."""
+    if cure.finding:
+        return error <= earlier
+    return error < earlier / 2 or error <= min(options.max_error, earlier * 1.25 + 1e-3)
 
 
 def _with(cure: Cure, rules: Rules, options: Options) -> tuple[Rules, Options]:

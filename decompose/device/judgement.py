@@ -20,11 +20,11 @@ from decompose.formats.base import Document
 from decompose.formats.onnx.running import OnnxRunnable
 from decompose.ir import dtypes
 from decompose.passes.keep_quantised.islands import is_all_integer
+from decompose.passes.rescale import TOO_LARGE
 from decompose.passes.state import Fitting
 from decompose.quantise.errors import rounded_names
 from decompose.quantise.job import Form
 from decompose.report.report import Finding
-from decompose.runtime.batches import batches
 from decompose.runtime.runnable import Runnable
 from decompose.runtime.session import Feeds, RunFailure
 from decompose.verify import accuracy
@@ -93,11 +93,14 @@ class Simulated:
         return Comparison(self._device_name, count, self.error) if count else None
 
     def cures(self) -> Iterator[Cure]:
-        fitting = self._candidate.fitting
-        unscaled = self._options.repair and self._options.peaks is None
-        if unscaled and fitting.rules.facts.computes_in_float16 and self.error > _WORTH_A_REPAIR:
+        """An overflow that is harmless on the samples may not be so on other inputs."""
+        candidate, halved = self._candidate, self._candidate.fitting.rules.facts.computes_in_float16
+        if not (halved and self.assessment and self._options.repair) or self._options.peaks:
+            return
+        if self.error > _WORTH_A_REPAIR or (candidate.original.real and not self._quantised):
             with contextlib.suppress(RunFailure):
-                if max((peaks := self._peaks()).values(), default=0) > _LARGEST / 2:
+                peaks, left = self._peaks(), candidate.check.other.steps()
+                if any(peaks.get(step.tensor, 0) > TOO_LARGE for step in left):
                     yield Cure(peaks=peaks)
 
     def conclude(self) -> list[DecomposeWarning]:
@@ -162,13 +165,12 @@ class Simulated:
 
     def _peaks(self) -> dict[str, float]:
         original, check = self._candidate.original, self._candidate.check
+        assert isinstance(original.runnable, OnnxRunnable)
+        references = original.references(check, self._candidate.fitting)
         peaks: dict[str, float] = {}
-        for feeds in (truth.feeds | check.constants for truth in self._candidate.truths()):
-            types = original.runnable.types(feeds)
-            floats = [name for name, value in types.items() if dtypes.is_float(value.element)]
-            for _, names in batches(floats, lambda name: [name], types):
-                for name, array in (original.runnable.capture(names, feeds) | feeds).items():
-                    peaks[name] = max(peaks.get(name, 0), accuracy.peak(array))
+        for extents in original.runnable.extents(x | check.constants for x, _ in references):
+            for name, (low, high) in extents.items():
+                peaks[name] = max(peaks.get(name, 0), accuracy.peak(low, high))
         return peaks
 
 

@@ -19,7 +19,7 @@ from decompose.passes.infer_types import infer_types
 from decompose.passes.state import Fitting
 from decompose.patterns.float16.degrees import Degrees, degrees_of
 
-_TOO_LARGE = dtypes.largest(np.float16) / 2
+TOO_LARGE = dtypes.largest(np.float16) / 2
 _ROOMY = 2.0**13  # leaves room for inputs that are 8 times as large as the samples
 _FAINT = 2.0**-9  # weights that are smaller on average lose digits
 
@@ -59,7 +59,7 @@ def _exponents(degrees: Mapping[Node, Degrees], peaks: Mapping[str, float]) -> d
         alike.union(*node.results, *(value for value in terms if value in made))
     needs: dict[Value, int] = {}
     for value in made:
-        if (peak := peaks.get(value.name or "", 0)) > _TOO_LARGE:
+        if (peak := peaks.get(value.name or "", 0)) > TOO_LARGE:
             need = math.ceil(math.log2(peak / _ROOMY))
             needs[alike[value]] = max(needs.get(alike[value], 0), need)
     return {value: needs[alike[value]] for value in made if alike[value] in needs}
@@ -98,8 +98,6 @@ class _Scaling:
         if degrees.logarithm and own:
             self.nodes[-1].outputs = [part := node.results[0].twin()]
             self._emit("Add", part, own * math.log(2), node.results[0])
-        if degrees.powers and given != wanted:
-            self._held[node.results[0]] = {wanted: self.held_at(node.results[0], wanted)}
 
     def _factors(
         self, node: Node, powers: Mapping[int, float], wanted: int
@@ -111,6 +109,8 @@ class _Scaling:
         for index, value in factors.items():
             if _can_take(value, (wanted - given) / powers[index]):
                 return read | {index: (wanted - given) / powers[index]}, wanted
+        if 1 <= self._peaks.get(node.results[0].name or "", 0) * 2**-given <= _ROOMY:
+            return read, given  # a later factor may cancel it, as in x / norm(x)
         varying = [index for index, value in factors.items() if not value.is_constant]
         if given >= wanted:  # it is scaled up afterwards, where it can no longer overflow
             return read, given

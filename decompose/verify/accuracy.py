@@ -11,6 +11,7 @@ import numpy as np
 from decompose.ir import dtypes
 
 _MASK = -9e3  # -1e4, with a logit added
+_WHOLE_MASK = -1e8  # from here on, a tensor may be masked throughout
 _APART = 100  # a mask is this many times as large as every other value
 _BLOCK = 1 << 20
 
@@ -74,9 +75,10 @@ def is_mask(array: np.ndarray) -> np.ndarray:
     return found
 
 
-def peak(array: np.ndarray) -> float:
-    """The largest magnitude, masks apart."""
-    return float(np.fmax.reduce(abs(array[~is_mask(array)].astype(float)), initial=0))
+def peak(low: float, high: float) -> float:
+    """The largest magnitude of a tensor with these ends, masks apart."""
+    ends = np.array([low, high])
+    return float(np.fmax.reduce(abs(ends[~is_mask(ends) & (ends > _WHOLE_MASK)]), initial=0))
 
 
 def damage(want: np.ndarray, got: np.ndarray, largest: float = math.inf) -> str:

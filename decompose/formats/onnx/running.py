@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -130,27 +131,41 @@ class OnnxRunnable:
         return any(self._draws_random(inner) for body in bodies for inner in body.node)
 
     def types(self, feeds: Feeds) -> dict[str, Value]:
-        declared, model = self._declared_types(), onnx.ModelProto()
-        model.CopyFrom(self._model)
-        graph, names = model.graph, Namespace(_all_names(model.graph))
-        del graph.node[:], graph.output[:]
-        tensors = []
-        for node in self._model.graph.node:
-            graph.node.append(node)
-            for name in node.output:
-                if name and declared.setdefault(name, Value()).container is None:
-                    graph.node.append(helper.make_node("Shape", [name], [names.fresh("shape")]))
-                    graph.output.add(name=graph.node[-1].output[0])
-                    tensors.append(name)
-        shapes = self.sibling(model).run(feeds)
+        declared = self._declared_types()
+        tensors = [s.tensor for s in self._steps if declared[s.tensor].container is None]
+        shapes = self._observing(tensors, "Shape").run(feeds)
         return {n: Value(declared[n].element, tuple(s.tolist())) for n, s in zip(tensors, shapes)}
+
+    def extents(self, samples: Iterable[Feeds]) -> Iterator[dict[str, tuple[float, float]]]:
+        """For each sample, the least and the greatest value of each float that a node gives."""
+        declared = self._declared_types()
+        floats = [s.tensor for s in self._steps if declared[s.tensor].element in ("f2", "f4")]
+        observing = self._observing(floats, "ReduceMin", "ReduceMax")
+        for feeds in samples if floats else ():
+            ends = [float(end.item()) for end in observing.run(feeds)]
+            yield dict(zip(floats, zip(ends[::2], ends[1::2])))
+
+    def _observing(self, tensors: Sequence[str], *ops: str) -> OnnxRunnable:
+        """Its outputs are these operators on each tensor, which is freed at once."""
+        model, names = onnx.ModelProto(), Namespace(_all_names(self._model.graph))
+        model.CopyFrom(self._model)
+        del model.graph.node[:], model.graph.output[:]
+        results = {tensor: [names.fresh(op) for op in ops] for tensor in tensors}
+        for node in self._model.graph.node:
+            model.graph.node.append(node)
+            for name in node.output:
+                for op, result in zip(ops, results.get(name, ())):
+                    model.graph.node.append(helper.make_node(op, [name], [result]))
+        model.graph.output.extend(onnx.ValueInfoProto(name=n) for r in results.values() for n in r)
+        return self.sibling(model)
 
     def _declared_types(self) -> dict[str, Value]:
         try:
             graph = onnx.shape_inference.infer_shapes(self._model).graph
         except onnx.shape_inference.InferenceError:
             graph = self._model.graph
-        return {i.name: schema.typed_value(i.type) for i in (*graph.value_info, *graph.output)}
+        typed = {i.name: schema.typed_value(i.type) for i in (*graph.value_info, *graph.output)}
+        return collections.defaultdict(Value, typed)
 
     def capture(
         self, tensors: Collection[str], feeds: Feeds, known: Feeds | None = None
