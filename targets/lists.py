@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import csv
 import difflib
+import itertools
 import re
-import warnings
 
-from decompose.errors import DecomposeError, DecomposeWarning
+from decompose.errors import DecomposeError
 from decompose.targets.names import canonical, standard_names
-from decompose.targets.verdicts import DENIAL, REMARK, supported
+from decompose.targets.verdicts import DENIAL, REMARK, is_limit, supported
 
 _STRUCK = re.compile(r"<(s|del|strike)>|~~", re.I)
 _MARKUP = re.compile(r"</?\w+[^<>]*>|(?<=\])\([^()]*\)")  # tags, and the addresses of links
@@ -22,26 +22,25 @@ _WORD = re.compile(r"""[^\s,;|"'`*\[\]]+""")
 
 def listed_operators(text: str) -> list[str]:
     lines = [_BULLET.sub("", _MARKUP.sub("", line)) for line in text.splitlines()]
-    for line in filter(_STRUCK.search, text.splitlines()):
-        raise DecomposeError(f"{line.strip()!r} is struck out: remove it, or the mark")
-    for index, title in enumerate(lines):
-        if _denies_the_rest(title) and any(_WORD.search(_bare(x)) for x in lines[index + 1 :]):
-            raise DecomposeError(
-                f"{title.strip()!r} heads operators that it lacks: remove that part"
-            )
-    lines = [line for line in lines if not _RULE.fullmatch(line) and _WORD.search(_bare(line))]
+    last = max((i for i, line in enumerate(lines) if _words(line)), default=0)
+    unclear = [*filter(_STRUCK.search, text.splitlines()), *filter(_denies_the_rest, lines[:last])]
+    lines = [line for line in lines if not _RULE.fullmatch(line) and _words(line)]
     body = next((i for i, line in enumerate(lines) if not _is_prose(_bare(line))), len(lines))
-    heads = range(min(body + 1, len(lines)))
-    header = next((index for index in heads if _name_column(_bare(lines[index]))), None)
+    header = next((i for i, line in enumerate(lines[: body + 1]) if _name_column(line)), None)
     if header is None:
-        after_titles = [_bare(line).partition(": ")[2] for line in lines[:body]]
-        known = [part for part in after_titles if part and not _is_prose(part)]
-        names = [word for line in (*known, *lines[body:]) for word in _names_in(line)]
+        after_titles = [line.partition(": ")[2] for line in lines[:body]]
+        entries = [part for part in after_titles if part and not _is_prose(part)] + lines[body:]
+        unclear += [x for x in lines[:body] if _words(x)[0].lower().strip(":") in standard_names()]
     else:
-        names = _from_table(_bare(lines[header]), lines[header + 1 :])
-    if not names:
+        entries = _from_table(lines[header], lines[header + 1 :])
+    if unclear := [repr(x.strip()) for x in (*unclear, *filter(_has_unclear_remark, entries))]:
+        raise DecomposeError(
+            f"it is not certain what is supported in or after {', '.join(unclear)}. Remove what"
+            " is not supported, and leave only the names of the rest."
+        )
+    if not (names := [word.removesuffix(".") for entry in entries for word in _words(entry)]):
         raise DecomposeError("it names no operator")
-    return [canonical(name.removesuffix(".")) for name in names]
+    return list(map(canonical, names))
 
 
 def _denies_the_rest(line: str) -> bool:
@@ -61,14 +60,13 @@ def _bare(text: str) -> str:
     return REMARK.sub("", _COMMENT.sub("", text))
 
 
-def _names_in(text: str) -> list[str]:
-    if any(DENIAL.match(comment.lstrip("# ")) for comment in _COMMENT.findall(text)):
-        raise DecomposeError(f"{text.strip()!r} may be unsupported: remove it, or its comment")
-    for remark in REMARK.findall(text := _COMMENT.sub("", text)):
-        if DENIAL.search(remark):
-            raise DecomposeError(f"{text.strip()!r} may be unsupported: remove it, or its remark")
-        warnings.warn(f"the remark in {text.strip()!r} is not read as a limit", DecomposeWarning, 2)
+def _words(text: str) -> list[str]:
     return _WORD.findall(_bare(text))
+
+
+def _has_unclear_remark(entry: str) -> bool:
+    denied = any(DENIAL.match(comment.lstrip("# ")) for comment in _COMMENT.findall(entry))
+    return denied or not all(map(is_limit, REMARK.findall(_COMMENT.sub("", entry))))
 
 
 def _is_prose(line: str) -> bool:
@@ -82,29 +80,25 @@ def _is_prose(line: str) -> bool:
     )
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    inner = line.strip(" ").removeprefix("|").removesuffix("|")
-    inner = inner.replace("\0", "\N{REPLACEMENT CHARACTER}")  # Python 3.10's csv raises on it
-    cells = next(csv.reader([inner], delimiter=delimiter, skipinitialspace=True))
-    return [cell.strip(" `*\N{VARIATION SELECTOR-16}") for cell in cells]
-
-
-def _name_column(header: str) -> tuple[str, int] | None:
+def _name_column(line: str) -> tuple[str, int] | None:
     """(delimiter, column), if the line is the header of a table."""
-    delimiter = max("|\t;,", key=header.count)
-    for column, cell in enumerate(_cells(header.lower(), delimiter)):
-        if _HEADINGS.fullmatch(cell):
-            return delimiter, column
-    return None
+    delimiter = max("|\t;,", key=(header := _bare(line).lower()).count)
+    cells = (cell.strip(' `*"') for cell in header.strip(" ").removeprefix("|").split(delimiter))
+    return next(((delimiter, i) for i, cell in enumerate(cells) if _HEADINGS.fullmatch(cell)), None)
 
 
 def _from_table(header: str, lines: list[str]) -> list[str]:
     delimiter, named = _name_column(header) or (",", 0)
-    titles = _cells(header, delimiter)
-    if len(titles) == 1:
-        return [word for line in lines for word in _names_in(line)]
-    rows = [_cells(line, delimiter) + [""] * len(titles) for line in lines]
-    rows = [row for row in rows if row[named] and row[named] != titles[named]]
-    columns = {title: [row[i] for row in rows] for i, title in enumerate(titles) if i != named}
-    names = supported([row[named] for row in rows], columns)
-    return [word for name in names for word in _names_in(name)]
+    if delimiter not in header:
+        return lines
+    inner = (line.strip(" ").removeprefix("|") + "\n" for line in (header, *lines))
+    try:
+        table = list(csv.reader(inner, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error as error:
+        raise DecomposeError(f"its table has a stray quotation mark or byte: {error}") from error
+    padded = zip(*itertools.zip_longest(*table, fillvalue=""))
+    titles, *rows = ([" ".join(cell.split()).strip("`*") for cell in row] for row in padded)
+    if titles.count(titles[named]) > 1:
+        raise DecomposeError(f"several columns are headed {titles[named]!r}: put the names in one")
+    columns = list(zip(titles, *(row for row in rows if row[named] and row != titles)))
+    return supported(columns.pop(named)[1:], columns)

@@ -1,63 +1,63 @@
-"""The many ways in which a vendor's list says that an operator is supported, or is not."""
+"""Which rows of a vendor's table it supports: read where that is certain, and else refused."""
 
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Sequence
 
-from decompose.errors import DecomposeError, DecomposeWarning
+from decompose.errors import DecomposeError
 
 DENIAL = re.compile(
     r"\b(un|not (yet )?)(supported|available|implemented)|\bplanned|\u4e0d\u652f\u6301", re.I
 )
-REMARK = re.compile(r"\s*\([^()]*\)")
-_YES = {"yes", "y", "true", "supported", "ok", ":white_check_mark:", ":heavy_check_mark:"}
+REMARK = re.compile(r"\s*\(([^()]*)\)")
+_SUPPORTED = re.compile(r"(support(ed)?|available|implemented|status|\u652f\u6301)\??", re.I)
+_YES = {"yes", "y", "true", "1", "supported", "ok", ":white_check_mark:", ":heavy_check_mark:"}
 _YES |= {*"\u2713\u2714\u2705\u221a\u2611\u662f", "\u652f\u6301"}
-_NO = {"no", "n", "false", "unsupported", "not supported", ":x:"}
-_NO |= {*"\u2717\u2718\u274c\u00d7\u5426", "\u4e0d\u652f\u6301"}
-_DIGITS = {"1": "yes", "0": "no"}  # only under a title that speaks of support: 1 is an opset too
-_ABOUT_SUPPORT = re.compile("support|available|implemented", re.I)
-_SIGN = re.compile(r"[^\w\s-]{1,2}|[0xo]|:\w+:")  # such as a circle, which may mean either
+_LACKING = {"unsupported", "not supported", "\u4e0d\u652f\u6301"}  # under any title
+_NO = {"no", "n", "false", "0", ":x:", *"\u2717\u2718\u274c\u00d7\u5426", *_LACKING}
+_VERSIONS = re.compile(r"[1-9][\d\s,.+-]*")
+_LIMIT = re.compile(r"\b[Oo]nly\b|\b[a-z][a-z_]*\s*[:=<>]|\b\d-?D\b")
+_ELSEWHERE = re.compile(r"\b([cg]pu|host|(no|none|n/a)$)\b", re.I)
 
 
-def supported(names: Sequence[str], columns: dict[str, list[str]]) -> list[str]:
-    """The names that a table's other columns, by title, leave in no doubt."""
-    read = {title: [_mark(cell, title) for cell in cells] for title, cells in columns.items()}
-    marks = {title: cells for title, cells in read.items() if _holds_verdicts(title, cells)}
-    for title in filter(DENIAL.search, marks):
+def supported(names: Sequence[str], columns: Sequence[Sequence[str]]) -> list[str]:
+    """The names that a table's other columns, each led by its title, leave in no doubt."""
+    decided = any(_SUPPORTED.fullmatch(title) for title, *_ in columns)
+    read = [_column(title, cells, decided) for title, *cells in columns]
+    kept = [row for row in range(len(names)) if all(said[row] is not False for said in read)]
+    unclear = [
+        (c[0], c[row + 1]) for c, said in zip(columns, read) for row in kept if not said[row]
+    ]
+    if doubts := [f"{cell!r} under {title!r}" for title, cell in dict.fromkeys(unclear)]:
         raise DecomposeError(
-            f"the column {title!r} reads the other way round: say what is supported"
+            f"it is not certain whether these mean supported: {', '.join(doubts)}. Keep only the"
+            " names and one column headed Supported, with yes or no in each row."
         )
-    verdicts = {title: cells for title, cells in marks.items() if set(cells) != {"yes"}}
-    if len(marks) > 1 and verdicts:
-        raise DecomposeError(f"the columns {', '.join(marks)} all say yes or no: keep only one")
-    kept = list(range(len(names)))
-    for title, cells in verdicts.items():
-        for name, cell in zip(names, cells):
-            if cell not in ("", "yes", "no"):
-                raise DecomposeError(f"{title} says {cell!r} for {name}: write yes or no")
-        kept = [row for row in kept if cells[row] == "yes"]
-    for title, cells in columns.items():
-        for row in (row for row in kept if DENIAL.search(cells[row]) or read[title][row] == "no"):
-            said = f"{title} says {cells[row]!r} for {names[row]}"
-            if title in marks or DENIAL.match(cells[row]) or read[title][row] == "no":
-                raise DecomposeError(f"{said}, which may be unsupported: remove the row, or that")
-            warnings.warn(f"{said}, which is not read as a limit", DecomposeWarning, 2)
     return [names[row] for row in kept]
 
 
-def _holds_verdicts(title: str, cells: list[str]) -> bool:
-    if _ABOUT_SUPPORT.fullmatch(title.lower().removesuffix("ed")) or "yes" in cells:
-        return True
-    signs = {*cells} - {"", "-", "1"}
-    return {*cells} == {"no"} or (bool(signs) and all(map(_SIGN.fullmatch, signs)))
+def is_limit(remark: str) -> bool:
+    """Such as '4-D only' or 'batch: 1', which is said only of what is supported."""
+    return bool(_LIMIT.search(remark)) and not (DENIAL.search(remark) or _ELSEWHERE.search(remark))
 
 
-def _mark(cell: str, title: str) -> str:
-    """'yes', 'no', or the cell if it says something else."""
-    text = " ".join(REMARK.sub("", cell).lower().replace("\N{VARIATION SELECTOR-16}", "").split())
-    words = {text} if text in _NO else set(text.split())
-    if words and (words <= _YES or words <= _NO):
-        return "yes" if words <= _YES else "no"
-    return _DIGITS.get(text, text) if _ABOUT_SUPPORT.search(title) else text
+def _column(title: str, cells: list[str], decided: bool) -> list[bool | None]:
+    """None where it is not certain. Once a column has decided, others only must not contradict."""
+    marks = list(map(_mark, cells))
+    if _SUPPORTED.fullmatch(title):
+        return [mark if cell or True not in marks else False for cell, mark in zip(cells, marks)]
+    if DENIAL.search(title):
+        return [not cell or None for cell in cells]
+    if decided or all(map(_VERSIONS.fullmatch, cells)):
+        return [
+            c == "0" or not (m is False or DENIAL.match(c)) or None for c, m in zip(cells, marks)
+        ]
+    return [c.lower() not in _LACKING and (not c or is_limit(c) or None) for c in cells]
+
+
+def _mark(cell: str) -> bool | None:
+    text = REMARK.sub("", cell).lower().replace("\N{VARIATION SELECTOR-16}", "")
+    words = {text} if text in _NO else set(text.split()) or {""}
+    is_yes = words <= _YES and all(map(is_limit, REMARK.findall(cell)))
+    return not words <= _NO and (is_yes or None)

@@ -21,7 +21,7 @@ PASTED = {
     "bullets": "# Our NPU\nOperators:\n- `Conv`\n* **Relu**\n3. Add  # slow",
     "one column": "Operator\nConv\nRelu\nAdd",
     "markdown": "| # | Operator | Notes |\n|---|:--|--|\n| 1 | Conv | 2-D, or Pad |\n"
-    "| 2 | Relu | |\n| 3 | Add | no broadcast |",
+    "| 2 | Relu | |\n| 3 | Add | equal shapes only |",
     "csv with verdicts": 'Our table,,\nOp type,Supported,Notes\nConv,Yes,"a, b"\nErf,No,\n'
     "Relu,yes,\nSin,,\nAdd,Y,\n,,",
     "fenced": "```csv\nsep=;\nOp;Since\nConv;1\nRelu;6\nAdd;7\n```",
@@ -30,8 +30,8 @@ PASTED = {
 UNCLEAR = {
     "LeakyRelo\nConv": "Did you mean 'LeakyRelu'",
     "Conv Relu Sofmax": "Did you mean 'Softmax'",
-    "Operator,CPU,DSP\nConv,yes,no": "CPU, DSP all say yes or no",
-    "Operator,NPU\nConv,yes\nPad,partial": "NPU says 'partial' for Pad",
+    "Operator,CPU,DSP\nConv,yes,no": "'yes' under 'CPU', 'no' under 'DSP'",
+    "Operator,NPU\nConv,yes\nPad,partial": "'partial' under 'NPU'",
     "# nothing": "names no operator",
 }
 BAD_TOML = {
