@@ -16,6 +16,7 @@ from decompose.report import integers, remedies
 from decompose.report.causes import root_causes
 from decompose.report.costly import costly
 from decompose.report.report import Blocker, Replaced, Report
+from decompose.report.rounds import in_one_round
 from decompose.report.sketch import sketch
 from decompose.report.text import INPUT
 
@@ -25,7 +26,7 @@ _LARGE_NMS = 2000  # nodes
 def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, float]) -> Report:
     """`errors` are those measured for replacements alone."""
     rules = fitting.dialect.rules
-    blockers = tuple(_blockers(fitting))
+    blockers = in_one_round(fitting, _blockers)
     stuck = not fitting.unpinned and any(blocker.remedy is None for blocker in blockers)
     fragile = tuple(integers.fragile(fitting))
     return Report(
@@ -87,18 +88,18 @@ def _replaced(fitting: Fitting, errors: Mapping[Replacement, float]) -> Iterator
         )
 
 
-def _blockers(fitting: Fitting) -> Iterator[Blocker]:
+def _blockers(fitting: Fitting, advice: remedies.Remedies) -> Iterator[Blocker]:
     if unpinned := fitting.unpinned:
         shapes = ", ".join(map(repr, unpinned))
         reason = f"{fitting.dialect.rules.name} needs fixed shapes, not {shapes}"
         names = tuple(value.name or "" for value in unpinned)
-        yield Blocker(INPUT, names, reason, remedies.pin_shapes(unpinned))
+        yield Blocker(INPUT, names, reason, advice.pin_shapes(unpinned))
     groups: dict[tuple[str, str], list[tuple[Node, Refusal]]] = {}
     for node, refusal in root_causes(fitting).items():
         groups.setdefault((plain(node.op), refusal.reason), []).append((node, refusal))
     for (op, reason), group in groups.items():
         nodes, refusal = [node for node, _ in group], group[0][1]
-        remedy = remedies.remedy_for(nodes, refusal, fitting.graph, fitting.limits)
+        remedy = advice.of(nodes, refusal, fitting)
         if refusal.remedy is Remedy.SHAPES and unpinned:
             remedy = None  # said above
         elif refusal.remedy is Remedy.SHAPES and remedy is None:

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from decompose.errors import Refusal, Remedy
 from decompose.ir.node import Graph, Node
 from decompose.ir.op_info import info_of
-from decompose.ir.value import Value
+from decompose.ir.value import Value, constant_arrays
+from decompose.options import Arrays
+from decompose.passes.state import Fitting
+from decompose.report.proposals import ShapeSearch
+from decompose.runtime import samples
 
 _MAX_PARAMETER_ELEMENTS = 64  # larger inputs are data, which nobody would make constant
 
@@ -26,43 +34,79 @@ def ways_out(framework: str) -> tuple[str, ...]:
     )
 
 
-def remedy_for(
-    nodes: Sequence[Node], refusal: Refusal, graph: Graph, limits: Mapping[Remedy, int]
-) -> str | None:
-    if refusal.remedy is Remedy.SHAPES:
-        unpinned = [value for value in _inputs_behind(nodes, graph) if not value.is_static]
-        return pin_shapes(unpinned) if unpinned else _pin_what_sets_sizes(nodes, graph)
-    if refusal.remedy is Remedy.CONSTANTS:
-        return _pin_constants(nodes, graph)
-    if refusal.remedy is Remedy.MAX_DETECTIONS:
-        return "Pass max_detections=100 (--max-detections 100) for 100 padded rows and a count."
-    if refusal.remedy is Remedy.APPROXIMATE:
-        return "Pass approximate=True (--approximate) to accept that."
-    if refusal.remedy is not None and refusal.remedy not in limits:
-        name = refusal.remedy.value
-        return f"A larger {name} (--{name.replace('_', '-')}) may allow that."
-    if refusal.remedy is not None:
-        given = ", ".join(f"{limit.value}={amount}" for limit, amount in limits.items())
-        flags = (f"--{limit.value.replace('_', '-')} {n}" for limit, n in limits.items())
-        return f"Pass {given} ({' '.join(flags)}), which is enough."
-    return None
+class Remedies:
+    """Those of one refusal. `arguments` gathers what they name, and each names all of its kind."""
+
+    def __init__(self, fitting: Fitting) -> None:
+        self._fitting = fitting
+        self.arguments: dict[str, Any] = {}
+        self._limits: dict[Remedy, int] = {}  # not among them: trying those could take minutes
+
+    def of(self, nodes: Sequence[Node], refusal: Refusal, fitting: Fitting) -> str | None:
+        graph, limits = fitting.graph, fitting.limits
+        if refusal.remedy is Remedy.SHAPES:
+            if unpinned := [value for value in _inputs_behind(nodes, graph) if not value.is_static]:
+                return self.pin_shapes(unpinned)
+            return self._pin_constants(_what_sets_sizes(nodes, graph))
+        if refusal.remedy is Remedy.CONSTANTS:
+            return self._pin_constants(_settings_behind(nodes, graph))
+        if refusal.remedy is Remedy.MAX_DETECTIONS:
+            self.arguments["max_detections"] = 100
+            return "Pass max_detections=100 (--max-detections 100) for 100 padded rows and a count."
+        if refusal.remedy is Remedy.APPROXIMATE:
+            self.arguments["approximate"] = True
+            return "Pass approximate=True (--approximate) to accept that."
+        if refusal.remedy is not None and refusal.remedy not in limits:
+            name = refusal.remedy.value
+            return f"A larger {name} (--{name.replace('_', '-')}) may allow that."
+        if refusal.remedy is not None:
+            self._limits |= {key: max(n, self._limits.get(key, 0)) for key, n in limits.items()}
+            limits = self._limits
+            given = ", ".join(f"{limit.value}={amount}" for limit, amount in limits.items())
+            flags = (f"--{limit.value.replace('_', '-')} {n}" for limit, n in limits.items())
+            return f"Pass {given} ({' '.join(flags)}), which is enough."
+        return None
+
+    def pin_shapes(self, inputs: Sequence[Value]) -> str:
+        names, options = [value.name or "" for value in inputs], self._fitting.options
+        by_sample = self._fitting.rules.facts.static_shapes and not (self.sample or options.partial)
+        if not self._proposed.keys() >= set(names):
+            sample = "a real sample as inputs= (--inputs), or " * by_sample
+            return f"No sizes were found that run. Pass {sample}real ones as shapes= (--shape)."
+        shapes = self.arguments.setdefault("shapes", {})
+        shapes |= {name: self._proposed[name] for name in names}
+        flags = (shlex.quote(f"{n}={','.join(map(str, shape))}") for n, shape in shapes.items())
+        flagged = " ".join(f"--shape {flag}" for flag in flags)
+        given = f"shapes={json.dumps(shapes, ensure_ascii=False)} ({flagged})"
+        if self.sample:
+            return f"Pass {given}, and only samples of those sizes."
+        sample = "a real sample as inputs= (--inputs), or else " * (by_sample and len(shapes) > 1)
+        return f"Pass {sample}{given}, with your own sizes."
+
+    @functools.cached_property
+    def sample(self) -> Arrays:
+        """The first that the caller gave."""
+        given = samples.listed(self._fitting.options.inputs or (), self._fitting.graph.inputs)
+        return given[0] if given else {}
+
+    @functools.cached_property
+    def _proposed(self) -> dict[str, list[int]]:
+        known = {name: list(np.shape(array)) for name, array in self.sample.items()}
+        stored = constant_arrays(self._fitting.document.runnable().inputs)
+        defaults = {name: list(array.shape) for name, array in stored.items()}
+        return defaults | (known or ShapeSearch(self._fitting).shapes() or {})
+
+    def _pin_constants(self, names: Sequence[str | None]) -> str | None:
+        if not names:
+            return None
+        known = self.arguments.setdefault("constants", {})
+        known |= dict.fromkeys(names, ...)
+        given = ", ".join(f"{json.dumps(name, ensure_ascii=False)}: ..." for name in known)
+        flags = " ".join(f"--constant {shlex.quote(f'{name}=...')}" for name in known)
+        return f"If its value is known now, pass constants={{{given}}} ({flags})."
 
 
-def pin_shapes(inputs: Sequence[Value]) -> str:
-    shapes = {value.name: _example_shape(value) for value in inputs}
-    flags = (shlex.quote(f"{name}={','.join(map(str, shape))}") for name, shape in shapes.items())
-    flagged = " ".join(f"--shape {flag}" for flag in flags)
-    given = f"shapes={json.dumps(shapes, ensure_ascii=False)} ({flagged}), with your own sizes."
-    # Sizes of several inputs may depend on each other, as a mask's does on a cache's.
-    return f"Pass {'a real sample as inputs= (--inputs), or else ' * (len(shapes) > 1)}{given}"
-
-
-def _example_shape(value: Value) -> list[int]:
-    dims = (None,) if value.dims is None else value.dims
-    return [dim if isinstance(dim, int) else 224 if axis else 1 for axis, dim in enumerate(dims)]
-
-
-def _pin_constants(nodes: Sequence[Node], graph: Graph) -> str | None:
+def _settings_behind(nodes: Sequence[Node], graph: Graph) -> list[str | None]:
     behind, direct = _inputs_behind(nodes, graph), {v for node in nodes for v in node.inputs[1:]}
     names = [value.name for value in behind if value in direct]
     names = names or [value.name for value in behind if _is_setting(value)]
@@ -70,10 +114,10 @@ def _pin_constants(nodes: Sequence[Node], graph: Graph) -> str | None:
     places = ((node, info_of(node.op).shape_input) for node in graph.nodes)
     later = {value for node, at in places if at is not None for value in node.inputs[at : at + 1]}
     further = [value.name for value in graph.inputs if value in later and names]
-    return _constants_hint(list(dict.fromkeys(names + further)))
+    return names + further
 
 
-def _pin_what_sets_sizes(nodes: Sequence[Node], graph: Graph) -> str | None:
+def _what_sets_sizes(nodes: Sequence[Node], graph: Graph) -> list[str | None]:
     """Only where settings alone decide the open sizes, with no say for the data."""
     steering: set[Value] = set()
     for node in reversed(_upstream(nodes, graph)):
@@ -84,15 +128,7 @@ def _pin_what_sets_sizes(nodes: Sequence[Node], graph: Graph) -> str | None:
             variable = [value for value in node.operands if not value.is_constant]
             steering.update([value for value in variable if _is_setting(value)] or variable)
     inputs = [value for value in graph.inputs if value in steering]
-    return _constants_hint([v.name for v in inputs]) if all(map(_is_setting, inputs)) else None
-
-
-def _constants_hint(names: Sequence[str | None]) -> str | None:
-    if not names:
-        return None
-    given = ", ".join(f"{json.dumps(name, ensure_ascii=False)}: ..." for name in names)
-    flags = " ".join(f"--constant {shlex.quote(f'{name}=...')}" for name in names)
-    return f"If its value is known now, pass constants={{{given}}} ({flags})."
+    return [value.name for value in inputs] if all(map(_is_setting, inputs)) else []
 
 
 def _is_setting(value: Value) -> bool:

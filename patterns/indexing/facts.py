@@ -9,7 +9,13 @@ from decompose.ir.op_info import Trait, op_info
 from decompose.ir.value import elements_in
 from decompose.patterns.control import sequences
 from decompose.patterns.indexing import bounded, bounded_filters, bounded_lookups, bounded_shapes
-from decompose.patterns.support import axis_rules, bound_rules, interval_rules, shape_rules
+from decompose.patterns.support import (
+    axis_rules,
+    bound_rules,
+    interval_rules,
+    shape_rules,
+    size_faults,
+)
 from decompose.patterns.support.facts import (
     ALL,
     FIRST,
@@ -36,7 +42,13 @@ def _gather_tuples(data: np.ndarray, indices: np.ndarray, batch_dims: int) -> np
 VIEWS = (
     view("Identity", dissolve=sequences.hand_on),
     view("Flatten", bounded=bounded_shapes.flatten),
-    view("Reshape", shape_input=1, refine=shape_rules.reshaped, bounded=bounded_shapes.reshape),
+    view(
+        "Reshape",
+        shape_input=1,
+        refine=shape_rules.reshaped,
+        bounded=bounded_shapes.reshape,
+        why_unrunnable=size_faults.reshaped,
+    ),
     view("Squeeze", bounded=bounded_shapes.name_squeezed_axes),
     view("Unsqueeze", fold=lambda data, axes: np.expand_dims(data, axes.ravel().tolist())),
 )
@@ -73,6 +85,7 @@ MOVES = (
         axes=axis_rules.gathered,
         fold=lambda data, indices, axis: np.take(data, indices, axis),
         lookups=_lookups,
+        why_unrunnable=size_faults.gathered,
         bounded=bounded_lookups.gather,
     ),
     moving("GatherElements", _PICKS, bounded=bounded_lookups.gather_elements),

@@ -7,7 +7,7 @@ import math
 from decompose.ir.node import Node
 from decompose.ir.op_info import Trait, op_info
 from decompose.ir.value import elements_in
-from decompose.patterns.support import axis_rules, interval_rules, shape_rules
+from decompose.patterns.support import axis_rules, interval_rules, shape_rules, size_faults
 from decompose.patterns.support.facts import (
     FIRST,
     elementwise,
@@ -83,6 +83,7 @@ WINDOWS = (
         exact_if=has_short_weights,
         axes=axis_rules.batch,
         products=_products,
+        why_unrunnable=size_faults.convolved,
     ),
     op_info(
         "MaxPool",
