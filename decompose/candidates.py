@@ -45,7 +45,7 @@ def candidate_for(original: Original, rules: Rules, options: Options) -> Candida
         raise refusal(reporting.refused(describe(source, form.fitting, {}), form))
     shipped = form.document
     if options.quantize:
-        shipped = dataclasses.replace(shipped, model=quantised(form.plan), written=True)
+        shipped = dataclasses.replace(shipped, model=quantised(form.plan))
     return Candidate(original, form.fitting, form.document, shipped, form)
 
 

@@ -24,6 +24,7 @@ from decompose.report.describing import describe
 from decompose.report.report import Finding, Report
 from decompose.report.survey import survey
 from decompose.runtime import samples
+from decompose.runtime.session import release_weights
 from decompose.runtime.toolchain import Toolchain
 from decompose.targets import saving
 from decompose.targets.target import Rules
@@ -88,6 +89,8 @@ class Job:
                 with Outputs(self._reads) as alone:
                     error.report = self._saved(error.report, alone)
             raise
+        finally:
+            release_weights()
 
     def settle(self, build: Build[Product]) -> Round[Product]:
         """The best round. A judgement that fails offers cures, and the first new one is taken."""

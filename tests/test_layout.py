@@ -22,6 +22,7 @@ LAYERS = [
         "diagnostics",
         "errors",
         "files",
+        "weights",
         "ir",
         "analysis",
         "authoring",

@@ -65,14 +65,14 @@ def job_of(arguments: argparse.Namespace) -> Job:
 
 
 def options_of(arguments: argparse.Namespace, model: Document) -> Options:
-    given = vars(arguments)
-    names = [value.name or "" for value in model.runnable().inputs if not value.is_constant]
+    given, inputs = vars(arguments), model.runnable().inputs
+    names = [value.name or "" for value in inputs if not value.is_constant]
     constants = {n: arrays.values(text) for n, text in _named(arguments.constants, names).items()}
     if arguments.stored_constants:
-        constants = constant_arrays(model.runnable().inputs) | constants
+        constants = constant_arrays(inputs) | constants
     live = [name for name in names if name not in constants]
     shapes = {n: _shape(text) for n, text in _named(arguments.shapes, live).items()}
-    reader = arrays.SampleReader(model.runnable().inputs, shapes, live, given.get("raw_layout"))
+    reader = arrays.SampleReader(inputs, shapes, live, given.get("raw_layout"))
     read: dict[str, Any] = {
         "shapes": shapes,
         "constants": constants,

@@ -15,6 +15,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from decompose.errors import DecomposeError
+from decompose.formats.onnx.files import stub_external_data
 from decompose.ir.arrays import to_array
 from decompose.ir.value import Value
 from decompose.options import Shapes
@@ -206,7 +207,8 @@ def _load(path: Path) -> Any:
         if path.suffix.lower() == ".raw":
             return np.fromfile(path, np.uint8)
         if path.suffix.lower() == ".pb":
-            return to_array(onnx.load_tensor(path), str(path.parent))
+            _held = stub_external_data(tensor := onnx.load_tensor(path), str(path.parent))
+            return to_array(tensor)
         loaded = np.load(path.expanduser())
         return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:

@@ -84,7 +84,8 @@ def _as_text(model: onnx.ModelProto) -> str:
         return f"{len(source.node):,} nodes, too many to show."
     graph = helper.make_graph(source.node, "failing", source.input, source.output)
     for tensor in source.initializer:
-        if len(tensor.raw_data or tensor.SerializeToString()) <= 8 * _MAX_SHOWN_ELEMENTS:
+        size = len(tensor.raw_data or tensor.SerializeToString())
+        if size <= 8 * _MAX_SHOWN_ELEMENTS and tensor.data_location != tensor.EXTERNAL:
             graph.initializer.append(tensor)
         else:
             graph.input.append(

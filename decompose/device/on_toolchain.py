@@ -20,7 +20,6 @@ from decompose.device.verdicts import ROUNDED, Judge, Trial, Verdict
 from decompose.diagnostics import DecomposeWarning, DeviceNotRun, OutputNotCompared
 from decompose.errors import AccuracyError, DecomposeError
 from decompose.formats.base import Document
-from decompose.formats.onnx import files
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.options import Options
 from decompose.quantise.search import spread
@@ -47,7 +46,7 @@ class Examination:
             raise DecomposeError(f"the toolchains read ONNX, which {shipped.label} is not")
         self._toolchain, self._check, self._quantised = toolchain, check, quantised
         self._shipped = shipped.runnable()
-        self._model = files.with_data_loaded(shipped.model, shipped.folder, shared=False)
+        self._model = self._shipped.proto
         self._judge = Judge(toolchain.run, toolchain.traits, min(ROUNDED, check.max_error))
         near = NEAR_IN_FLOAT16 if toolchain.traits.float16 else _NEAR_IN_FLOAT32
         near = min(check.max_error, 0.25) if quantised else near

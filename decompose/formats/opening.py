@@ -16,6 +16,8 @@ from decompose.formats.onnx.document import OnnxDocument
 from decompose.formats.tensorflow import files as graph_files
 from decompose.formats.tensorflow import freezing
 from decompose.formats.tensorflow.document import TensorFlowDocument
+from decompose.weights.lightening import lightened
+from decompose.weights.stubs import Span
 
 _LOOKALIKES = {
     b"version https://git-lfs": "is a Git LFS pointer; fetch the model with `git lfs pull`",
@@ -27,7 +29,7 @@ _LOOKALIKES = {
 
 def open_model(model: Any) -> Document:
     if isinstance(model, onnx.ModelProto):
-        return OnnxDocument(_self_contained(model))
+        return _in_memory(model)
     if getattr(getattr(model, "DESCRIPTOR", None), "full_name", None) == "tensorflow.GraphDef":
         return TensorFlowDocument.of(model)
     if isinstance(model, str | os.PathLike):
@@ -35,18 +37,18 @@ def open_model(model: Any) -> Document:
     if type(model).__module__.startswith("onnx_graphsurgeon") and type(model).__name__ == "Graph":
         import onnx_graphsurgeon
 
-        exported = onnx_graphsurgeon.export_onnx(model, False)
-        return OnnxDocument(_self_contained(exported), from_surgeon=True)
+        return _in_memory(onnx_graphsurgeon.export_onnx(model, False), from_surgeon=True)
     raise DecomposeError(
         "a model is a ModelProto, a graphsurgeon Graph, a GraphDef or a path,"
         f" not {type(model).__name__}"
     )
 
 
-def _self_contained(model: onnx.ModelProto) -> onnx.ModelProto:
+def _in_memory(model: onnx.ModelProto, from_surgeon: bool = False) -> Document:
     """Without a folder of its own, its external data would be sought in the working folder."""
-    files.data_files(model, None)
-    return model
+    files.stub_external_data(model, None)
+    light, weights = lightened(model)
+    return OnnxDocument(light, weights=weights, from_surgeon=from_surgeon)
 
 
 def _open_file(path: Path) -> Document:
@@ -69,5 +71,6 @@ def _open_file(path: Path) -> Document:
             raise DecomposeError(f"{path} {diagnosis}")
     if (graph := graph_files.parse(path, head)) is not None:
         return TensorFlowDocument(graph, path.name, files=[path])
-    model, folder = files.parse(path)
-    return OnnxDocument(model, path.name, folder, files=[path, *files.data_files(model, folder)])
+    model, weights = files.parse(path)
+    read = {weight.source.path for weight in weights if isinstance(weight.source, Span)}
+    return OnnxDocument(model, path.name, weights, files=[path, *read])

@@ -6,25 +6,28 @@ Those are coded here, whichever onnx is installed.
 
 from __future__ import annotations
 
+import copy
 import math
 
 import ml_dtypes
 import numpy as np
-from onnx import TensorProto, external_data_helper, numpy_helper
+from onnx import TensorProto, numpy_helper
 
 from decompose.ir import dtypes
+from decompose.weights import stubs
 
 _NIBBLES = tuple(map(np.dtype, (ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.float4_e2m1fn)))
 
 
-def to_array(tensor: TensorProto, folder: str | None = None) -> np.ndarray:
-    """`folder` holds the external data."""
-    if external_data_helper.uses_external_data(tensor):
-        tensor = TensorProto.FromString(tensor.SerializeToString())  # loading edits it
-    if (dtype := dtypes.BEYOND_NUMPY.get(tensor.data_type)) is None:
-        return numpy_helper.to_array(tensor, folder or "")
-    if external_data_helper.uses_external_data(tensor):
-        external_data_helper.load_external_data_for_tensor(tensor, folder or "")
+def to_array(tensor: TensorProto) -> np.ndarray:
+    if (weight := stubs.weight_of(tensor)) is not None:
+        dtype = dtypes.from_code(tensor.data_type)
+        if str(dtype) in dtypes.NAMES:
+            return weight.array().view(dtype).reshape(tensor.dims)
+        weight.fill(tensor := copy.deepcopy(tensor), weight.read())
+    if tensor.data_type not in dtypes.BEYOND_NUMPY:
+        return numpy_helper.to_array(tensor)
+    dtype = dtypes.BEYOND_NUMPY[tensor.data_type]
     word = np.dtype(f"<u{dtype.itemsize}")
     if tensor.HasField("raw_data"):
         words = np.frombuffer(tensor.raw_data, word)

@@ -11,7 +11,6 @@ import onnx
 
 from decompose.errors import DecomposeError, Refusal, UnsupportedError
 from decompose.formats.base import Document
-from decompose.formats.onnx import files
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.ir.quantisation import DEQUANTISE, QUANTISE
 from decompose.ir.value import constant_arrays
@@ -29,6 +28,7 @@ from decompose.runtime import samples
 from decompose.runtime.session import RunFailure
 from decompose.targets.target import Rules
 from decompose.verify.agreement import is_float_array
+from decompose.weights.stubs import copied
 
 Refit = Callable[[Rules, bool], tuple[Fitting, Document] | None]
 _OTHER_FORMS = 4
@@ -154,7 +154,7 @@ class Quantising:
             )
         for number, name in ((i, n) for i, f in enumerate(feeds, 1) for n in f if _has_nan(f[n])):
             raise DecomposeError(f"sample {number} has NaN in {name!r}, which gives it no range")
-        model = files.with_data_loaded(document.model, document.folder, shared=True)
+        model = copied(document.model)
         if not skipped:
             _store(model.graph, constants)
         return Network(model, feeds, self._options.progress)

@@ -11,6 +11,7 @@ import onnx
 from onnx import numpy_helper
 
 from decompose.formats.onnx.running import OnnxRunnable
+from decompose.ir.arrays import to_array
 from decompose.ir.naming import Namespace
 from decompose.ir.op_info import Trait, has, info_of
 from decompose.ir.ordering import in_running_order, names_read
@@ -49,7 +50,7 @@ class Network:
                     self.extents[name] = self.extents.get(name, Extent()).including(array)
 
     def _arrays(self, progress: Progress) -> Iterator[tuple[str, object]]:
-        yield from ((name, numpy_helper.to_array(t)) for name, t in self.constants.items())
+        yield from ((name, to_array(t)) for name, t in self.constants.items())
         yield from (item for sample in self.samples for item in sample.items())
         for tensors in progress(self.in_batches(self.types), "calibrating"):
             for arrays in outputs_of(self.runnable.part(tensors), self.samples):
@@ -139,6 +140,6 @@ def _fold_betas(graph: onnx.GraphProto) -> None:
         for beta in (item for item in node.attribute if item.name == "beta" and item.f != 1):
             if bias is not None and bias.data_type == onnx.TensorProto.FLOAT:
                 node.input[2] = names.fresh(bias.name)
-                scaled = np.asarray(numpy_helper.to_array(bias) * np.float32(beta.f))
+                scaled = np.asarray(to_array(bias) * np.float32(beta.f))
                 graph.initializer.append(numpy_helper.from_array(scaled, node.input[2]))
                 beta.f = 1

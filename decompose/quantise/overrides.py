@@ -32,7 +32,7 @@ def write(plan: Plan, folder: Path, outputs: Outputs) -> None:
     outputs.make_folder(folder)
     prepared = prepare(plan)
     for name, model in zip(_MODELS, (plan.network.model, prepared.model)):
-        files.save(model, None, folder / name, outputs, _WHAT)
+        files.save(model, folder / name, outputs, _WHAT)
     ranged = {
         n for n in prepared.ranges if prepared.copies.get(n, n) in {*plan.ranges, *plan.roomy}
     }

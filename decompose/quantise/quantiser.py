@@ -16,6 +16,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from decompose.ir.arrays import to_array
 from decompose.ir.naming import Namespace
 from decompose.ir.op_info import Trait, has, info_of
 from decompose.ir.ordering import names_read
@@ -23,6 +24,7 @@ from decompose.ir.quantisation import LARGEST_WIDE_WEIGHT, Range
 from decompose.quantise.network import in_order
 from decompose.quantise.plan import Plan
 from decompose.quantise.scheme import Precision
+from decompose.weights.stubs import loaded
 
 TYPE_NAMES = {"uint8": "QUInt8", "int8": "QInt8", "uint16": "QUInt16", "int16": "QInt16"}
 _HEADROOM = 1.5  # it divides 65,535, so the highest value seen keeps a code of its own
@@ -73,7 +75,7 @@ def quantised(plan: Plan) -> onnx.ModelProto:
     }
     nodes = prepared.model.graph.node
     quantiser = quantization.QDQQuantizer(
-        prepared.model,
+        loaded(prepared.model),
         False,
         False,
         config.weight_type,
@@ -88,7 +90,7 @@ def quantised(plan: Plan) -> onnx.ModelProto:
         quantiser.quantize_activation_tensor(name)
     with np.errstate(all="ignore"), _without_log():
         quantiser.quantize_model()
-    return _finished(quantiser.model.model, plan, prepared)
+    return loaded(_finished(quantiser.model.model, plan, prepared))
 
 
 @contextlib.contextmanager
@@ -162,7 +164,7 @@ def _note_constant(
         graph.initializer[-1].name = name
     if source in plan.ranges:
         tensor = next(tensor for tensor in graph.initializer if tensor.name == name)
-        clipped = numpy_helper.to_array(tensor).clip(*np.array(plan.ranges[source], np.float32))
+        clipped = to_array(tensor).clip(*np.array(plan.ranges[source], np.float32))
         tensor.CopyFrom(numpy_helper.from_array(np.asarray(clipped), name))
     if node.op_type == "PRelu":  # a slope is a weight to an NPU
         narrow = plan.scheme.codes[precision].replace("16", "8")

@@ -31,7 +31,12 @@ def _onnxruntime(model: bytes, folder: str | None) -> Run:
     if folder:
         key = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(key, folder)
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        options.add_session_config_entry("session.disable_prepacking", "1")  # it would copy them
+        os.chdir(folder)  # older releases seek some external data in the working folder
+    try:
+        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    finally:
+        os.chdir(os.path.dirname(__file__))  # Windows removes no folder that a process works in
     return lambda feeds: session.run(None, feeds)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import threading
 import weakref
@@ -14,12 +15,15 @@ from onnx import helper
 
 from decompose.ir import dtypes
 from decompose.runtime.child import Child, Refused
+from decompose.runtime.mapping import Files
+from decompose.weights.stubs import Weight
 
 TIMEOUT_SECONDS = 600  # for loading one model, or for one run
 ONNXRUNTIME, REFERENCE = "onnxruntime", "onnx.reference"
 TENSORFLOW, OPTIMISING_TENSORFLOW = "TensorFlow", "TensorFlow with its optimiser"
 Feeds = dict[str, np.ndarray]
 
+_ROOM, _LEAST_ROOM = 1.5, 1 << 26  # for mapped weights: over the largest model's, and in bytes
 _local = threading.local()
 _handles = itertools.count()
 
@@ -40,13 +44,36 @@ class _Engines:
 
     def __init__(self) -> None:
         self.child = Child("engines")
-        self.loaded: set[int] = set()
+        self.files = Files()
+        self.loaded: dict[int, int] = {}  # the bytes that each maps, the one longest unused first
         self.released: list[int] = []
 
     def ask(self, *request: Any) -> list[Any]:
         released = [self.released.pop() for _ in range(len(self.released))]
-        self.loaded.difference_update(released)
+        for handle in released:
+            self.loaded.pop(handle, None)
         return ask(self.child, released, *request)
+
+    def make_room(self, size: int) -> None:
+        """Each model maps its weights anew. One is loaded again if it is needed after all."""
+        live = {handle: n for handle, n in self.loaded.items() if n and handle not in self.released}
+        sizes = [size, *live.values()]
+        excess = sum(sizes) - max(_LEAST_ROOM, _ROOM * max(sizes))
+        for handle, mapped in live.items():
+            if excess > 0:
+                self.released.append(handle)
+                excess -= mapped
+
+
+def release_weights() -> None:
+    """At the end of a call, so that this thread keeps no weights and no file open."""
+    if engines := vars(_local).get("engines"):
+        mapping = [handle for handle, mapped in engines.loaded.items() if mapped]
+        engines.released += mapping
+        if mapping and engines.child.is_usable:
+            with contextlib.suppress(RunFailure):
+                engines.ask(None, None, None)
+        engines.files.close()
 
 
 def _engines(engine: str = ONNXRUNTIME) -> _Engines:
@@ -59,21 +86,23 @@ def _engines(engine: str = ONNXRUNTIME) -> _Engines:
 
 
 class Session:
-    """One model, loaded in one engine. Raises RunFailure."""
+    """One model, loaded in one engine. `weights` are those of its stubs. Raises RunFailure."""
 
-    def __init__(self, engine: str, model: bytes, folder: str | None = None) -> None:
-        self.engine = engine
-        self._source, self._handle = (engine, model, folder), next(_handles)
+    def __init__(self, engine: str, model: bytes, weights: Sequence[Weight] = ()) -> None:
+        self.engine, self._model, self._weights = engine, model, weights
+        self._handle = next(_handles)
         self._loaded()
 
     def run(self, feeds: Feeds) -> list[Any]:
         return self._loaded().ask(self._handle, None, feeds)
 
     def _loaded(self) -> _Engines:
-        if self._handle not in (engines := _engines(self.engine)).loaded:
-            engines.ask(self._handle, self._source, None)
-            engines.loaded.add(self._handle)
+        if (size := (engines := _engines(self.engine)).loaded.pop(self._handle, None)) is None:
+            source = engines.files.mapped(self._model) if self._weights else (self._model, None)
+            engines.make_room(size := sum(map(len, self._weights)))
+            engines.ask(self._handle, (self.engine, *source), None)
             weakref.finalize(self, engines.released.append, self._handle)
+        engines.loaded[self._handle] = size
         return engines
 
 

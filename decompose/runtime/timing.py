@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -9,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from google.protobuf.message import EncodeError
 from typing_extensions import Self
 
 from decompose.errors import DecomposeError, unknown
 from decompose.runtime.child import Child
-from decompose.runtime.session import Feeds, RunFailure, ask
+from decompose.runtime.session import Feeds, ask
 from decompose.targets.vendors.microsoft.providers import is_emulated
+from decompose.weights.writing import in_a_file
 
 CPU = "CPUExecutionProvider"
 OPTIMISATIONS = ("off", "basic", "extended", "all")
@@ -74,19 +75,16 @@ class Latency:
 class Entrant(NamedTuple):
     model: onnx.ModelProto
     feeds: Feeds  # may hold more than the model reads
-    folder: str | None = None
 
     @classmethod
     def by_position(cls, model: onnx.ModelProto, arrays: Sequence[np.ndarray]) -> Self:
         return cls(model, dict(zip((info.name for info in model.graph.input), arrays, strict=True)))
 
-    def packed(self) -> tuple[bytes, str | None, Feeds]:
+    def packed(self, files: contextlib.ExitStack) -> tuple[str, Feeds]:
+        """It is timed from a file of its own, as it would be shipped."""
         names = {info.name for info in self.model.graph.input}
-        try:
-            model = self.model.SerializeToString()
-        except (ValueError, EncodeError) as error:
-            raise RunFailure("it is over 2 GB without external data") from error
-        return model, self.folder, {n: array for n, array in self.feeds.items() if n in names}
+        feeds = {name: array for name, array in self.feeds.items() if name in names}
+        return files.enter_context(in_a_file(self.model)), feeds
 
 
 @dataclasses.dataclass
@@ -97,17 +95,19 @@ class Stopwatch:
     _child: Child | None = None
 
     def race(self, entrants: Sequence[Entrant]) -> list[Latency]:
-        return list(map(Latency.of, self._ask("race", [entrant.packed() for entrant in entrants])))
+        return list(map(Latency.of, self._ask("race", *entrants)))
 
     def kernels(self, entrant: Entrant) -> list[tuple[str, str]]:
         """The operator and the provider of each node that onnxruntime really ran."""
-        return self._ask("kernels", entrant.packed())
+        return self._ask("kernels", entrant)
 
     def peak_memory(self, entrant: Entrant) -> int | None:
         """In bytes. A fresh process has no freed memory of an earlier model to hide it in."""
-        return next(iter(Stopwatch(self.setup)._ask("memory", entrant.packed())), None)
+        return next(iter(Stopwatch(self.setup)._ask("memory", entrant)), None)
 
-    def _ask(self, job: str, subject: Any) -> list[Any]:
+    def _ask(self, job: str, *entrants: Entrant) -> list[Any]:
         if self._child is None or not self._child.is_usable:
             self._child = Child("timing_worker")
-        return ask(self._child, job, subject, dataclasses.asdict(self.setup))
+        with contextlib.ExitStack() as files:
+            entries = [entrant.packed(files) for entrant in entrants]
+            return ask(self._child, job, dataclasses.asdict(self.setup), *entries)

@@ -12,7 +12,7 @@ from typing import Any
 
 import onnxruntime
 
-Entry = tuple[bytes, str | None, dict[str, Any]]  # a model, its data's folder, and its inputs
+Entry = tuple[str, dict[str, Any]]  # a model's path, and its inputs
 _LEVELS = {
     "off": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
@@ -23,7 +23,6 @@ _MOST_RUNS = 2000
 
 
 def _session(entry: Entry, setup: dict[str, Any], profile: str | None = None) -> Any:
-    model, folder, _ = entry
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     level = getattr(onnxruntime.GraphOptimizationLevel, _LEVELS[setup["optimisation"]])
@@ -31,22 +30,19 @@ def _session(entry: Entry, setup: dict[str, Any], profile: str | None = None) ->
     options.log_severity_level, options.intra_op_num_threads = 4, setup["threads"]
     # Otherwise one model's idle threads take the cores from the next model's run.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    if folder:
-        key = "session.model_external_initializers_file_folder_path"
-        options.add_session_config_entry(key, folder)
     if profile:
         options.enable_profiling, options.profile_file_prefix = True, profile
     provider = setup["provider"]
-    session = onnxruntime.InferenceSession(model, options, [provider], enable_fallback=False)
+    session = onnxruntime.InferenceSession(entry[0], options, [provider], enable_fallback=False)
     if provider not in session.get_providers():
         raise RuntimeError(f"{provider} did not start")
     return session
 
 
-def race(entries: list[Entry], setup: dict[str, Any]) -> list[list[float]]:
+def race(setup: dict[str, Any], *entries: Entry) -> list[list[float]]:
     """The seconds of each run. The models take turns."""
     clock = time.process_time if setup["clock"] == "cpu" else time.perf_counter
-    lanes = [(_session(entry, setup), entry[2], list[float]()) for entry in entries]
+    lanes = [(_session(entry, setup), entry[1], list[float]()) for entry in entries]
     times = [seconds for _, _, seconds in lanes]
     for _ in range(setup["warmup"]):
         for session, feeds, _ in lanes:
@@ -61,17 +57,17 @@ def race(entries: list[Entry], setup: dict[str, Any]) -> list[list[float]]:
     return times
 
 
-def kernels(entry: Entry, setup: dict[str, Any]) -> list[tuple[str, str]]:
+def kernels(setup: dict[str, Any], entry: Entry) -> list[tuple[str, str]]:
     """The operator and the provider of each node that really ran."""
     with tempfile.TemporaryDirectory() as folder:
         session = _session(entry, setup, os.path.join(folder, "profile"))
-        session.run(None, entry[2])
+        session.run(None, entry[1])
         events = json.loads(Path(session.end_profiling()).read_text(errors="replace"))
     ran = {e["name"]: e["args"] for e in events if e["name"].endswith("_kernel_time")}
     return [(about["op_name"], about["provider"]) for about in ran.values()]
 
 
-def memory(entry: Entry, setup: dict[str, Any]) -> list[int]:
+def memory(setup: dict[str, Any], entry: Entry) -> list[int]:
     """The bytes that loading and running add at their peak, or nothing without Linux's /proc."""
     try:
         Path("/proc/self/clear_refs").write_text("5")  # forgets this process's earlier peak
@@ -79,7 +75,7 @@ def memory(entry: Entry, setup: dict[str, Any]) -> list[int]:
         return []
     before, session = _peak(), _session(entry, setup)
     for _ in range(2):  # the second run allocates by the plan that the first one made
-        session.run(None, entry[2])
+        session.run(None, entry[1])
     return [_peak() - before]
 
 

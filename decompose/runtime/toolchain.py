@@ -17,6 +17,7 @@ from decompose.errors import DecomposeError, gist, unknown
 from decompose.runtime import adapter_host
 from decompose.runtime.child import Child, Crashed, Refused
 from decompose.targets import vendors
+from decompose.weights.writing import in_a_file
 
 TIMEOUT_SECONDS = 600.0
 _START_SECONDS = 300.0
@@ -91,9 +92,7 @@ class Toolchain:
             }
         except TypeError as error:
             raise Refused(str(error)) from None
-        with tempfile.TemporaryDirectory(dir=self._scratch.name) as folder:
-            path = os.path.join(folder, "model.onnx")
-            onnx.save(model, path)
+        with in_a_file(model, self._scratch.name) as path:
             names = [info.name for info in model.graph.output]
             results = child.ask((path, packed, names), timeout or self.timeout)
         if results is None and not self.traits.only_converts(self._option):
@@ -108,8 +107,7 @@ class Toolchain:
     def estimate(self, model: onnx.ModelProto) -> Estimate:
         """Raises Refused or Crashed."""
         self.require_estimates()
-        with tempfile.TemporaryDirectory(dir=self._scratch.name) as folder:
-            onnx.save(model, path := os.path.join(folder, "model.onnx"))
+        with in_a_file(model, self._scratch.name) as path:
             return Estimate(**self._start().ask(path, self.timeout))
 
     def _start(self) -> Child:

@@ -10,7 +10,7 @@ from decompose.ir.value import Value, constant_arrays
 from decompose.options import Options
 from decompose.passes.pin_inputs import pin, with_defaults
 from decompose.runtime.runnable import Runnable
-from decompose.runtime.session import RunFailure
+from decompose.runtime.session import RunFailure, release_weights
 from decompose.verify.comparison import Comparison
 from decompose.verify.models import ModelCheck
 from decompose.verify.optimiser import with_optimiser
@@ -24,6 +24,8 @@ def compare_models(original: Runnable, other: Runnable, options: Options) -> Com
         return dataclasses.replace(found, diagnostics=(*found.diagnostics, *doubts))
     except RunFailure as failure:
         raise DecomposeError(f"the models could not be compared: {failure}") from failure
+    finally:
+        release_weights()
 
 
 def check_of(original: Runnable, other: Runnable, options: Options) -> ModelCheck:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +21,16 @@ from decompose.ir import installed, schema
 from decompose.ir.decomposer import Definition
 from decompose.ir.node import Graph
 from decompose.targets.target import Rules
+from decompose.weights import stubs
+from decompose.weights.lightening import copy_fields
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class OnnxDocument:
     model: onnx.ModelProto
     label: str = "the model"
-    folder: str | None = None  # where its external data is
+    weights: Sequence[stubs.Weight] = ()  # those that it has stubs for
     from_surgeon: bool = False
-    written: bool = False  # by a rewrite, so that nobody else holds the model
     files: Collection[Path] = ()
     diagnostics = ()
 
@@ -56,7 +57,7 @@ class OnnxDocument:
     def read(self, rules: Rules, keep: Collection[str] = ()) -> Graph:
         if rules.facts.framework != "onnx":
             raise DecomposeError(f"{rules.name} reads {rules.facts.framework} graphs, not ONNX")
-        return reader.read(self.model, self.folder, rules.limits)
+        return reader.read(self.model, rules.limits)
 
     def straighten(self, *_: object) -> Straightened:
         return Straightened()
@@ -71,18 +72,19 @@ class OnnxDocument:
         source, model = self.model, onnx.ModelProto()
         reshaped = self._interface_differs(graph)
         refine = reshaped or dialect.rules.facts.static_shapes  # its outputs may be declared open
-        writer.Writer(graph, dialect.opsets, model.graph, refine=refine).write()
+        weights = [*self.weights]
+        writer.Writer(graph, dialect.opsets, model.graph, refine, weights).write()
         same_opset = dialect.opsets.get("") == self.opsets.get("")
         if same_opset and not reshaped and model.graph.node == source.graph.node:
             return self
-        writer.copy_fields(source, model, but=("graph", "opset_import", "functions"))
+        copy_fields(source, model, but=("graph", "opset_import", "functions"))
         opsets = self._import(graph, dialect, model)
         needed = writer.ir_version_for(opsets)
         lowered = opsets[""] < self.opsets.get("", 0)
         model.ir_version = (
             needed if lowered and not model.functions else max(source.ir_version, needed)
         )
-        return dataclasses.replace(self, model=model, written=True)
+        return dataclasses.replace(self, model=model, weights=weights)
 
     def _interface_differs(self, graph: Graph) -> bool:
         source = self.model.graph
@@ -111,16 +113,16 @@ class OnnxDocument:
         return used
 
     def runnable(self) -> OnnxRunnable:
-        return OnnxRunnable(self.model, self.folder)
+        return OnnxRunnable(self.model)
 
     def outline(self) -> bytes:
         return b"".join(node.SerializeToString() for node in self.model.graph.node)
 
     def save(self, path: PathLike, outputs: Outputs, what: str) -> None:
-        files.save(self.model, self.folder, path, outputs, what)
+        files.save(self.model, path, outputs, what, keep_apart=True)
 
     def unwrap(self) -> Any:
-        model = files.with_data_loaded(self.model, self.folder, shared=not self.written)
+        model = stubs.loaded(stubs.copied(self.model))
         if not self.from_surgeon:
             return model
         import onnx_graphsurgeon

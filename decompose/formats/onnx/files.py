@@ -2,35 +2,41 @@
 
 from __future__ import annotations
 
-import hashlib
-import itertools
-import math
 import os
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import BinaryIO
 
 import onnx
-from onnx import external_data_helper, serialization
+from google.protobuf.message import Message
+from onnx import serialization
 
 from decompose.errors import DecomposeError, gist
 from decompose.files import Outputs, PathLike
-from decompose.ir import arrays, dtypes
+from decompose.ir import arrays
 from decompose.ir.constant import array_key
+from decompose.weights import lightening, writing
+from decompose.weights.stubs import Span, Weight, tensors_in
 
-_BLOCK = 1 << 24
-_ALIGNMENT = 4096  # runtimes map external data by pages
-_MAX_INLINE_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
+_BINARY = "protobuf"
 
 
-def parse(path: Path) -> tuple[onnx.ModelProto, str]:
-    """Also the folder of its external data. The extension tells the format, as in onnx.load."""
+def parse(path: Path) -> tuple[onnx.ModelProto, list[Weight]]:
+    """The model has stubs for the weights."""
+    is_binary = _format_of(path) == _BINARY
     try:
-        model = onnx.load(path, load_external_data=False)
+        model, found = lightening.parsed(path) if is_binary else (onnx.load(path, None, False), {})
     except Exception as error:  # each text format's parser has errors of its own
         raise DecomposeError(f"{path} is cut short or not an ONNX model: {gist(error)}") from error
-    folder = _follow_links(model, path)
-    data_files(model, folder)
-    return model, folder
+    apart = stub_external_data(model, _follow_links(model, path))
+    if not is_binary:
+        return lightening.lightened(model)
+    return model, apart + lightening.with_stubs(model, found)
+
+
+def _format_of(path: Path) -> str:
+    """The extension tells, as in onnx.load."""
+    return serialization.registry.get_format_from_file_extension(path.suffix) or _BINARY
 
 
 def _follow_links(model: onnx.ModelProto, path: Path) -> str:
@@ -45,36 +51,20 @@ def _follow_links(model: onnx.ModelProto, path: Path) -> str:
     return str(store)
 
 
-def data_files(model: onnx.ModelProto, folder: str | None) -> set[Path]:
-    return {_span(tensor, folder)[0] for tensor in _external(model)}
+def stub_external_data(holder: Message, folder: str | None) -> list[Weight]:
+    """Whatever a user gives passes through here, so that no other file is ever read."""
+    tensors = _external(holder)
+    weights = [_weight(tensor, folder) for tensor in tensors]
+    for tensor, weight in zip(tensors, weights):
+        weight.stub(tensor)
+    return weights
 
 
-def tensors_in(holder: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.TensorProto]:
-    attributes = [attribute for node in holder.node for attribute in node.attribute]
-    if isinstance(holder, onnx.GraphProto):
-        yield from holder.initializer
-        sparse = list(holder.sparse_initializer)
-    else:
-        sparse, attributes = [], [*attributes, *holder.attribute_proto]
-    for attribute in attributes:
-        for field, value in attribute.ListFields():
-            for held in value if field.name in ("tensors", "sparse_tensors", "graphs") else [value]:
-                if isinstance(held, onnx.TensorProto):
-                    yield held
-                elif isinstance(held, onnx.SparseTensorProto):
-                    sparse.append(held)
-                elif isinstance(held, onnx.GraphProto):
-                    yield from tensors_in(held)
-    yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
+def _external(holder: Message) -> list[onnx.TensorProto]:
+    return [tensor for tensor in tensors_in(holder) if tensor.data_location == tensor.EXTERNAL]
 
 
-def _external(model: onnx.ModelProto) -> list[onnx.TensorProto]:
-    found = itertools.chain(tensors_in(model.graph), *map(tensors_in, model.functions))
-    return [tensor for tensor in found if external_data_helper.uses_external_data(tensor)]
-
-
-def _span(tensor: onnx.TensorProto, folder: str | None) -> tuple[Path, int, int]:
-    """(file, offset, length)"""
+def _weight(tensor: onnx.TensorProto, folder: str | None) -> Weight:
     where = {entry.key: entry.value for entry in tensor.external_data}
     location = where.get("location", "")
     about = f"the tensor {tensor.name!r} keeps its data in {location!r}"
@@ -85,58 +75,39 @@ def _span(tensor: onnx.TensorProto, folder: str | None) -> tuple[Path, int, int]
         raise DecomposeError(f"{about}, which leads outside the model's folder")
     if not path.is_file():
         raise DecomposeError(f"{about}, which is not beside the model")
-    size, numbers = path.stat().st_size, [where.get("offset", "0"), where.get("length", "0")]
-    if not all(map(str.isdecimal, numbers)) or sum(map(int, numbers)) > size:
+    status, numbers = path.stat(), [where.get("offset", "0"), where.get("length", "0")]
+    if not all(map(str.isdecimal, numbers)) or sum(map(int, numbers)) > status.st_size:
         raise DecomposeError(f"{about}, which is cut short")
     offset, length = map(int, numbers)
-    return path, offset, length if "length" in where else size - offset
-
-
-def _blocks(tensor: onnx.TensorProto, folder: str | None) -> Iterator[bytes]:
-    if not external_data_helper.uses_external_data(tensor):
-        yield tensor.raw_data
-        return
-    path, offset, length = _span(tensor, folder)
-    with path.open("rb") as file:
-        file.seek(offset)
-        for start in range(0, length, _BLOCK):
-            yield file.read(min(_BLOCK, length - start))
-
-
-def with_data_loaded(model: onnx.ModelProto, folder: str | None, shared: bool) -> onnx.ModelProto:
-    """The model without need of another file, as a copy if it is `shared` or must change."""
-    if not shared and not (folder and _external(model)):
-        return model
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    for tensor in _external(copy) if folder else ():
-        tensor.raw_data = b"".join(_blocks(tensor, folder))
-        tensor.ClearField("external_data")
-        tensor.ClearField("data_location")
-    return copy
+    size = length if "length" in where else status.st_size - offset
+    return Weight(Span(path, offset, status, is_data_file=True), size)
 
 
 def save(
-    model: onnx.ModelProto, folder: str | None, path: PathLike, outputs: Outputs, what: str
+    model: onnx.ModelProto, path: PathLike, outputs: Outputs, what: str, keep_apart: bool = False
 ) -> None:
+    """With `keep_apart`, weights that came in a data file leave in one."""
     path = outputs.claim(path, what)
-    moved = _external(model)
-    too_large = _inline_bytes(model) > _MAX_INLINE_BYTES
-    if moved or too_large:
-        if path.resolve().parent != path.parent.resolve():
+
+    def open_data(data: Path) -> AbstractContextManager[BinaryIO]:
+        if data.parent != path.parent.resolve():
             raise DecomposeError(
                 f"{path} links into another folder, and its weights can lie beside only one of the"
                 f" two: name {path.resolve()} itself"
             )
-        model = _with_data_beside(model, folder, path.resolve(), too_large, outputs)
-    kind = serialization.registry.get_format_from_file_extension(path.suffix) or "protobuf"
-    data = serialization.registry.get(kind).serialize_proto(model)
-    if kind == "onnxtxt" and not _reads_back(data, model):
-        raise DecomposeError(
-            f"onnx {onnx.__version__} cannot write this model as {path.suffix} without loss:"
-            " name a .onnx file."
-        )
-    outputs.write(path, what, data)
+        return outputs.open(data, f"the weights of {path.resolve().name}")
+
+    blocks = writing.serialised(model, path.resolve(), open_data, keep_apart)
+    if (kind := _format_of(path)) != _BINARY:
+        model = onnx.ModelProto.FromString(b"".join(blocks))
+        blocks = iter([text := serialization.registry.get(kind).serialize_proto(model)])
+        if kind == "onnxtxt" and not _reads_back(text, model):
+            raise DecomposeError(
+                f"onnx {onnx.__version__} cannot write this model as {path.suffix} without loss:"
+                " name a .onnx file."
+            )
+    with outputs.open(path, what) as file:
+        file.writelines(blocks)
 
 
 def _reads_back(text: bytes, model: onnx.ModelProto) -> bool:
@@ -148,40 +119,10 @@ def _reads_back(text: bytes, model: onnx.ModelProto) -> bool:
 
 
 def _numbers(graph: onnx.GraphProto) -> list[object]:
-    inline = (t for t in tensors_in(graph) if not external_data_helper.uses_external_data(t))
+    inline = (t for t in tensors_in(graph) if t.data_location != t.EXTERNAL)
     attributes = [attribute for node in graph.node for attribute in node.attribute]
     return [
         *(array_key(arrays.to_array(tensor)) for tensor in inline),
         *(repr([attribute.f, *attribute.floats]) for attribute in attributes),
         *(_numbers(attribute.g) for attribute in attributes if attribute.HasField("g")),
     ]
-
-
-def _inline_bytes(model: onnx.ModelProto) -> int:
-    """From the shapes, since reading raw_data copies it."""
-    inline = (tensor for tensor in tensors_in(model.graph) if tensor.HasField("raw_data"))
-    return sum(math.prod(t.dims) * dtypes.from_code(t.data_type).itemsize for t in inline)
-
-
-def _with_data_beside(
-    source: onnx.ModelProto, folder: str | None, path: Path, move_all: bool, outputs: Outputs
-) -> onnx.ModelProto:
-    """The data file is named by its contents, so an earlier model never sees other data."""
-    model = onnx.ModelProto()
-    model.CopyFrom(source)
-    tensors = _external(model)
-    if move_all:
-        tensors += [t for t in tensors_in(model.graph) if len(t.raw_data) >= _ALIGNMENT]
-    digest = hashlib.blake2b(digest_size=4)
-    for block in (block for tensor in tensors for block in _blocks(tensor, folder)):
-        digest.update(block)
-    data = path.with_name(f"{path.name}.{digest.hexdigest()}.data")
-    with outputs.open(data, f"the weights of {path.name}") as file:
-        for tensor in tensors:
-            file.write(bytes(-file.tell() % _ALIGNMENT))
-            offset = file.tell()
-            file.writelines(_blocks(tensor, folder))
-            tensor.raw_data = b""
-            external_data_helper.set_external_data(tensor, data.name, offset, file.tell() - offset)
-            tensor.ClearField("raw_data")
-    return model

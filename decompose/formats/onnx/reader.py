@@ -49,15 +49,14 @@ class _Scope:
     depth: int = 0
 
 
-def read(model: onnx.ModelProto, folder: str | None, kept: Collection[str]) -> Graph:
-    """`kept` names the functions that stay calls. `folder` holds the external data."""
+def read(model: onnx.ModelProto, kept: Collection[str]) -> Graph:
+    """`kept` names the functions that stay calls."""
     scope = _Scope(_Tensors(), versions.opsets_of(model))
-    return _Reader(model, folder, kept).graph(model.graph, scope)
+    return _Reader(model, kept).graph(model.graph, scope)
 
 
 class _Reader:
-    def __init__(self, model: onnx.ModelProto, folder: str | None, kept: Collection[str]) -> None:
-        self._folder = folder
+    def __init__(self, model: onnx.ModelProto, kept: Collection[str]) -> None:
         self._has_defaults = model.ir_version >= _FIRST_IR_WITH_DEFAULTS
         self._functions = {
             (op, function.overload): function
@@ -77,8 +76,8 @@ class _Reader:
         )
         validity.text(proto.name)
         graph = Graph([], [], [], origin=proto)
-        stored = {tensor.name: tensors.stored(tensor, self._folder) for tensor in proto.initializer}
-        stored |= {s.values.name: tensors.sparse(s, self._folder) for s in proto.sparse_initializer}
+        stored = {tensor.name: tensors.stored(tensor) for tensor in proto.initializer}
+        stored |= {s.values.name: tensors.sparse(s) for s in proto.sparse_initializer}
         for info in proto.input:
             if self._has_defaults or info.name not in stored:
                 value = schema.typed_value(info.type)
@@ -123,7 +122,7 @@ class _Reader:
             node.origin = Origin(proto, opset := _opset(node, scope.opsets))
             validity.check_node(node, given, opset)
             if op == "Constant":
-                node.results[0].learn(tensors.of_constant_node(proto, self._folder))
+                node.results[0].learn(tensors.of_constant_node(proto))
             else:
                 versions.modernise(node, opset)
             nodes.append(node)

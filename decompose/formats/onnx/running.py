@@ -20,6 +20,7 @@ from decompose.ir.ordering import in_running_order, names_read
 from decompose.ir.value import Value
 from decompose.runtime.runnable import Step
 from decompose.runtime.session import ONNXRUNTIME, REFERENCE, Feeds, RunFailure, Session
+from decompose.weights.lightening import lightened
 
 # How onnxruntime words a gap of its own, as opposed to a fault of the model.
 _LACKS = (
@@ -39,10 +40,8 @@ def _is_gap(failure: RunFailure) -> bool:
 class OnnxRunnable:
     """onnx.reference stands in where onnxruntime lacks something, and never overrules it."""
 
-    def __init__(
-        self, model: onnx.ModelProto, folder: str | None = None, first: str = ONNXRUNTIME
-    ) -> None:
-        self._model, self._folder, self._first = model, folder, first
+    def __init__(self, model: onnx.ModelProto, first: str = ONNXRUNTIME) -> None:
+        (self._model, self._weights), self._first = lightened(model), first
         self._session: Session | None = None
         self._unloadable: RunFailure | None = None
         self.lacking: RunFailure | None = None  # why onnxruntime is not the engine
@@ -56,7 +55,7 @@ class OnnxRunnable:
             if info.name in stored and self._model.ir_version < 4:
                 continue
             if info.name in stored:
-                value.constant = Value.of(arrays.to_array(stored[info.name], self._folder)).constant
+                value.constant = Value.of(arrays.to_array(stored[info.name])).constant
             values.append(value)
         return values
 
@@ -74,22 +73,23 @@ class OnnxRunnable:
 
     @property
     def proto(self) -> onnx.ModelProto:
+        """Its stubs last as long as this does."""
         return self._model
 
     def sibling(self, model: onnx.ModelProto) -> OnnxRunnable:
-        """Another model that reads the same external data."""
-        return OnnxRunnable(model, self._folder, self._first)
+        """Another model for the same engine."""
+        return OnnxRunnable(model, self._first)
 
     def in_reference(self) -> OnnxRunnable:
         """The same model, for onnx.reference alone."""
-        return OnnxRunnable(self._model, self._folder, REFERENCE)
+        return OnnxRunnable(self._model, REFERENCE)
 
     def load(self) -> Session:
         if self._unloadable:
             raise self._unloadable
         if self._session is None:
             try:
-                self._session = Session(self.engine, self._serialised(), self._folder)
+                self._session = Session(self.engine, self._serialised(), self._weights)
             except RunFailure as failure:
                 self._unloadable = self.lacking
                 self.lacking = self.lacking or failure
@@ -183,9 +183,7 @@ class OnnxRunnable:
         try:
             return with_sound_kernels(self._model).SerializeToString()
         except (ValueError, EncodeError) as error:
-            raise RunFailure(
-                "it is over 2 GB: pass the path of a model with external data"
-            ) from error
+            raise RunFailure("it is over 2 GB in tensors that have no raw_data") from error
 
 
 def _all_names(graph: onnx.GraphProto) -> set[str]:

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 import onnx
-from google.protobuf.message import Message
 from onnx import helper
 
-from decompose.formats.onnx import versions
+from decompose.formats.onnx import tensors, versions
 from decompose.formats.onnx.opset_conversion import convert
 from decompose.formats.onnx.versions import Opsets, Origin
-from decompose.ir import arrays, schema, signatures
+from decompose.ir import arrays, dtypes, schema, signatures
 from decompose.ir.naming import Names
 from decompose.ir.node import Graph, Node
 from decompose.ir.ordering import names_read
 from decompose.ir.value import Value
+from decompose.weights import stubs
+from decompose.weights.lightening import copy_fields
 
 MIN_IR_VERSION = 4  # the first in which an initializer need not be an input
 _REBUILT = ("node", "input", "output", "initializer", "sparse_initializer", "value_info")
@@ -50,7 +51,7 @@ def ir_version_for(opsets: Opsets) -> int:
 
 
 def standalone(piece: Graph, opsets: Opsets) -> onnx.ModelProto:
-    """A model of its own. Constant inputs are stored in it."""
+    """A model of its own. Constant inputs are stored in it, as stubs where they are stubs."""
     graph = Graph([v for v in piece.inputs if not v.is_constant], piece.nodes, piece.outputs)
     used = {"": opsets.get("", 21)} | used_opsets(graph, opsets)
     model = onnx.ModelProto(ir_version=ir_version_for(used))
@@ -59,26 +60,22 @@ def standalone(piece: Graph, opsets: Opsets) -> onnx.ModelProto:
     return model
 
 
-def copy_fields(source: Message, destination: Message, but: tuple[str, ...]) -> None:
-    for field, value in source.ListFields():
-        if field.name in but:
-            continue
-        if isinstance(value, Message):
-            getattr(destination, field.name).CopyFrom(value)
-        elif isinstance(value, str | bytes | int | float):
-            setattr(destination, field.name, value)
-        else:
-            getattr(destination, field.name).extend(value)
-
-
 class Writer:
-    """`refine` writes inferred sizes over the symbolic ones that the model declares."""
+    """`refine` writes inferred sizes over the symbolic ones that the model declares.
+
+    Given `weights`, large new constants become stubs, and are added to it.
+    """
 
     def __init__(
-        self, graph: Graph, opsets: Opsets, proto: onnx.GraphProto, refine: bool = False
+        self,
+        graph: Graph,
+        opsets: Opsets,
+        proto: onnx.GraphProto,
+        refine: bool = False,
+        weights: list[stubs.Weight] | None = None,
     ) -> None:
         self._graph, self._opsets, self._proto, self._refine = graph, opsets, proto, refine
-        self._names = Names(graph)
+        self._names, self._weights = Names(graph), weights
         self._defined: set[Value] = set()
         self._read: set[Value] = set()
         self._converted: dict[Hashable, onnx.NodeProto] = {}  # without inputs and outputs
@@ -88,7 +85,24 @@ class Writer:
     def write(self) -> None:
         self._write_graph(self._graph, self._proto, "graph")
         for name, value in self._new_constants:
-            self._proto.initializer.append(arrays.from_array(value.value, name))
+            self._store(value, tensor := self._proto.initializer.add())
+            tensor.name = name
+
+    def _store(self, value: Value, tensor: onnx.TensorProto) -> None:
+        if isinstance(value.constant, tensors.Stub):
+            tensor.CopyFrom(value.constant.tensor)
+            return
+        array = value.value
+        if (
+            self._weights is None
+            or array.size < stubs.LARGE
+            or str(array.dtype) not in dtypes.NAMES
+        ):
+            tensor.CopyFrom(arrays.from_array(array))
+        else:
+            tensor.dims[:], tensor.data_type = array.shape, dtypes.to_code(array.dtype)
+            self._weights.append(stubs.Weight(array.tobytes, array.nbytes))
+            self._weights[-1].stub(tensor)
 
     def _write_graph(self, graph: Graph, proto: onnx.GraphProto, name: str) -> None:
         origin = graph.origin if isinstance(graph.origin, onnx.GraphProto) else onnx.GraphProto()

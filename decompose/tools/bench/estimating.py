@@ -10,7 +10,6 @@ import onnx
 
 from decompose.errors import DecomposeError, Refusal
 from decompose.formats.onnx.document import OnnxDocument
-from decompose.formats.onnx.files import with_data_loaded
 from decompose.ir.node import Graph
 from decompose.passes.state import Fitting
 from decompose.planning.replacement import Replacement
@@ -23,6 +22,7 @@ from decompose.tools.bench.measuring import fused_graph, fused_name
 from decompose.tools.bench.plot import Bar, bar_chart
 from decompose.tools.bench.results import FORMAT
 from decompose.tools.bench.views import aligned
+from decompose.weights.stubs import copied
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,7 +110,7 @@ def estimate(
             return None
 
     try:
-        after = toolchain.estimate(with_data_loaded(result.model, result.folder, shared=False))
+        after = toolchain.estimate(result.model)
     except Refused as error:
         raise DecomposeError(f"{toolchain.version} refuses the rewritten model: {error}") from error
     pairs: dict[Replacement, list[Estimate | None]] = {
@@ -130,7 +130,7 @@ def estimate(
 
 def _with_fixed_shapes(source: OnnxDocument, result: OnnxDocument) -> onnx.ModelProto:
     """The original, on the sizes that the rewrite was given."""
-    model = with_data_loaded(source.model, source.folder, shared=True)
+    model = copied(source.model)
     fixed = {info.name: info for info in result.model.graph.input}
     for info in model.graph.input:
         info.CopyFrom(fixed.get(info.name, info))

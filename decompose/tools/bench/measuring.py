@@ -13,7 +13,6 @@ import onnx
 
 from decompose.errors import DecomposeError, Refusal
 from decompose.formats.onnx.document import OnnxDocument
-from decompose.formats.onnx.files import tensors_in
 from decompose.ir import dtypes, schema
 from decompose.ir.node import Graph, Node
 from decompose.ir.value import Value, constant_arrays
@@ -29,6 +28,7 @@ from decompose.tools.bench.kernels import nodes_in, notes_on
 from decompose.tools.bench.results import Benchmark, Pair, Side
 from decompose.verify.pieces import completed
 from decompose.verify.verification import operands_of
+from decompose.weights.stubs import tensors_in
 
 _PIECE_SHARE = 0.1  # of the whole model's seconds, for each distinct replacement
 _PADDED = re.compile("decompose::(Padded|Best|Shortlist)")  # before an operator with fixed rows
@@ -39,7 +39,7 @@ def measure(
 ) -> Benchmark:
     try:
         feeds = _sample(result, fitting, options)
-        before, after = (Entrant(side.model, feeds, side.folder) for side in (source, result))
+        before, after = (Entrant(side.model, feeds) for side in (source, result))
         whole = _whole(Stopwatch(setup), source.label, before, after, fitting)
     except RunFailure as failure:
         raise DecomposeError(f"{source.label} cannot be timed: {failure}") from failure

@@ -22,6 +22,7 @@ from decompose.runtime.session import ONNXRUNTIME, Feeds, RunFailure, Session
 from decompose.targets.target import Rules, Target
 from decompose.tools.custom_ops.operators import Use
 from decompose.verify.verification import verified
+from decompose.weights.stubs import loaded
 
 
 @dataclasses.dataclass
@@ -60,7 +61,7 @@ class Meanings:
         if not _loads(lowered):
             raise Refusal("onnxruntime runs neither it nor its lowering")
         verified(alone, lowered, fitting)
-        return lowered.model
+        return lowered.unwrap()
 
     def reference(self, use: Use, primitives: Collection[str]) -> Reference:
         if not all(value.is_static for value in (*use.inputs, *use.typed.results)):
@@ -111,9 +112,8 @@ class Meanings:
         copy.inputs = [None if value is None else next(remaining) for value in node.inputs]
         for index, result in enumerate(copy.results):
             result.name, result.constant = f"output{index}", None
-        return OnnxDocument(
-            self._source.export(Graph(given, [copy], copy.results), builtin_definition)
-        )
+        piece = Graph(given, [copy], copy.results)
+        return OnnxDocument(loaded(self._source.export(piece, builtin_definition)))
 
     def _lowered(self, alone: OnnxDocument, target: Target) -> tuple[Fitting, OnnxDocument]:
         fitting = fit(alone, Rules(target), self._options)
@@ -146,7 +146,7 @@ def _choices_of_inputs(use: Use) -> Iterator[list[int]]:
 
 def _loads(document: OnnxDocument) -> bool:
     try:
-        Session(ONNXRUNTIME, document.model.SerializeToString())
+        Session(ONNXRUNTIME, document.model.SerializeToString(), document.weights)
     except RunFailure:
         return False
     return True

@@ -1,0 +1,1 @@
+"""Large tensors are left where they lie, and a model holds stubs in their place."""
