@@ -49,7 +49,7 @@ def everywhere():
         k = Constant <value = float {{0}}> ()  a = MatMul (x, w)  b = MatMul (a, k)
         e = MatMul (b, d)  s = Softsign (e)
         y = If (c) <then_branch = t () => (float[2,{SIDE}] p) {{ p = MatMul (s, u) }},
-                    else_branch = f () => (float[2,{SIDE}] q) {{ q = Gemm <transB = 1> (s, v) }}> }}"""
+                    else_branch = f () => (float[2,?] q) {{ q = Gemm <transB = 1> (s, v) }}> }}"""
     )
     model.graph.initializer.extend([weight("w"), weight("d", 1)])
     model.graph.initializer[0].doc_string = "kept"
