@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import inspect
 from collections.abc import Callable, Collection
 from typing import Any
@@ -13,6 +14,7 @@ from decompose.ir import dtypes, terms
 from decompose.ir.builder import Builder
 from decompose.ir.drawing import Case, Draw, Fixed
 from decompose.ir.node import Graph
+from decompose.ir.site import Site
 from decompose.ir.tensor import Extent, Tensor
 
 __all__ = [
@@ -23,7 +25,9 @@ __all__ = [
     "Extent",
     "Fixed",
     "Graph",
+    "Purpose",
     "Remedy",
+    "Site",
     "Tensor",
     "bounds_of",
     "cases",
@@ -45,6 +49,15 @@ class Cases:
     least_scale: float = 0.0
 
 
+class Purpose(enum.Enum):
+    """When a built-in expression is replaced. The caller's are replaced wherever they match."""
+
+    SPEED = "where that costs less"
+    FLOAT16 = "for float16"
+    QUANTISING = "before quantising"
+    WRONG_VALUES = "for a fault of the device"
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pattern:
     """One way to compute an operator from others."""
@@ -57,6 +70,9 @@ class Pattern:
     draw: Callable[[Draw], Case] | None
     rounds: bool = False
     takes_infinity: bool = False
+    reference: Callable[..., Any] | None = None
+    purpose: Purpose = Purpose.SPEED
+    enables: bool = False
 
     @property
     def name(self) -> str:
@@ -79,6 +95,9 @@ def pattern(
     draw: Callable[[Draw], Case] | None = None,
     rounds: bool = False,
     takes_infinity: bool = False,
+    reference: Callable[..., Any] | None = None,
+    purpose: Purpose = Purpose.SPEED,
+    enables: bool = False,
 ) -> Callable[[Callable[..., Any]], Pattern]:
     """Make `function(b, *inputs, **attributes)` a pattern for `ops`: 'Relu' or 'domain::Op'.
 
@@ -94,12 +113,25 @@ def pattern(
     rounds: it may miss a whole number that the operator hits, as mean(x) * n does.
         An `error` implies that.
     takes_infinity: with `finite`, it fails only on NaN.
+    reference: `f(*arrays, **attributes)` in numpy: what an operator that no runtime has means.
+    purpose: when a built-in expression is replaced.
+    enables: an expression that gains nothing by itself, and is kept if what follows it does.
     """
     if not ops or not all(isinstance(op, str) for op in ops):
         raise TypeError('name the operator to replace, as in @pattern("LeakyRelu")')
     rounds = rounds or bool(error)
     return lambda function: Pattern(
-        ops, function, finite, error, wide, draw, rounds, takes_infinity
+        ops,
+        function,
+        finite,
+        error,
+        wide,
+        draw,
+        rounds,
+        takes_infinity,
+        reference,
+        purpose,
+        enables,
     )
 
 
@@ -113,7 +145,7 @@ def equation(name: str, whole: str, parts: str) -> tuple[Pattern, Pattern]:
         raise TypeError(f"{whole} must be one operator on the names of {parts}")
 
     def split(b: Builder, *inputs: Tensor, **attributes: Any) -> Tensor:
-        matches = len(inputs) == len(one.variables) and terms.has_attributes(one, attributes)
+        matches = len(inputs) == len(one.variables) and terms.has_attributes(one, b.op, attributes)
         b.require(matches, f"it must be {whole}")
         return many.build(b.emit, dict(zip(one.variables, inputs)))
 
@@ -122,7 +154,7 @@ def equation(name: str, whole: str, parts: str) -> tuple[Pattern, Pattern]:
 
     split.__name__, split.__doc__ = f"{name}_as_parts", parts
     fuse.__name__, fuse.__doc__ = f"{name}_from_parts", whole
-    return pattern(one.op)(split), pattern(parts)(fuse)
+    return pattern(*one.ops)(split), pattern(parts)(fuse)
 
 
 def cases(

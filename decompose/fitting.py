@@ -33,6 +33,7 @@ def tracer_for(rules: Rules, options: Options) -> Tracer:
         rules.floats_only,
         stable_sort=rules.device == "cpu" and not rules.facts.computes_in_float16,
         tracks_nan=rules.floats_only,  # elsewhere it rarely matters, and is turned on if it does
+        wrong_values=tuple((f.op, f.low, f.high) for f in rules.facts.wrong_values),
     )
     return Tracer(Registry(options.patterns, rules.facts.avoid), conditions)
 
@@ -102,9 +103,16 @@ def _name_cause(fitting: Fitting, padded: Fitting) -> None:
             return
 
 
+def _parts_of_wholes(registry: Registry) -> set[str]:
+    wholes = (terms.parse(text) for text in registry.terms)
+    return {
+        op for whole in wholes if len([*whole.walk()]) > 1 for t in whole.walk() for op in t.ops
+    }
+
+
 def _would_help(dialect: Dialect, fitting: Fitting) -> bool:
     planner = Planner(fitting.tracer, TargetModel(dialect))
-    parts = {op for text in fitting.tracer.registry.terms for op in terms.parse(text).ops}
+    parts = _parts_of_wholes(fitting.tracer.registry)
     for node, refusal in fitting.blocked.items():
         if node.op in parts:  # the whole may exist only in this dialect
             return True

@@ -90,6 +90,7 @@ class Options:
     max_nodes: int = _option(_FITS, "in one replacement", "--max-nodes N", MAX_NODES, type=int)
     max_bytes: int = _option(_FITS, "of one new tensor", "--max-bytes N", MAX_BYTES, type=int)
     partial: bool = _option("rewrite bench", "leave what cannot be lowered", "--partial", False)
+    optimize: bool = _option(_FITS, "whether to take cheaper forms too", "--no-optimize", True)
     verify: bool = _option(f"{_JUDGES} udo", "whether to check the result", "--no-verify", True)
     strict: bool = _option(_ALL, "make warnings errors", "--strict", False)
     measure: bool | str = _option(

@@ -10,7 +10,7 @@ from typing import Any
 
 from decompose.errors import DecomposeError, unknown
 from decompose.ir import dtypes, schema
-from decompose.ir.links import Links
+from decompose.ir.editor import Editor
 from decompose.ir.node import Node
 from decompose.ir.value import Value
 from decompose.targets.names import canonical
@@ -41,7 +41,7 @@ class Exclusion:
     steps: tuple[Step, ...]
     side_by_side: bool
 
-    def matches(self, last: Node, links: Links) -> Iterator[list[Node]]:
+    def matches(self, last: Node, links: Editor) -> Iterator[list[Node]]:
         """Those that end at `last`, in running order."""
         if not self.steps[-1].describes(last):
             return
@@ -49,12 +49,12 @@ class Exclusion:
             yield from self._chains([last], links)
         elif _is_steered(last):
             for other in links.readers(last.operands[0]):
-                if other is last:
-                    break
+                if links.places[other] > links.places[last] or other is last:
+                    continue
                 if self.steps[0].describes(other) and other.inputs[0] is last.inputs[0]:
                     yield from [[other, last]] * _is_steered(other)
 
-    def _chains(self, end: list[Node], links: Links) -> Iterator[list[Node]]:
+    def _chains(self, end: list[Node], links: Editor) -> Iterator[list[Node]]:
         if len(end) == len(self.steps):
             yield end
             return
@@ -63,7 +63,7 @@ class Exclusion:
                 yield from self._chains([node, *end], links)
 
 
-def _source(value: Value, links: Links) -> Node | None:
+def _source(value: Value, links: Editor) -> Node | None:
     """Every toolchain sees through an Identity."""
     node = links.producer(value)
     return _source(node.operands[0], links) if node and node.op == "Identity" else node

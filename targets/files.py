@@ -18,6 +18,7 @@ from decompose.targets.devices import DEVICES, Costs
 from decompose.targets.faults import WrongValues, exclusion
 from decompose.targets.limits import BROADCASTS, Limits
 from decompose.targets.lists import listed_operators
+from decompose.targets.migration import migrated
 from decompose.targets.names import canonical, removed
 
 FORMAT = 1
@@ -182,6 +183,7 @@ def _parse(
         if not all(isinstance(item, str) for item in table.get(key, ())):
             raise DecomposeError(f"{key} is a list of strings, not {table[key]!r}")
         own[key] = (*getattr(base, key), *table.get(key, ()))
+    own["avoid"] = tuple(dict.fromkeys(migrated(own["avoid"])))
     own["exclude"] = tuple(exclusion(text).text for text in own["exclude"])
     for text in (text for text in own["fused"] if len(exclusion(text).steps) != 2):
         raise DecomposeError(f"fused takes pairs such as 'Conv -> Mul', not {text!r}")

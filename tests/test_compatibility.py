@@ -13,6 +13,7 @@ import decompose.testing
 from decompose.cli.main import build_parser
 from decompose.ir.value import Value
 from decompose.planning.registry import Registry
+from decompose.targets.migration import migrated
 
 RELEASED = Path(__file__).parent / "released"
 MODEL = """(float[n,2] x) => (float[n,2] y) { a = LeakyRelu <alpha = 0.5> (x) y = Elu (a) }"""
@@ -102,4 +103,4 @@ def test_a_report_still_has_every_key_of_format_1(tmp_path):
 
 def test_every_released_pattern_name_can_still_be_avoided():
     names = (RELEASED / "patterns.txt").read_text().split()
-    assert list(Registry(avoid=names).idle_entries()) == []
+    assert list(Registry(avoid=list(migrated(names))).idle_entries()) == []

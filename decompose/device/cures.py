@@ -41,7 +41,10 @@ def cures(
         yield from ({"float_only": (entry,)} for entry in _unquantised(failure.shrunk))
     if quantised or not (rounding or failure.shrunk.verdict.right):
         yield from ({"exclude": (entry,)} for entry in _exclusions(failure.shrunk))
-    stems = {label.rpartition("/")[0] for label in failure.labels}
+    named = set(failure.labels)
+    stems = {
+        node.source.label for node in fitting.graph.nodes if node.source and node.name in named
+    }
     for item in fitting.replacements:  # another pattern may also keep more digits
         if any(node.label in stems for node in item.nodes):
             yield from ({"avoid": (use.entry([use.data_type]),)} for use in item.lowering.uses[:3])

@@ -19,6 +19,7 @@ class Conditions:
     floats_only: bool = False  # it computes with no booleans and no integers
     stable_sort: bool = True  # its TopK keeps equal values in their order
     tracks_nan: bool = False  # tensors are marked where they can be infinite or NaN
+    wrong_values: tuple[tuple[str, float, float], ...] = ()  # an operator fails between these
     sizing: bool = False  # a long replacement is only begun, to learn what limits it needs
 
     @property

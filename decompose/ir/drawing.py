@@ -26,6 +26,7 @@ class Case:
     inputs: Sequence[np.ndarray | Fixed | None]
     attributes: dict[str, Any]
     outputs: int | Sequence[bool] = 1
+    build: Callable[..., Any] | None = None  # `f(b, *inputs)` writes several nodes instead
 
 
 class Draw:
@@ -76,6 +77,10 @@ class Draw:
 
     def maybe_fixed(self, array: np.ndarray) -> np.ndarray | Fixed:
         return Fixed(array) if self.flag() else array
+
+    def graph(self, build: Callable[..., Any], *inputs: np.ndarray | Fixed) -> Case:
+        """Several nodes, written by `build(b, *inputs)`. The expression must match the last."""
+        return Case(inputs, {}, build=build)
 
     def case(
         self,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,17 @@ from decompose.ir.links import Links
 from decompose.ir.value import Value
 
 Mapping = dict[Value, Value]
+
+
+class Source(NamedTuple):
+    """The node of the user's that a node of ours stands in for."""
+
+    op: str
+    label: str
+
+    @classmethod
+    def of(cls, node: Node) -> Source:
+        return node.source or cls(node.op, node.label)
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -25,6 +36,7 @@ class Node:
     attributes: dict[str, Any] = dataclasses.field(default_factory=dict)
     name: str = ""
     origin: Any = None  # the format's own record of a node that the user wrote
+    source: Source | None = None  # None where it does the model's own work, and no more
 
     @property
     def bodies(self) -> list[Graph]:
@@ -148,7 +160,7 @@ def copy_node(node: Node, mapping: Mapping) -> Node:
     }
     inputs = [None if value is None else mapping.get(value, value) for value in node.inputs]
     outputs = [None if value is None else _renew(value, mapping) for value in node.outputs]
-    return Node(node.op, inputs, outputs, attributes, node.name, node.origin)
+    return Node(node.op, inputs, outputs, attributes, node.name, node.origin, node.source)
 
 
 def copy_graph(graph: Graph, mapping: Mapping) -> Graph:

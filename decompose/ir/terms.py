@@ -1,10 +1,14 @@
-"""Several nodes written as one expression, such as 'Mul(x, Sigmoid(x))', and finding them."""
+"""Several nodes written as one expression, such as 'Mul(x, Sigmoid(x))', and finding them.
+
+docs/patterns.md describes the notation.
+"""
 
 from __future__ import annotations
 
 import ast
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -12,52 +16,59 @@ import numpy as np
 
 from decompose.errors import DecomposeError, unknown
 from decompose.ir import dtypes, schema
-from decompose.ir.links import Links
 from decompose.ir.node import Node
 from decompose.ir.op_info import Trait, has
 from decompose.ir.value import Value
 
+ANY = "_"
 _ULPS = 2  # exporters round constants such as the root of 2 in different ways
+Producer = Callable[[Value], Node | None]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Term:
     """An argument is a Term, the name of a tensor, or a number."""
 
-    op: str
+    ops: tuple[str, ...]  # any one of them
     arguments: tuple[Term | str | float, ...]
-    attributes: tuple[tuple[str, Any], ...]  # the others must be at their defaults
+    optional: int = 0  # so many of the last arguments may be absent
+    more: str | None = None  # the name for all further inputs
+    stated: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # attributes' values
+    bound: Mapping[str, str] = dataclasses.field(default_factory=dict)  # and their names
+    rest: str | None = None  # the name for the other attributes, which else are at their defaults
+    name: str | None = None  # of its result
 
-    def walk(self) -> Iterator[Term | str | float]:
+    def walk(self) -> Iterator[Term]:
         yield self
         for argument in self.arguments:
-            yield from argument.walk() if isinstance(argument, Term) else [argument]
+            yield from argument.walk() if isinstance(argument, Term) else ()
 
     @functools.cached_property
     def variables(self) -> list[str]:
-        """In the order in which they first appear."""
-        return list(dict.fromkeys(item for item in self.walk() if isinstance(item, str)))
+        """The tensors, in the order in which they first appear."""
+        inner = (a.variables if isinstance(a, Term) else [a] for a in self.arguments)
+        names = [self.name, *itertools.chain(*inner), self.more]
+        return list(dict.fromkeys(n for n in names if isinstance(n, str) and n != ANY))
 
-    @functools.cached_property
-    def ops(self) -> frozenset[str]:
-        return frozenset(item.op for item in self.walk() if isinstance(item, Term))
-
-    def build(self, emit: Callable[..., Any], given: Mapping[str, Any]) -> Any:
+    def build(self, emit: Callable[..., Any], given: Mapping[str, Any], **attributes: Any) -> Any:
         """Call `emit(op, *inputs, **attributes)` once for each distinct part."""
 
         @functools.cache
         def built(item: Term | str | float) -> Any:
-            if isinstance(item, Term):
-                return emit(item.op, *map(built, item.arguments), **dict(item.attributes))
-            return given[item] if isinstance(item, str) else item
+            if not isinstance(item, Term):
+                return given.get(item) if isinstance(item, str) else item
+            own = {key: attributes.get(name) for key, name in item.bound.items()}
+            rest = attributes.get(item.rest or "", {})
+            return emit(item.ops[0], *map(built, item.arguments), **item.stated, **own, **rest)
 
         return built(self)
 
 
 @dataclasses.dataclass(frozen=True)
 class Match:
-    tensors: dict[str, Value]
-    nodes: tuple[Node, ...]  # in running order
+    tensors: dict[str, Any] = dataclasses.field(default_factory=dict)  # Value, None or a tuple
+    attributes: dict[str, Any] = dataclasses.field(default_factory=dict)
+    nodes: tuple[Node, ...] = ()  # in running order
 
 
 def is_term(op: str) -> bool:
@@ -67,7 +78,7 @@ def is_term(op: str) -> bool:
 @functools.cache
 def parse(text: str) -> Term:
     try:
-        term = _argument(ast.parse(text.strip(), mode="eval").body)
+        term = _argument(ast.parse(text.strip(), mode="eval").body, {})
     except (SyntaxError, ValueError, TypeError):
         term = ""
     if not isinstance(term, Term):
@@ -75,64 +86,109 @@ def parse(text: str) -> Term:
     return term
 
 
-def _argument(tree: ast.expr) -> Term | str | float:
+def _argument(tree: ast.expr, seen: dict[str, Term]) -> Term | str | float:
+    """A part that is written twice is one Term."""
     if isinstance(tree, ast.Name):
         return tree.id
+    if isinstance(tree, ast.NamedExpr) and isinstance(inner := _argument(tree.value, seen), Term):
+        return dataclasses.replace(inner, name=tree.target.id)
     if not isinstance(tree, ast.Call):
         return float(ast.literal_eval(tree))
-    if (op := ast.unparse(tree.func)) not in schema.standard_ops():
+    ops = tuple(ast.unparse(tree.func).split(" | "))
+    for op in set(ops) - schema.standard_ops():
         raise unknown("operator", op, schema.standard_ops())
-    given = ((str(keyword.arg), ast.literal_eval(keyword.value)) for keyword in tree.keywords)
-    attributes = tuple((k, tuple(v) if isinstance(v, list) else v) for k, v in given)
-    return Term(op, tuple(map(_argument, tree.args)), attributes)
+    arguments = [_argument(a, seen) for a in tree.args if not isinstance(a, ast.Starred)]
+    more = [ast.unparse(a.value) for a in tree.args if isinstance(a, ast.Starred)]
+    optional, stated, bound, rest = [], {}, {}, None
+    for keyword in tree.keywords:
+        if (text := ast.unparse(keyword.value)) == "None" and keyword.arg:
+            optional.append(keyword.arg)
+        elif keyword.arg is None:
+            rest = text
+        elif keyword.arg not in (known := _attribute_names(ops)):
+            raise unknown(f"attribute of {ops[0]}", keyword.arg, known)
+        elif isinstance(keyword.value, ast.Name):
+            bound[keyword.arg] = text
+        else:
+            value = ast.literal_eval(keyword.value)
+            stated[keyword.arg] = tuple(value) if isinstance(value, list) else value
+    term = Term(ops, (*arguments, *optional), len(optional), [*more, None][0], stated, bound, rest)
+    return seen.setdefault(ast.dump(tree), term)
 
 
-def find(term: Term, root: Node, links: Links) -> Match | None:
-    """The first way in which `term` describes `root` and the nodes before it."""
+def _attribute_names(ops: tuple[str, ...]) -> set[str]:
+    return {name for found in map(schema.schema_of, ops) if found for name in found.attributes}
 
-    def at_node(term: Term, node: Node, found: Match) -> Iterator[Match]:
-        if not _describes(term, node):
+
+def matches(
+    term: Term, node: Node, producer: Producer, found: Match | None = None
+) -> Iterator[Match]:
+    """The ways in which `term` describes `node` and the nodes before it."""
+    count, inputs = len(term.arguments), list(node.inputs)
+    if node.op not in term.ops or (term.more is None and set(inputs[count:]) - {None}):
+        return
+    if (found := _with_attributes(term, node, found or Match())) is None:
+        return
+    inputs += [None] * (count - len(inputs))
+    swaps = has(node.op, Trait.COMMUTES) and len(inputs) == 2 and inputs[0] is not inputs[1]
+    for order in (inputs, inputs[::-1])[: 1 + swaps]:
+        if None in order[: count - term.optional]:
+            continue
+        pairs = [*zip(term.arguments, order), (term.more or ANY, tuple(order[count:]))]
+        for inner in _at_values(pairs, producer, found):
+            yield Match(inner.tensors, inner.attributes, tuple(dict.fromkeys((*inner.nodes, node))))
+
+
+def _at_values(pairs: list[tuple[Any, Any]], producer: Producer, found: Match) -> Iterator[Match]:
+    for index, (item, value) in enumerate(pairs):
+        if isinstance(item, float) and not _is_number(value, item):
             return
-        for inputs in (node.inputs, node.inputs[::-1])[: 1 + has(node.op, Trait.COMMUTES)]:
-            for inner in at_values(list(zip(term.arguments, inputs)), found):
-                yield Match(inner.tensors, tuple(dict.fromkeys((*inner.nodes, node))))
-
-    def at_values(pairs: list[tuple[Any, Value | None]], found: Match) -> Iterator[Match]:
-        if not pairs:
-            yield found
-        elif (value := pairs[0][1]) is not None:
-            for first in at_value(pairs[0][0], value, found):
-                yield from at_values(pairs[1:], first)
-
-    def at_value(item: Term | str | float, value: Value, found: Match) -> Iterator[Match]:
+        name = item.name if isinstance(item, Term) else item
+        if isinstance(name, str) and name != ANY:
+            if not _same(found.tensors.get(name, value), value):
+                return
+            found = dataclasses.replace(found, tensors={name: value} | found.tensors)
         if isinstance(item, Term):
-            if producer := links.producer(value):
-                yield from at_node(item, producer, found)
-        elif isinstance(item, float):
-            if _is_number(value, item):
-                yield found
-        elif _same(found.tensors.get(item, value), value):
-            yield Match({item: value} | found.tensors, found.nodes)
-
-    return next(at_node(term, root, Match({}, ())), None)
+            # Only its name could tell which of several results is meant.
+            if (node := producer(value)) and (item.name or len(node.results) == 1):
+                for inner in matches(item, node, producer, found):
+                    yield from _at_values(pairs[index + 1 :], producer, inner)
+            return
+    yield found
 
 
-def _describes(term: Term, node: Node) -> bool:
-    if node.op != term.op or len(node.inputs) != len(term.arguments) or any(node.outputs[1:]):
-        return False
-    return has_attributes(term, node.attributes)
+def _with_attributes(term: Term, node: Node, found: Match) -> Match | None:
+    if not (node.attributes or term.stated or term.bound or term.rest):
+        return found
+    rest = {key: value for key, value in node.attributes.items() if key not in term.bound}
+    if not has_attributes(term, node.op, rest):
+        return None
+    named = {name: node.attributes.get(key) for key, name in term.bound.items()}
+    named |= (
+        {term.rest: {k: v for k, v in rest.items() if k not in term.stated}} if term.rest else {}
+    )
+    named.pop(ANY, None)
+    if any(found.attributes.get(name, value) != value for name, value in named.items()):
+        return None
+    return dataclasses.replace(found, attributes=found.attributes | named)
 
 
-def has_attributes(term: Term, attributes: dict[str, Any]) -> bool:
-    wanted = schema.defaults(term.op) | dict(term.attributes)
-    return wanted.keys() == attributes.keys() and all(
-        np.array_equal(np.float32(value) if isinstance(value, float) else value, attributes[name])
+def has_attributes(term: Term, op: str, attributes: Mapping[str, Any]) -> bool:
+    defaults = {k: v for k, v in schema.defaults(op).items() if k not in term.bound}
+    wanted = dict(term.stated) if term.rest else defaults | dict(term.stated)
+    return (term.rest is not None or wanted.keys() == attributes.keys()) and all(
+        np.array_equal(*map(_as_stored, (value, attributes.get(name, ()))))
         for name, value in wanted.items()
     )
 
 
-def _same(one: Value, other: Value) -> bool:
-    return one is other or (one.is_constant and one.key == other.key)
+def _as_stored(value: Any) -> Any:
+    return np.float32(value) if isinstance(value, float) else value
+
+
+def _same(one: Any, other: Any) -> bool:
+    both = isinstance(one, Value) and isinstance(other, Value)
+    return one is other or (both and one.is_constant and one.key == other.key)
 
 
 def _is_number(value: Value, number: float) -> bool:

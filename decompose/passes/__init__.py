@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
+from decompose.passes.apply_rules import avoid_faults, clean_up, repair, simplify
 from decompose.passes.bound_sizes import bound_sizes
-from decompose.passes.break_combinations import break_combinations
 from decompose.passes.check_legality import check_legality
 from decompose.passes.choose_opset import choose_opset
-from decompose.passes.clip_operands import clip_operands
 from decompose.passes.dissolve_sequences import dissolve_sequences
-from decompose.passes.fold_normalisations import fold_normalisations
-from decompose.passes.fold_scales import fold_scales
-from decompose.passes.fuse import fuse
 from decompose.passes.infer_types import infer_types
 from decompose.passes.keep_nodes import keep_nodes
 from decompose.passes.keep_quantised import keep_quantised
@@ -19,7 +15,6 @@ from decompose.passes.leave_float64 import leave_float64
 from decompose.passes.legalise import legalise
 from decompose.passes.mark_precision import mark_precision
 from decompose.passes.pin_inputs import pin_inputs
-from decompose.passes.repair_float16 import repair_float16
 from decompose.passes.rescale import rescale
 from decompose.passes.restore_domains import restore_domains
 from decompose.passes.state import Fitting
@@ -37,15 +32,13 @@ PASSES = (
     choose_opset,  # from here on, `fitting.dialect` tells what the target takes
     keep_quantised,
     leave_float64,
-    fold_normalisations,
     rescale,
     mark_precision,
-    repair_float16,
-    fuse,
+    simplify,
+    repair,
     legalise,  # a pass before this one may write any operator
-    clip_operands,
-    break_combinations,
-    fold_scales,
+    clean_up,
+    avoid_faults,
     write_defaults,
     refuse_float_islands,
     check_legality,

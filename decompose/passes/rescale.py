@@ -91,8 +91,11 @@ class _Scaling:
             read[0] = own
         if degrees.normalises:
             attributes = attributes | {"epsilon": attributes["epsilon"] * 4.0**-own}
-        inputs = [v and self.held_at(v, read.get(i, 0)) for i, v in enumerate(node.inputs)]
-        outputs = [value and self._new(value, given) for value in node.outputs]
+        inputs = [
+            None if v is None else self.held_at(v, read.get(i, 0))
+            for i, v in enumerate(node.inputs)
+        ]
+        outputs = [None if value is None else self._new(value, given) for value in node.outputs]
         new = dataclasses.replace(node, inputs=inputs, outputs=outputs, attributes=attributes)
         self.nodes.append(dataclasses.replace(new, name=node.label, origin=None))
         if degrees.logarithm and own:

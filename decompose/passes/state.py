@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 
+from decompose.authoring import Pattern
 from decompose.diagnostics import DecomposeWarning
 from decompose.errors import Refusal, Remedy
 from decompose.formats.base import Dialect, Document, Straightened
@@ -49,7 +50,8 @@ class Fitting:
         self.repairs: list[str] = []  # changes to nodes that the target takes, for the report
         self.narrowed = False  # float64 is computed in float32
         self.diagnostics: list[DecomposeWarning] = []
-        self.merged: set[Node] = set()  # new nodes that do the model's own work, and no more
+        self.gains: dict[Pattern, list[int]] = {}  # of each use of a built-in rule
+        self.instances: dict[Pattern, tuple[int, Replacement]] = {}  # the smallest, with its size
         self.folded: list[Node] = []
         self.steered: set[Node] = set()  # with an input that `shapes` would make a constant
         self.judged: set[Node] = set()  # whose legality is settled

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 from decompose.authoring import Pattern
 from decompose.errors import Refusal, Remedy
-from decompose.ir.node import Graph, Mapping, Node, copy_node
+from decompose.ir.node import Graph, Mapping, Node, copy_graph, copy_node, instantiate
 from decompose.ir.value import Value
-from decompose.planning.cost import Cost
+from decompose.planning.cost import FREE, Cost, Looseness
 from decompose.planning.explanation import explain
 from decompose.planning.registry import Use
-from decompose.planning.search import Goal, Search
+from decompose.planning.search import Goal, Search, looseness_of
 from decompose.planning.target_model import TargetModel
 from decompose.planning.tracing import Tracer, risk_of
 
@@ -30,7 +30,7 @@ class Lowering:
 
     graph: Graph
     uses: tuple[Use, ...]  # the outermost first
-    cost: Cost
+    cost: Cost = FREE
     risks: tuple[str, ...] = ()  # what approximate=True let pass, besides stated errors
 
     @property
@@ -78,6 +78,41 @@ class Planner:
                 plan = self._choose([plan, *rivals])
             self._plans[goal] = plan
         return self._plans[goal]
+
+    def without(self, op: str) -> Planner:
+        return Planner(self._tracer, dataclasses.replace(self.target, without=op))
+
+    def takes(self, node: Node) -> bool:
+        dialect = self.target.dialect
+        return not (dialect.why_illegal(node) or dialect.rules.why_left_illegal(node))
+
+    def price(self, node: Node) -> int:
+        """Its cost once it is lowered, as one number in which accuracy counts before work."""
+        if all(value.is_constant for value in node.results):
+            return 0
+        if illegality := self.target.why_illegal(node):
+            plan = self.plan(node, illegality)
+            cost = plan.cost if isinstance(plan, Lowering) else Cost(Looseness.IMPOSSIBLE, 0)
+        else:
+            stuck = self.target.dialect.rules.why_left_illegal(node)
+            cost = Cost(Looseness.IMPOSSIBLE if stuck else Looseness.EXACT, self.target.cost(node))
+        return _penalty(cost.looseness) + round(cost.work)
+
+    def handicap(self, pattern: Pattern, node: Node) -> int:
+        return _penalty(self.target.rank(looseness_of(pattern, node)))
+
+    def lowered(self, graph: Graph) -> Lowering | Refusal:
+        """With each node that the target lacks replaced by its plan."""
+        nodes, plans = list[Node](), list[Lowering]()
+        for node in (graph := copy_graph(graph, {})).nodes:
+            plan = (illegality := self.target.why_illegal(node)) and self.plan(node, illegality)
+            if isinstance(plan, Refusal):
+                return plan
+            nodes += instantiate(plan.graph, node.operands, node.results) if plan else [node]
+            plans += filter(None, [plan])
+        uses = dict.fromkeys(use for plan in plans for use in plan.uses)
+        risks = tuple(risk for plan in plans for risk in plan.risks)
+        return Lowering(Graph(graph.inputs, nodes, graph.outputs), tuple(uses), risks=risks)
 
     def accepted(self, node: Node, illegality: Refusal) -> tuple[Lowering, Graph] | Refusal:
         """The best plan that the target accepts at this place, and the graph to put there."""
@@ -154,6 +189,16 @@ class Planner:
         needs[Remedy.MAX_NODES] = max(needs[Remedy.MAX_NODES], _node_count(goal))
         margin = ESTIMATE_MARGIN if any(trace.scale > 1 for trace in traces) else 1
         return {limit: amount * margin for limit, amount in needs.items()}
+
+
+def _penalty(looseness: Looseness) -> int:
+    return 10 ** (12 + 3 * looseness) if looseness else 0
+
+
+def work_in(price: int) -> int:
+    """Of a price or a difference of two, without what accuracy counts for."""
+    step = _penalty(Looseness.WITHIN_ROUNDING)
+    return (price + step // 2) % step - step // 2
 
 
 def _node_count(root: Goal) -> int:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from decompose.authoring import Cases, Pattern
+from decompose.authoring import Case, Cases, Draw, Pattern
 from decompose.errors import DecomposeError, unknown
 from decompose.ir import dtypes, schema, terms
 from decompose.ir.op_info import declared, flatten
 
-# NAME__part was split off from NAME, so what avoids NAME avoids it too. Targets of format 1 that
-# avoid by operator and type already tell these parts from their origin.
-_PROBED_APART = ("bit_shift_by_powers__left",)
 _GENERIC_OPS = 5  # a pattern for more operators than this is not particular to any
 
 
@@ -32,6 +30,17 @@ def builtin_cases() -> dict[str, Cases]:
     return by_op
 
 
+def cases_for(pattern: Pattern, op: str) -> Cases:
+    """The operator's, with what the pattern says of its own."""
+    known = builtin_cases().get(op) or Cases((op,), undrawn, (), (), None)
+    draw, reference = pattern.draw or known.draw, pattern.reference or known.reference
+    return dataclasses.replace(known, draw=draw, reference=reference)
+
+
+def undrawn(d: Draw) -> Case:
+    raise DecomposeError(f"nothing draws nodes of {d.op}: pass draw=")
+
+
 def _by_op(patterns: Iterable[Pattern]) -> dict[str, list[Pattern]]:
     by_op: dict[str, list[Pattern]] = {}
     for pattern in patterns:
@@ -45,10 +54,16 @@ def _builtin_by_op() -> dict[str, list[Pattern]]:
     return {op: _preferred_first(patterns) for op, patterns in _by_op(builtin_patterns()).items()}
 
 
+@functools.cache
+def _builtin_rules() -> list[tuple[Pattern, str]]:
+    patterns = _preferred_first([p for p in builtin_patterns() if any(map(terms.is_term, p.ops))])
+    return [(pattern, text) for pattern in patterns for text in pattern.ops]
+
+
 @functools.lru_cache(16)
 def _builtin_without(avoid: frozenset[str]) -> dict[str, list[Pattern]]:
     return {
-        op: [p for p in patterns if {p.name, p.name.partition("__")[0]}.isdisjoint(avoid)]
+        op: [p for p in patterns if p.name not in avoid]
         for op, patterns in _builtin_by_op().items()
     }
 
@@ -98,8 +113,10 @@ class Registry:
                         f"pattern {pattern.name}: {error} A custom one is written 'domain::{op}'."
                     )
         self.own = _by_op(own)
+        self.own_set = set(own)
         self.terms = [op for op in self.own | self._builtin if terms.is_term(op)]
-        self.terms.sort(key=lambda op: (op not in self.own, op not in self.own and (-len(op), op)))
+        self.rules = [(p, text) for p in own for text in p.ops if terms.is_term(text)]
+        self.rules += [rule for rule in _builtin_rules() if rule[0].name not in avoid]
 
     def tiers(self, op: str) -> list[list[Pattern]]:
         """Groups of patterns; a later group is tried only when the earlier one fails."""
@@ -113,15 +130,12 @@ class Registry:
     def avoids(self, use: Use) -> bool:
         if not self._avoided:
             return False
-        name = use.pattern.name
-        names = {name, name.partition("__")[0]} if name not in _PROBED_APART else {name}
-        scopes = ((name, use.op, kind) for name in names for kind in (use.data_type, ""))
+        scopes = ((use.pattern.name, use.op, kind) for kind in (use.data_type, ""))
         return not self._avoided.isdisjoint(scopes)
 
     def idle_entries(self) -> Iterator[str]:
         """A message for each entry of `avoid` that names nothing, and so avoids nothing."""
         names = {*self._own_names, *(pattern.name for pattern in builtin_patterns())}
-        names |= {name.partition("__")[0] for name in names}
         ops = {*self.own, *self._builtin}
         for entry in (entry for entry in self._avoid if entry not in names | {*self.terms}):
             parts: list[tuple[str, str, Collection[str]]] = []

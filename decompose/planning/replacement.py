@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from decompose.ir.node import Graph, Node, copy_graph, copy_node
+from decompose.ir.node import Graph, Node, copy_node
 from decompose.planning.planner import Lowering
 
 
@@ -27,8 +27,5 @@ class Replacement:
         copy = copy_node(node, dict(zip(node.operands, operands)))
         given = iter(operands)  # a tensor that is read twice becomes two inputs
         copy.inputs = [None if value is None else next(given) for value in node.inputs]
-        if isinstance(node.origin, Graph):
-            original = copy_graph(node.origin, {})
-        else:
-            original = Graph(operands, [copy], copy.results)
+        original = Graph(operands, [copy], copy.results)
         return cls(copy, original, lowering, [value.name for value in node.operands])

@@ -125,13 +125,13 @@ class Search:
                 goal.refusals.append(refusal.with_traceback(None))
                 continue
             goals = [self.goal(node) for node in trace.graph.nodes]
-            looseness = self._target.rank(_looseness(pattern, goal.node))
+            looseness = self._target.rank(looseness_of(pattern, goal.node))
             goal.options.append(
                 Option(pattern, looseness, trace, goals, collections.Counter(goals))
             )
 
 
-def _looseness(pattern: Pattern, node: Node) -> Looseness:
+def looseness_of(pattern: Pattern, node: Node) -> Looseness:
     if exceeds_rounding(pattern, node) or risk_of(pattern, node):
         return Looseness.APPROXIMATE
     if pattern.finite:

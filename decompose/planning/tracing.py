@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -15,14 +16,16 @@ from decompose.analysis.finiteness import mark_not_finite
 from decompose.analysis.inference import Inference
 from decompose.authoring import Pattern
 from decompose.errors import DecomposeError, Refusal, Remedy, gist
-from decompose.ir import dtypes, schema
+from decompose.ir import dtypes, schema, terms
 from decompose.ir.budget import Budget, Sampled
 from decompose.ir.builder import Builder
 from decompose.ir.conditions import Conditions
 from decompose.ir.constant import EAGER_ELEMENTS
 from decompose.ir.node import Graph, Mapping, Node, copy_node
 from decompose.ir.op_info import Trait, has
+from decompose.ir.site import Site
 from decompose.ir.tensor import Tensor
+from decompose.ir.terms import Match
 from decompose.ir.value import Exactness, NotFinite, Value
 from decompose.planning.registry import Registry, Use
 
@@ -74,6 +77,7 @@ class Tracer:
         self.conditions = conditions
         self.inference = Inference(self.define)
         self._definitions: dict[Hashable, Graph | None] = {}
+        self.refusals: dict[Pattern, str] = {}  # the last of each
         self._defining: set[str] = set()
 
     def builder(self, node: Node) -> Builder:
@@ -108,14 +112,38 @@ class Tracer:
 
     def trace(self, pattern: Pattern, node: Node) -> Trace:
         """Raises Refusal where the pattern does not hold."""
-        if self.registry.avoids(Use(pattern, node.op, node.data_type)):
-            raise Refusal(f"the toolchain fails on {pattern.name} for {node.data_type}")
-        try:
+        with self._trying(pattern, node.op, node):
             return self._trace(pattern, node)
+
+    def trace_match(self, pattern: Pattern, site: Site, root: Node, match: Match) -> Graph:
+        """The inputs of the graph are those of the site's that it reads. Raises Refusal."""
+        with self._trying(pattern, site.op, root):
+            given = (match.tensors[name] for name in terms.parse(site.op).variables)
+            inputs = [site.read(v) if type(v) is tuple else site.read([v])[0] for v in given]
+            keywords = dict(match.attributes)
+            for parameter in _parameters(pattern.function):
+                if parameter.kind is _Parameter.VAR_KEYWORD:
+                    keywords |= keywords.pop(parameter.name, {})
+            returned = _called(pattern, root, site, inputs, keywords)
+            outputs = _outputs(pattern, root, returned, None, exactly=True)
+            self._admit(pattern, root)
+            graph = site.finish([], outputs)
+            graph.inputs = [value for value in graph.captures() if value in site.values]
+            return self._marked(graph, root)
+
+    @contextlib.contextmanager
+    def _trying(self, pattern: Pattern, op: str, node: Node) -> Iterator[None]:
+        try:
+            if self.registry.avoids(Use(pattern, op, node.data_type)):
+                raise Refusal(f"the toolchain fails on {pattern.name} for {node.data_type}")
+            yield
         except DecomposeError as fault:
             if self._strict or self.registry.own:
                 raise
             raise Refusal(str(fault)) from fault
+        except Refusal as refusal:
+            self.refusals[pattern] = refusal.reason
+            raise
 
     def _trace(self, pattern: Pattern, node: Node) -> Trace:
         budget = Budget(self.conditions, node)
@@ -132,15 +160,15 @@ class Tracer:
             inputs = [_widen(x) for x in inputs]
         arguments, keywords = _bind(pattern, node.op, inputs, attributes)
         try:
-            returned = pattern.function(b, *arguments, **keywords)
+            returned = _called(pattern, node, b, arguments, keywords)
         except Sampled as sample:
             beginning = Graph([*operands], sample.nodes, [])
             return Trace(self._marked(beginning, node), budget.needs, sample.scale)
-        except (Refusal, DecomposeError, MemoryError):  # the plan must not depend on free memory
-            raise
-        except Exception as error:
-            raise _fault(pattern, node, f"raised {type(error).__name__}: {gist(error)}") from error
         outputs = _outputs(pattern, node, returned, half if pattern.wide else None)
+        self._admit(pattern, node)
+        return Trace(self._marked(b.finish(operands, outputs), node), budget.needs)
+
+    def _admit(self, pattern: Pattern, node: Node) -> None:
         if exceeds_rounding(pattern, node) and not self.conditions.approximate:
             reason = (
                 f"the closest form errs by up to {pattern.error:.0e}, more than the type rounds"
@@ -148,7 +176,6 @@ class Tracer:
             raise Refusal(reason, Remedy.APPROXIMATE)
         if (risk := risk_of(pattern, node)) and not (risk.remedy and self.conditions.approximate):
             raise risk
-        return Trace(self._marked(b.finish(operands, outputs), node), budget.needs)
 
     def _marked(self, graph: Graph, node: Node) -> Graph:
         for output, result in zip(graph.outputs, node.results):
@@ -162,6 +189,17 @@ class Tracer:
 def builtin_definition(node: Node) -> Graph | None:
     """The node as simpler ones, whatever the target."""
     return Tracer(Registry(), Conditions()).define(node)
+
+
+def _called(
+    pattern: Pattern, node: Node, b: Builder, inputs: Sequence[Any], keywords: dict[str, Any]
+) -> Any:
+    try:
+        return pattern.function(b, *inputs, **keywords)
+    except (Refusal, Sampled, DecomposeError, MemoryError):  # no plan may depend on free memory
+        raise
+    except Exception as error:
+        raise _fault(pattern, node, f"raised {type(error).__name__}: {gist(error)}") from error
 
 
 def _name_inputs(node: Node, inputs: Sequence[Tensor | None]) -> None:
@@ -211,7 +249,9 @@ def _bind(
     return arguments, keywords
 
 
-def _outputs(pattern: Pattern, node: Node, returned: Any, half: np.dtype | None) -> list[Tensor]:
+def _outputs(
+    pattern: Pattern, node: Node, returned: Any, half: np.dtype | None, exactly: bool = False
+) -> list[Tensor]:
     values = list(returned) if isinstance(returned, list | tuple) else [returned]
     if returned is None or not all(v is None or isinstance(v, Tensor) for v in values):
         raise _fault(
@@ -225,6 +265,8 @@ def _outputs(pattern: Pattern, node: Node, returned: Any, half: np.dtype | None)
             raise Refusal(f"its output {index} must be unused")
         if half is not None and output.element == np.float32:
             output = output.cast(half if wanted.element is None else wanted.element)
+        if exactly and (_conflict(output, wanted) or (wanted.is_static and not output.is_static)):
+            raise Refusal(f"it gives {output!r} for {wanted!r}, as a number broadcasts")
         # A custom operator's declared types may be stale, and its pattern is what defines it.
         if schema.schema_of(node.op) is not None and _conflict(output, wanted):
             raise _fault(pattern, node, f"returned {output!r} for an output of {wanted!r}")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import onnx
 
 from decompose.ir import dtypes, schema
+from decompose.ir.node import Source
 from decompose.ir.op_info import Trait, has, info_of
 from decompose.passes.state import Fitting
 from decompose.quantise.extents import Extent
@@ -20,39 +20,25 @@ from decompose.quantise.scheme import Precision, Scheme
 EXACT = "it computes indices, masks or counts"
 
 
-class Owner(NamedTuple):
-    """The node of the user's that a node of ours stands in for."""
-
-    op: str
-    label: str
-
-
 @dataclasses.dataclass
 class Roles:
     """By the first result of each node, since some have no name yet."""
 
-    owners: dict[str, Owner]
+    owners: dict[str, Source]
     settings: dict[str, list[int]]  # the inputs that the target wants as plain constants
 
     @classmethod
     def of(cls, fitting: Fitting, written: onnx.ModelProto) -> Roles:
-        replaced = {
-            node.label: schema.plain(node.op).removeprefix("decompose::")
-            for item in fitting.replacements
-            for node in item.nodes
-        }
         roles = cls({}, {})
         for node, proto in zip(fitting.graph.nodes, written.graph.node, strict=True):
             positions = fitting.dialect.constant_positions(node)
             roles.settings[_key(proto)] = [i for i in positions if i < len(proto.input)]
-            if node.origin is None and node not in fitting.merged:
-                parts = node.name.split("/")
-                stems = ["/".join(parts[:end]) for end in range(1, len(parts) + 1)]
-                label = next((stem for stem in stems if stem in replaced), stems[-2:][0])
-                roles.owners[_key(proto)] = Owner(replaced.get(label, "repairs"), label)
+            if source := node.source:
+                op = schema.plain(source.op).removeprefix("decompose::")
+                roles.owners[_key(proto)] = Source(op, source.label)
         return roles
 
-    def owner(self, node: onnx.NodeProto) -> Owner | None:
+    def owner(self, node: onnx.NodeProto) -> Source | None:
         return self.owners.get(_key(node))
 
 

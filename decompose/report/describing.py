@@ -5,18 +5,20 @@ from __future__ import annotations
 import collections
 from collections.abc import Hashable, Iterator, Mapping
 
+from decompose.authoring import Purpose
 from decompose.diagnostics import Approximated, NotQuantised, Unused
 from decompose.errors import Refusal, Remedy, UnsupportedError
 from decompose.formats.base import Document
 from decompose.ir.node import Node
-from decompose.ir.op_info import Trait, has
+from decompose.ir.op_info import Trait, flatten, has
 from decompose.ir.schema import plain
 from decompose.passes.state import Fitting
+from decompose.planning.planner import work_in
 from decompose.planning.replacement import Replacement
 from decompose.report import integers, remedies, text
 from decompose.report.causes import root_causes
 from decompose.report.costly import costly
-from decompose.report.report import Blocker, Replaced, Report
+from decompose.report.report import Blocker, Replaced, Report, Simplified
 from decompose.report.rounds import in_one_round
 from decompose.report.sketch import sketch
 from decompose.report.text import INPUT
@@ -49,9 +51,11 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
         interface=tuple(_interface(fitting)),
         costly=(*costly(fitting), *_growth(fitting), *integers.concessions(fitting.quantisation)),
         repairs=tuple(fitting.repairs),
+        simplified=tuple(sorted(_simplified(fitting), key=lambda item: -item.gain)),
         fragile=fragile,
         diagnostics=(
             *map(Unused, fitting.tracer.registry.idle_entries()),
+            *_unused(fitting),
             *fitting.diagnostics,
             *_risks(fitting),
             *integers.assumptions(fitting.quantisation),
@@ -92,6 +96,31 @@ def _replaced(fitting: Fitting, errors: Mapping[Replacement, float]) -> Iterator
             before=sketch(group[0].original),
             after=sketch(lowering.graph),
         )
+
+
+def _simplified(fitting: Fitting) -> Iterator[Simplified]:
+    for pattern, gains in fitting.gains.items():
+        if pattern.purpose is Purpose.SPEED:
+            yield Simplified(pattern.name, pattern.formula, len(gains), sum(map(work_in, gains)))
+
+
+def _unused(fitting: Fitting) -> Iterator[Unused]:
+    """Of an equation, one direction is enough."""
+    used = {pattern for item in fitting.replacements for pattern in item.lowering.patterns}
+    present = {node.op for node in fitting.graph.walk()}
+    for group in (flatten([given]) for given in fitting.options.patterns):
+        if used.isdisjoint(group):
+            pattern = group[0]
+            if pattern in fitting.tracer.refusals:
+                why = fitting.tracer.refusals[pattern] or "it stepped aside"
+            elif not present.isdisjoint(pattern.ops):
+                left = any(node.op in pattern.ops for node in fitting.blocked)
+                why = "what it emits has no lowering" if left else "the target takes those nodes"
+            elif any(item.node.op in pattern.ops for item in fitting.replacements):
+                why = "another form was chosen, as what it emits is dearer or has no lowering"
+            else:
+                why = f"the model has no {' or '.join(pattern.ops)}"
+            yield Unused(f"the pattern {pattern.name} was not used: {why}.")
 
 
 def _blockers(fitting: Fitting, advice: remedies.Remedies) -> Iterator[Blocker]:

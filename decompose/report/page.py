@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from decompose.report import sketch, text
 
 if TYPE_CHECKING:
-    from decompose.report.report import Blocker, Finding, Replaced, Report, TargetFit
+    from decompose.report.report import Blocker, Finding, Replaced, Report, Simplified, TargetFit
 
 _MAX_LISTED = 200  # groups of a section, and names of a group; the JSON form has them all
 _MAX_OPENED = 4
@@ -42,6 +42,7 @@ def fragment(report: Report) -> str:
         _section("Found on the toolchain", [_finding(item) for item in report.findings]),
         _section("What may dominate the running time", _bullets(report.costly)),
         _section("Quantising", _bullets(text.quantisation(report))),
+        _section("Simplifications", [_simplified(report.simplified)] * bool(report.simplified)),
         _section("Repairs", _bullets(report.repairs)),
         _section("Replacements", [_replaced(item, opened) for item in report.replaced]),
         _section(
@@ -106,6 +107,11 @@ def _bars(counts: dict[str, int]) -> str:
     if rest := sum(counts.values()) - sum(n for _, n in shown):
         rows.append(("others", f"{rest:,}"))
     return f"<div>{_table((), rows)}</div>"
+
+
+def _simplified(items: Sequence[Simplified]) -> str:
+    rows = ((f"{i.count:,}", escape(i.formula), f"{i.gain:,}", escape(i.rule)) for i in items)
+    return _table(("Uses", "Form", "Estimated gain", "Rule"), rows)
 
 
 def _targets(fits: Sequence[TargetFit]) -> str:

@@ -34,6 +34,16 @@ class Replaced:
 
 
 @dataclasses.dataclass(frozen=True)
+class Simplified:
+    """The uses of one rule. `gain` is in the units of the target's costs."""
+
+    rule: str
+    formula: str
+    count: int
+    gain: int
+
+
+@dataclasses.dataclass(frozen=True)
 class Blocker:
     """Nodes, or inputs, that do not fit for one reason."""
 
@@ -108,6 +118,7 @@ class Report:
     quantised: Quantised | None = None
     fragile: tuple[str, ...] = ()  # replacements that a quantiser would wreck, and what avoids it
     simulated: Comparison | None = None  # as the target's facts say that the device computes
+    simplified: tuple[Simplified, ...] = ()
     refusal: str | None = None  # why a model that fits was not returned
 
     @property

@@ -21,6 +21,10 @@ def summary(report: Report) -> str:
     lines += [f"Repaired: {repair}" for repair in report.repairs[:_MAX_REPAIRS]]
     if (more := len(report.repairs) - _MAX_REPAIRS) > 0:
         lines.append(f"Repaired: {more:,} more, which --report lists.")
+    if report.simplified:
+        lines.append(
+            f"Simplified: {counts({item.rule: item.count for item in report.simplified})}."
+        )
     lines += [f"Cost: {note}" for note in report.costly]
     lines += [f"Quantising: {note}" for note in quantisation(report)]
     lines += [f"Found: {finding(item)}" for item in report.findings]
@@ -97,8 +101,9 @@ def verdict(report: Report) -> str:
         return f"{report.model} fits {report.target}, and is refused."
     fits = f"{report.model} fits {report.target}{' but for the kept nodes' * bool(report.kept)}"
     versions = dict.fromkeys((report.version_before, report.version_after))
+    same = len(versions) == 1 and report.nodes_before == report.nodes_after
     changes = (report.replaced, report.folded, report.removed, report.interface, report.repairs)
-    if not any((*changes, report.quantised)) and len(versions) == 1:
+    if not any((*changes, report.quantised, report.simplified)) and same:
         return f"{fits} as it is."
     return (
         f"{fits} once rewritten: {report.nodes_before:,} nodes become"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from typing import Any
 
 import numpy as np
 import onnx
@@ -13,7 +12,7 @@ from decompose.errors import Refusal
 from decompose.formats.onnx import writer
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.formats.onnx.opset_conversion import convert
-from decompose.ir import arrays, dtypes, installed, schema, terms
+from decompose.ir import arrays, dtypes, installed, schema
 from decompose.ir.drawing import Case, Fixed
 from decompose.ir.node import Node
 from decompose.ir.signatures import Signature
@@ -46,36 +45,12 @@ def model_of(
     outputs = [f"y{index}" if flag else "" for index, flag in enumerate(wanted)]
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name)
     definition = schema.schema_of(op)
-    if terms.is_term(op):
-        _add_term(graph, terms.parse(op), names, case)
-    else:
-        graph.node.append(schema.make_node(op, names, outputs, case.attributes, definition))
+    graph.node.append(schema.make_node(op, names, outputs, case.attributes, definition))
     opsets = {"": installed.newest_runnable_opset()}
     opsets[schema.parts(op)[0]] = _opset(op, definition, case)
     model = onnx.ModelProto(graph=graph, ir_version=writer.ir_version_for(opsets))
     model.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
     return OnnxDocument(model), feeds
-
-
-def _add_term(graph: onnx.GraphProto, term: terms.Term, names: list[str], case: Case) -> None:
-    first = case.inputs[0]
-    dtype = np.asarray(first.value if isinstance(first, Fixed) else first).dtype
-
-    def name_of(given: str | float) -> str:
-        if isinstance(given, str):
-            return given
-        name = f"number{len(graph.initializer)}"
-        graph.initializer.append(arrays.from_array(np.array(given, dtype), name))
-        return name
-
-    def emit(op: str, *inputs: str | float, **attributes: Any) -> str:
-        name, definition = f"part{len(graph.node)}", schema.schema_of(op)
-        graph.node.append(
-            schema.make_node(op, map(name_of, inputs), [name], attributes, definition)
-        )
-        return name
-
-    graph.output[0].name = term.build(emit, dict(zip(term.variables, names)))
 
 
 def _opset(op: str, definition: Signature | None, case: Case) -> int:

@@ -15,12 +15,12 @@ from hypothesis import strategies
 from decompose.authoring import Cases, Pattern
 from decompose.diagnostics import ReplacementNotRun
 from decompose.errors import DecomposeError, Refusal
-from decompose.ir import schema
+from decompose.ir import schema, terms
 from decompose.ir.drawing import Case, Draw
-from decompose.planning.registry import builtin_cases
+from decompose.planning.registry import cases_for, undrawn
 from decompose.runtime.session import RunFailure
 from decompose.targets.target import Rules
-from decompose.testing.one_node import replaced
+from decompose.testing.one_node import matched, replaced
 
 _OPEN_AXES = ((0, 1, 2, 3, 4, 5), (0, 2, 3, 4, 5), (0,), ())  # all; all but channels; batch; none
 
@@ -28,7 +28,7 @@ _OPEN_AXES = ((0, 1, 2, 3, 4, 5), (0, 2, 3, 4, 5), (0,), ())  # all; all but cha
 @dataclasses.dataclass(frozen=True)
 class _Drawn:
     op: str
-    case: Case
+    case: Case | None  # None: it follows from the expression
     open_axes: tuple[tuple[int, ...], ...]  # to try in turn, until the pattern holds
     hostile_seed: int
 
@@ -42,8 +42,13 @@ def _drawn(draw: strategies.DrawFn, op: str, cases: Cases) -> _Drawn:
         bits = sum(draw(strategies.booleans()) << bit for bit in range(count))
         return low + bits % (high - low + 1)
 
-    case = cases.draw(Draw(op, integer))
-    return _Drawn(op, case, _OPEN_AXES[min(5 - integer(0, 5), 3) :], integer(0, 255))
+    case = None if cases.draw is undrawn and terms.is_term(op) else cases.draw(Draw(op, integer))
+    return _Drawn(
+        op,
+        case,
+        _OPEN_AXES[min(5 - integer(0, 5), 3) :],
+        integer(0, 2**16 - 1 if case is None else 255),
+    )
 
 
 def check_pattern(
@@ -57,8 +62,9 @@ def check_pattern(
 ) -> None:
     """Raise VerificationError, with the smallest failing node, unless `pattern` is right.
 
-    Each of its operators gets `examples` nodes. It also fails when the pattern's conditions let no
-    drawn node through, and warns where they let none of one operator through.
+    An expression needs no `draw`, unless its conditions are rarely met. Each operator gets
+    `examples` nodes. It also fails when the pattern's conditions let no drawn node through, and
+    warns where they let none of one operator through.
 
     draw: `f(d)` returns one node as `d.case(*inputs, **attributes)`. Built-in operators have one.
     reference: `f(*arrays, **attributes)` in numpy, for an operator that onnxruntime lacks.
@@ -102,12 +108,10 @@ def _cases(
     draw: Callable[[Draw], Case] | None,
     reference: Callable[..., Any] | None,
 ) -> Cases:
-    known = builtin_cases().get(op)
-    draw = draw or pattern.draw or (known.draw if known else None)
-    if draw is None:
-        raise DecomposeError(f"nothing draws nodes of {op} for {pattern.name}: pass draw=")
-    known = known or Cases((op,), draw, (), (), None)
-    return dataclasses.replace(known, draw=draw, reference=reference or known.reference)
+    known = cases_for(pattern, op)
+    return dataclasses.replace(
+        known, draw=draw or known.draw, reference=reference or known.reference
+    )
 
 
 @dataclasses.dataclass
@@ -116,20 +120,30 @@ class _Trial:
     rules: Rules
     cases: dict[str, Cases]
     skipped: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    held: bool = False
 
     def run(self, d: _Drawn) -> None:
         try:
-            for axes in () if self.rules.facts.static_shapes else d.open_axes[:-1]:
+            for axes in (
+                () if self.rules.facts.static_shapes or terms.is_term(d.op) else d.open_axes[:-1]
+            ):
                 with contextlib.suppress(Refusal):
                     return self._check(d, axes)
             self._check(d, ())
         except (Refusal, RunFailure) as why:
             self.skipped[str(why)] += 1
+            if d.case is None and isinstance(why, Refusal) and not self.held:
+                raise DecomposeError(
+                    f"{self.pattern.name} holds on no drawn {d.op}: {why}. Pass draw="
+                ) from why
             hypothesis.reject()
 
     def _check(self, d: _Drawn, open_axes: tuple[int, ...]) -> None:
-        check, arrays = replaced(
-            self.pattern, self.cases[d.op], d.op, d.case, open_axes, self.rules
-        )
+        given = self.pattern, self.cases[d.op], d.op
+        if d.case is None or terms.is_term(d.op):
+            check, arrays = matched(*given, d.case, d.hostile_seed, self.rules)
+        else:
+            check, arrays = replaced(*given, d.case, open_axes, self.rules)
         check.seed = d.hostile_seed
+        self.held = True
         check.run(arrays)

@@ -13,7 +13,7 @@ from decompose.authoring import Cases
 from decompose.errors import Refusal, VerificationError, gist
 from decompose.formats.base import Dialect, Document
 from decompose.formats.onnx.running import OnnxRunnable, with_float16_rounding
-from decompose.ir import dtypes, schema
+from decompose.ir import dtypes, schema, terms
 from decompose.ir.node import Graph, copy_graph
 from decompose.ir.op_info import Trait, has, is_random
 from decompose.ir.value import Value
@@ -56,9 +56,9 @@ class _Piece:
 @dataclasses.dataclass
 class PieceCheck:
     replacement: Replacement
-    document: Document
-    dialect: Dialect
-    cases: Cases | None
+    document: Document | Dialect  # writes the original
+    dialect: Dialect | Document
+    cases: Cases
     seed: int = 0
     forgive_nan: bool = False  # what a kernel makes of NaN differs between versions and CPUs
     progress: Progress = silently
@@ -107,7 +107,7 @@ class PieceCheck:
 
     def _is_beyond_the_oracle(self, kind: str) -> bool:
         """An older onnx.reference overflows on far tamer inputs, as in Softplus of 100."""
-        stands_in = not (self.cases and self.cases.reference)
+        stands_in = not self.cases.reference
         doubted = stands_in and self._is_builtin and second_opinion.is_reference_doubted()
         return kind in _EXTREME or (doubted and kind in ("wide", "offset", "mask"))
 
@@ -117,14 +117,14 @@ class PieceCheck:
 
     def _oracle(self) -> tuple[Oracle, Callable[[], bool]]:
         """What gives the right answer, and whether it can be trusted on extreme values."""
-        if self.cases and self.cases.reference:
+        if self.cases.reference:
             return self._reference, lambda: False
         piece = _Piece(self.replacement.original, self.document)
         piece.model.load()
         return piece.run, lambda: piece.model.engine == ONNXRUNTIME
 
     def _reference(self, arrays: Arrays) -> list[Any]:
-        assert self.cases and self.cases.reference
+        assert self.cases.reference
         node, given = self.replacement.node, iter(arrays)
         inputs = [v and (v.value if v.is_constant else next(given)) for v in node.inputs]
         try:
@@ -137,14 +137,16 @@ class PieceCheck:
 
     def _gentle(self, live: list[int]) -> list[int]:
         """`gentle` counts absent and constant inputs too."""
-        gentle = self.cases.gentle if self.cases else ()
+        gentle = self.cases.gentle
         present = [i for i, value in enumerate(self.replacement.node.inputs) if value is not None]
         return [n for n, i in enumerate(live) if i < len(present) and present[i] in gentle]
 
     def _skipped(self) -> list[str]:
         lowering = self.replacement.lowering
+        if terms.is_term(self.replacement.node.op) and lowering.patterns[0].rounds:
+            return [*_EXTREME, *self.cases.undefined]  # either order of steps may overflow first
         finite = ["nan"] * lowering.finite_only + ["inf"] * (not lowering.takes_infinity)
-        return [*finite, *(self.cases.undefined if self.cases else ())]
+        return [*finite, *self.cases.undefined]
 
     def _run(self, candidate: _Piece, arrays: Arrays, kind: str, strict: bool) -> list[Any]:
         try:
@@ -168,7 +170,7 @@ class PieceCheck:
         inputs = self.replacement.original.inputs
         leeway = Leeway(
             stated=self.replacement.lowering.error,
-            input_peak=max(agreement.peak(arrays), self.cases.least_scale if self.cases else 0),
+            input_peak=max(agreement.peak(arrays), self.cases.least_scale),
             nan_is_undefined=True,
             loops=bool(self.replacement.node.bodies),
             coarsest=agreement.tolerance(value.element for value in inputs[:1]),

@@ -19,7 +19,7 @@ from decompose.ir.value import Value, constant_arrays
 from decompose.options import Samples
 from decompose.passes.state import Fitting
 from decompose.patterns.legalise.element_types import FLOAT32_SUM_ERROR
-from decompose.planning.registry import builtin_cases, builtin_patterns
+from decompose.planning.registry import builtin_patterns, cases_for
 from decompose.planning.replacement import Replacement
 from decompose.runtime.batches import batches
 from decompose.runtime.runnable import Runnable
@@ -147,10 +147,14 @@ def _check_alone(
     """Returns the operators on which onnxruntime was shown to be wrong."""
     unchecked: dict[str, str] = {}
     overruled: list[str] = []
-    operands = operands_of(original.runnable, fitting.replacements, feeds)
-    for replacement in fitting.options.progress(fitting.replacements, "checking replacements"):
-        op, cases = schema.plain(replacement.node.op), builtin_cases().get(replacement.node.op)
-        piece = PieceCheck(replacement, original.document, fitting.dialect, cases)
+    rules = [fitting.instances[pattern][1] for pattern in fitting.gains]
+    operands = operands_of(original.runnable, pieces := [*fitting.replacements, *rules], feeds)
+    for replacement in fitting.options.progress(pieces, "checking replacements"):
+        op, first = schema.plain(replacement.node.op), replacement.lowering.patterns[0]
+        owner = original.document if replacement in rules else fitting.dialect
+        piece = PieceCheck(
+            replacement, original.document, owner, cases_for(first, replacement.node.op)
+        )
         piece.forgive_nan = set(replacement.lowering.patterns).issubset(builtin_patterns())
         piece.progress = fitting.options.progress
         try:
@@ -159,7 +163,8 @@ def _check_alone(
             if piece.differs_on_nan:
                 unchecked.setdefault(op, f"{op} and its replacement differ on NaN.")
         except RunFailure as failure:
-            unchecked.setdefault(op, f"{op} was not checked alone: {failure}.")
+            if replacement not in rules:  # the property tests cover those
+                unchecked.setdefault(op, f"{op} was not checked alone: {failure}.")
     found.diagnostics += map(ReplacementNotRun, unchecked.values())
     return overruled
 

@@ -32,7 +32,7 @@ class Degrees:
 
 def degrees_of(node: Node) -> Degrees | None:
     """None if the node must see its inputs as they are."""
-    floats = [i for i, v in enumerate(node.inputs) if v and dtypes.is_float(v.element)]
+    floats = [i for i, v in enumerate(node.inputs) if v is not None and dtypes.is_float(v.element)]
     if node.bodies or not floats or not all(dtypes.is_float(v.element) for v in node.results):
         return None
     if node.op in _POWERS:

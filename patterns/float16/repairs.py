@@ -1,4 +1,4 @@
-"""The repairs, by the operator at which each ends. A docstring's first line is for the report."""
+"""Repairs of the model's own arithmetic, by the operator at which each ends."""
 
 from __future__ import annotations
 
@@ -7,41 +7,30 @@ import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Callable
 
-from decompose.authoring import Tensor, dtypes
+from decompose.authoring import Purpose, Site, Tensor, dtypes, pattern
 from decompose.errors import Refusal
-from decompose.ir.node import Node
-from decompose.ir.value import Value
-from decompose.patterns.float16.site import LEAST, MOST, Site, number
-from decompose.patterns.float16.squares import SquareFinder
-
-__all__ = ["EXACT", "REPAIRS", "Site"]
+from decompose.ir.op_info import info_of
+from decompose.patterns.cases import float16 as drawn
+from decompose.patterns.float16.squares import LEAST, MOST, SquareFinder, number
 
 _LEAST_GUARD = 1e-20  # a smaller one would take too many steps to scale into range
 _MASK = 1e8
+_repair = functools.partial(pattern, purpose=Purpose.FLOAT16)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Guarded:
-    """`x + epsilon` or `max(x, epsilon)`."""
-
-    x: Value
-    epsilon: float = 0.0
-    op: str = "Add"
-
-
-def _guarded(site: Site, value: Value) -> _Guarded:
+def _guarded(b: Site, x: Tensor) -> tuple[Tensor, float, str]:
+    """(y, epsilon, op) of `y + epsilon` or `max(y, epsilon)`. Anything else has an epsilon of 0."""
     with contextlib.suppress(Refusal):
-        node = site.source(value)
-        if node.op == "Expand" and value.is_static:  # what reads it may broadcast by itself
-            return _guarded(site, node.operands[0])
-        pairs = [node.operands, node.operands[::-1]][: 1 + (node.op != "Clip")]
-        for pair in pairs if node.op in ("Add", "Max", "Clip") and len(node.inputs) >= 2 else ():
-            if len(pair) == 2 and pair[1] is not [*node.inputs, None][2] and pair[1].is_constant:
-                site.b.only_if(_LEAST_GUARD <= number(pair[1]) <= 1)
-                return _Guarded(pair[0], number(pair[1]), "Add" if node.op == "Add" else "Max")
-    return _Guarded(value)
+        step = b.source(x, "Add", "Clip", "Expand", "Max")
+        if step.op == "Expand" and x.is_static:  # what reads it may broadcast by itself
+            return _guarded(b, step.inputs[0])
+        b.only_if(step.op != "Expand" and step.inputs[1:] and step.inputs[2:] in ([], [None]))
+        for y, guard in [step.inputs[:2], step.inputs[1::-1]][: 1 + (step.op != "Clip")]:
+            if guard is not None and guard.is_constant:
+                b.only_if(_LEAST_GUARD <= number(guard) <= 1)
+                return y, number(guard), "Add" if step.op == "Add" else "Max"
+    return x, 0.0, "Add"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,24 +42,24 @@ class _Factored:
     factor: float = 1.0
 
 
-def _factored(site: Site, value: Value) -> _Factored:
+def _factored(b: Site, value: Tensor) -> _Factored:
     """Raises Refusal unless it is a sum of squares, or has a guard that float16 loses."""
-    b, guard, unit, factor = site.b, _guarded(site, value), None, 1.0
-    share, epsilon = b.constant(1, value.dtype), guard.epsilon
+    b.only_if(value.dtype in ("float32", "float16"))
+    (x, epsilon, op), unit, factor = _guarded(b, value), None, 1.0
+    share = b.constant(1, value.dtype)
     try:
-        factor = SquareFinder(site).summed(guard.x)[2]
-        finder, epsilon = SquareFinder(site, math.sqrt(epsilon / factor)), epsilon / factor
-        x, unit, _ = finder.summed(guard.x)
+        factor = SquareFinder(b).summed(x)[2]
+        finder, epsilon = SquareFinder(b, math.sqrt(epsilon / factor)), epsilon / factor
+        x, unit, _ = finder.summed(x)
         share, epsilon = finder.floor / unit, epsilon / finder.floor**2
         share = share * share
     except Refusal:
         b.only_if(0 < epsilon < LEAST / 2)
-        x = site.read(guard.x)
     parts = []
     while 0 < epsilon < LEAST / 2:
         parts.append(step := b.Clip(abs(x), LEAST, 1))
         x, share, epsilon = x / step, LEAST / step * share, epsilon / LEAST
-    return _Factored([b.emit(guard.op, x, share * epsilon) if epsilon else x, *parts], unit, factor)
+    return _Factored([b.emit(op, x, share * epsilon) if epsilon else x, *parts], unit, factor)
 
 
 def _scaled(x: Tensor, factor: float) -> Tensor:
@@ -81,79 +70,70 @@ def _scaled(x: Tensor, factor: float) -> Tensor:
     return x * factor
 
 
-def _root(site: Site, value: Value) -> Tensor:
-    found = _factored(site, value)
-    root = functools.reduce(operator.mul, map(site.b.Sqrt, found.parts))
+@_repair("Sqrt(x)", "Pow(x, 0.5)", "Pow(x, -0.5)", rounds=True, draw=drawn.of_squares)
+def root_in_units(b: Site, x: Tensor) -> Tensor:
+    """what it takes the root of is divided by its peak first."""
+    found = _factored(b, x)
+    root = functools.reduce(operator.mul, map(b.Sqrt, found.parts))
     root = _scaled(root, math.sqrt(found.factor))
-    return root if found.unit is None else root * found.unit
+    root = root if found.unit is None else root * found.unit
+    return b.Reciprocal(root) if "-" in b.op else root
 
 
-def root(site: Site, node: Node) -> Tensor:
-    """what it takes the root of is divided by its peak first."""
-    return _root(site, node.operands[0])
-
-
-def power(site: Site, node: Node) -> Tensor:
-    """what it takes the root of is divided by its peak first."""
-    site.b.only_if(abs(exponent := number(node.inputs[1])) == 0.5)
-    result = _root(site, node.operands[0])
-    return result if exponent > 0 else site.b.Reciprocal(result)
-
-
-def logarithm(site: Site, node: Node) -> Tensor:
+@_repair("Log(x)", rounds=True, draw=drawn.of_squares)
+def logarithm_in_units(b: Site, x: Tensor) -> Tensor:
     """its input is divided by its peak first, and the logarithm of that is added."""
-    found, b = _factored(site, node.operands[0]), site.b
+    found = _factored(b, x)
     total = functools.reduce(operator.add, map(b.Log, found.parts))
     total = total if found.unit is None else total + b.Log(found.unit) * 2
     return total + math.log(found.factor) if found.factor != 1 else total
 
 
-def quotient(site: Site, node: Node) -> Tensor:
-    """it divides in steps, so that its divisor stays in range."""
-    found, result = _factored(site, node.operands[1]), site.read(node.operands[0])
-    units = [] if found.unit is None else [found.unit] * 2
-    return _scaled(
-        functools.reduce(operator.truediv, units + found.parts[::-1], result), 1 / found.factor
-    )
-
-
-def mean_square(site: Site, node: Node) -> Tensor:
+@_repair("ReduceMean(x, axes=None, **_)", rounds=True, draw=drawn.mean_square)
+def mean_square_in_units(b: Site, x: Tensor, axes: Tensor | None) -> Tensor:
     """its squares are taken in units of their peak."""
-    scaled, unit, factor = SquareFinder(site).summed(node.results[0])
+    b.only_if(x.dtype in ("float32", "float16"))
+    scaled, unit, factor = SquareFinder(b).summed(b.root)
     return _scaled(scaled * unit, factor) * unit
 
 
-def _by_constant(site: Site, node: Node) -> tuple[Tensor, float]:
-    x, constant = node.operands[:: -1 if node.op == "Mul" and node.operands[0].is_constant else 1]
-    site.b.only_if(0 < abs(number(constant)) < math.inf)
-    return site.read(x), number(constant)
-
-
-def mask(site: Site, node: Node) -> Tensor:
+@_repair("Mul(x, factor)", draw=drawn.by_constant(-1e9, -3e38))
+def mask_meets_no_zero(b: Site, x: Tensor, factor: Tensor) -> Tensor:
     """its huge factor becomes infinite, and no longer meets a 0."""
-    (x, factor), b = _by_constant(site, node), site.b
-    b.only_if(abs(factor) >= _MASK)
-    return x * b.Where(b.Equal(x, 0), 0, b.constant(factor, x.dtype))
+    b.only_if(x.dtype == "float32" and _MASK <= abs(number(factor)) < math.inf)
+    return x * b.Where(b.Equal(x, 0), 0, factor)
 
 
-def scale(site: Site, node: Node) -> Tensor:
+@_repair("Mul(x, factor)", "Div(x, factor)", draw=drawn.by_constant(1e-6, 65535, 3e7))
+def scale_in_steps(b: Site, x: Tensor, factor: Tensor) -> Tensor:
     """its constant is applied in steps that are each in range."""
-    x, factor = _by_constant(site, node)
-    most = dtypes.largest("float16") if node.op == "Mul" else 2 * MOST
-    site.b.only_if(LEAST**3 < abs(factor) < MOST**3 and not LEAST / 2 <= abs(factor) <= most)
-    step = LEAST if abs(factor) < 1 else MOST
-    apply = operator.mul if node.op == "Mul" else operator.truediv
-    while not LEAST <= abs(factor) <= MOST:  # powers of two, so that it rounds as before
-        x, factor = apply(x, step), factor / step
-    return apply(x, factor)
+    left, divides = number(factor), b.root.op == "Div"
+    most = 2 * MOST if divides else dtypes.largest("float16")
+    b.only_if(x.dtype in ("float32", "float16") and not LEAST / 2 <= abs(left) <= most)
+    b.only_if(LEAST**3 < abs(left) < MOST**3)
+    step, apply = LEAST if abs(left) < 1 else MOST, operator.truediv if divides else operator.mul
+    while not LEAST <= abs(left) <= MOST:  # powers of two, so that it rounds as before
+        x, left = apply(x, step), left / step
+    return apply(x, left)
 
 
-REPAIRS: dict[str, list[Callable[[Site, Node], Tensor]]] = {
-    "Div": [scale, quotient],
-    "Log": [logarithm],
-    "Mul": [mask, scale],
-    "Pow": [power],
-    "ReduceMean": [mean_square],
-    "Sqrt": [root],
-}
-EXACT = (mask, scale)  # the others round where the user's form may not
+@_repair("Div(x, y)", rounds=True, draw=drawn.of_squares)
+def quotient_in_steps(b: Site, x: Tensor, y: Tensor) -> Tensor:
+    """it divides in steps, so that its divisor stays in range."""
+    found = _factored(b, y)
+    units = [] if found.unit is None else [found.unit] * 2
+    return _scaled(
+        functools.reduce(operator.truediv, units + found.parts[::-1], x), 1 / found.factor
+    )
+
+
+@pattern("Exp(x)", purpose=Purpose.WRONG_VALUES, finite=True)
+def clipped_where_flat(b: Site, x: Tensor) -> Tensor:
+    """its input is clipped where the result no longer changes."""
+    low, high = info_of(b.root.op).flat_outside or (-math.inf, math.inf)
+    wrong = [span for op, *span in b.conditions.wrong_values if op == b.root.op]
+    b.only_if(x.dtype in ("float32", "float16") and all(z < low or high < a for a, z in wrong))
+    ends = clip.inputs[1:] if (clip := b.maybe_source(x, "Clip")) else []
+    is_clipped = len(ends) == 2 and all(v is not None and low <= number(v) <= high for v in ends)
+    b.only_if(not is_clipped and (wrong or b.conditions.operators is None))
+    return b.again(b.root, b.Clip(x, low, high))

@@ -8,16 +8,17 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from decompose.authoring import Tensor
 from decompose.errors import Refusal
 from decompose.ir.node import Node
 from decompose.ir.op_info import Trait, has, info_of
-from decompose.ir.value import Value
-from decompose.patterns.float16.site import LEAST, MOST, Site, number
+from decompose.ir.site import Site, Step
 from decompose.patterns.support.axis_rules import reduced_axes
 
+# A device may divide by multiplying with the inverse, so both must be normal numbers.
+LEAST, MOST = 2.0**-13, 2.0**13
 _MAX_DEPTH = 12
 
 
@@ -41,12 +42,12 @@ class Squares:
 class SquareFinder:
     """No unit that it makes is below `floor`."""
 
-    def __init__(self, site: Site, floor: float = LEAST) -> None:
-        self._site, self._b, self.floor = site, site.b, min(max(floor, LEAST), 1.0)
+    def __init__(self, b: Site, floor: float = LEAST) -> None:
+        self._b, self.floor = b, min(max(floor, LEAST), 1.0)
 
-    def summed(self, value: Value) -> tuple[Tensor, Tensor, float]:
-        """(scaled, unit, factor). Raises Refusal if `value` is no sum of squares."""
-        found = self._find(value, 0)
+    def summed(self, x: Tensor | Step) -> tuple[Tensor, Tensor, float]:
+        """(scaled, unit, factor). Raises Refusal if `x` is no sum of squares."""
+        found = self._find(x if isinstance(x, Step) else self._b.source(x), 0)
         if found.scaled is None:
             unit = self._unit(found.peak)
             return found.in_units_of(unit), unit, found.factor
@@ -55,46 +56,42 @@ class SquareFinder:
     def _unit(self, peak: Tensor) -> Tensor:
         return self._b.Clip(peak, self.floor, MOST)
 
-    def _find(self, value: Value, depth: int) -> Squares:
-        self._b.only_if(depth < _MAX_DEPTH)
-        site, node = self._site, self._site.source(value)
-        if (root := squared(node)) is not None:
-            self._b.only_if(not self._is_scaled(root))
-            return Squares(site.read(root))
+    def _find(self, step: Step, depth: int) -> Squares:
+        b, op, inputs = self._b, step.op, step.inputs
+        b.only_if(depth < _MAX_DEPTH and step.outputs[0].element in ("float32", "float16"))
+        if (root := _squared(step)) is not None:
+            b.only_if(not self._is_scaled(root))
+            return Squares(root)
 
         def inner(index: int) -> Squares:
-            return self._find(node.operands[index], depth + 1)
+            return self._find(b.source(inputs[index]), depth + 1)
 
-        constants = [index for index, own in enumerate(node.operands) if own.is_constant]
-        if node.op in ("ReduceSum", "ReduceMean"):
-            return self._reduced(inner(0), node, node.op)
-        if node.op == "ReduceSumSquare":
-            return self._reduced(Squares(site.read(node.operands[0])), node, "ReduceSum")
-        if node.op == "Add":
+        constants = [index for index, x in enumerate(inputs) if x is not None and x.is_constant]
+        if op in ("ReduceSum", "ReduceMean"):
+            return self._reduced(inner(0), step.node, op)
+        if op == "ReduceSumSquare":
+            return self._reduced(Squares(inputs[0]), step.node, "ReduceSum")
+        if op == "Add":
             return self._added(inner(0), inner(1))
-        if node.op == "Sub":
-            return self._variance(node)
-        if (node.op, constants) in (("Mul", [0]), ("Mul", [1]), ("Div", [1])):
-            factor, found = number(node.operands[constants[0]]), inner(1 - constants[0])
-            self._b.only_if(0 < factor < math.inf)
-            factor = found.factor * factor ** (-1 if node.op == "Div" else 1)
+        if op == "Sub":
+            return self._variance(step)
+        if (op, constants) in (("Mul", [0]), ("Mul", [1]), ("Div", [1])):
+            factor, found = number(inputs[constants[0]]), inner(1 - constants[0])
+            b.only_if(0 < factor < math.inf)
+            factor = found.factor * factor ** (-1 if op == "Div" else 1)
             return dataclasses.replace(found, factor=factor)
-        if node.op == "MatMul" and len(constants) == 1:
-            return self._weighted(
-                inner(1 - constants[0]), node.operands[constants[0]], constants[0]
-            )
-        if node.op in ("Max", "Relu") and all(not number(own) for own in node.operands[1:]):
+        if op == "MatMul" and len(constants) == 1:
+            return self._weighted(inner(1 - constants[0]), inputs[constants[0]], constants[0])
+        if op in ("Max", "Relu") and not any(map(number, inputs[1:])):
             return inner(0)
-        moves = has(node.op, Trait.MOVES) and info_of(node.op).copies == slice(1)
-        self._b.only_if(moves and len(node.outputs) == 1)
-        return self._moved(inner(0), lambda x: site.again(node, x))
+        b.only_if(has(op, Trait.MOVES) and info_of(op).copies == slice(1) and not step.outputs[1:])
+        return self._moved(inner(0), lambda x: b.again(step, x))
 
-    def _is_scaled(self, value: Value) -> bool:
+    def _is_scaled(self, x: Tensor) -> bool:
         """Whether it has been divided by such a unit already, as in a model rewritten before."""
         with contextlib.suppress(Refusal):
-            quotient = self._site.source(value)
-            unit = self._site.source(quotient.operands[-1])
-            return (quotient.op, unit.op) == ("Div", "Clip") and number(unit.inputs[-1]) == MOST
+            unit = self._b.source(self._b.source(x, "Div").inputs[1], "Clip")
+            return number(unit.inputs[-1]) == MOST
         return False
 
     def _reduced(self, found: Squares, node: Node, op: str) -> Squares:
@@ -105,9 +102,9 @@ class SquareFinder:
         total = self._b.emit(op, whole.in_units_of(unit), axes, keepdims=1)
         result = Squares(unit, total, found.factor)
         return (
-            result
-            if node.attributes["keepdims"]
-            else self._moved(result, lambda x: x.squeeze(axes))
+            self._moved(result, lambda x: x.squeeze(axes))
+            if not node.attributes["keepdims"]
+            else result
         )
 
     def _added(self, one: Squares, other: Squares) -> Squares:
@@ -116,7 +113,7 @@ class SquareFinder:
         unit = self._unit(self._b.Max(one.peak, other.peak))
         return Squares(unit, one.in_units_of(unit) + other.in_units_of(unit) * ratio, one.factor)
 
-    def _weighted(self, found: Squares, weights: Value, position: int) -> Squares:
+    def _weighted(self, found: Squares, weights: Tensor, position: int) -> Squares:
         """A filter bank. The unit is below the peak, so that weak bands keep their digits."""
         axis = -1 if position else -2
         self._b.only_if(weights.rank == 2 and found.unit.rank >= 2 and weights.value.min() >= 0)
@@ -125,21 +122,23 @@ class SquareFinder:
         boost = 2.0 ** min(math.floor(math.log2(MOST / total) / 2), 6)
         whole = self._moved(found, lambda x: x)
         unit = self._unit(whole.peak.max(axis, keepdims=True) * (1 / boost))
-        x, bank = whole.in_units_of(unit), self._site.read(weights)
-        return Squares(unit, x @ bank if position else bank @ x, found.factor)
+        x = whole.in_units_of(unit)
+        return Squares(unit, x @ weights if position else weights @ x, found.factor)
 
-    def _variance(self, node: Node) -> Squares:
+    def _variance(self, step: Step) -> Squares:
         """mean(x^2) - mean(x)^2, which cancels, as mean((x - mean(x))^2)."""
-        site = self._site
-        of_squares, of_mean = map(site.source, node.operands)
-        self._b.only_if(of_squares.op == "ReduceMean" and squared(of_mean))
-        x, mean = squared(site.source(of_squares.operands[0])), site.source(of_mean.operands[0])
-        self._b.only_if(mean.op == "ReduceMean" and mean.operands[0] is x)
-        axes: Sequence[int] = reduced_axes(mean)
-        self._b.only_if(axes == reduced_axes(of_squares))
-        self._b.only_if(mean.attributes == of_squares.attributes)
-        data = site.read(mean.operands[0])
-        return self._reduced(Squares(data - data.mean(axes, keepdims=True)), mean, "ReduceMean")
+        b = self._b
+        of_squares, of_mean = b.source(step.inputs[0], "ReduceMean"), b.source(step.inputs[1])
+        b.only_if(_squared(of_mean) is not None)
+        x, mean = (
+            _squared(b.source(of_squares.inputs[0])),
+            b.source(of_mean.inputs[0], "ReduceMean"),
+        )
+        axes = reduced_axes(mean.node)
+        b.only_if(mean.inputs[0] is x and axes == reduced_axes(of_squares.node))
+        b.only_if(mean.attributes == of_squares.attributes)
+        centred = mean.inputs[0] - mean.inputs[0].mean(axes, keepdims=True)
+        return self._reduced(Squares(centred), mean.node, "ReduceMean")
 
     def _moved(self, found: Squares, move: Callable[[Tensor], Tensor]) -> Squares:
         if found.scaled is None:
@@ -150,11 +149,15 @@ class SquareFinder:
         return Squares(move(unit), move(found.scaled), found.factor)
 
 
-def squared(node: Node) -> Value | None:
+def _squared(step: Step) -> Tensor | None:
     """The x of x * x, or of x ** 2."""
-    if node.op == "Mul" and node.inputs[0] is node.inputs[1]:
-        return node.inputs[0]
-    exponent = node.inputs[1] if node.op == "Pow" else None
-    if exponent is not None and exponent.is_constant and exponent.value.tolist() in (2, [2]):
-        return node.inputs[0]
-    return None
+    x, y = step.inputs[0], step.inputs[-1]
+    twice = step.op == "Pow" and y.is_constant and y.value.tolist() in (2, [2])
+    return x if twice or (step.op == "Mul" and x is y) else None
+
+
+def number(x: Tensor | None) -> float:
+    """Raises Refusal for anything but a constant of one element."""
+    if x is None or not x.is_constant or x.known_elements != 1:
+        raise Refusal("")
+    return float(x.value.item())

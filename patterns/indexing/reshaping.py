@@ -82,9 +82,7 @@ def reshape_without_allowzero(b: Builder, x: Tensor, shape: Tensor, *, allowzero
 
 
 @pattern("Reshape", draw=_zero_keeping_case)
-def reshape_without_allowzero__by_expand(
-    b: Builder, x: Tensor, shape: Tensor, *, allowzero: int
-) -> Tensor:
+def empty_reshape_by_expand(b: Builder, x: Tensor, shape: Tensor, *, allowzero: int) -> Tensor:
     """A plain Reshape, of data that is empty on each axis whose 0 is to be copied."""
     b.only_if(allowzero and not shape.is_constant and shape.size(0))
     column = b.Reshape(x, [-1] + [1] * (shape.size(0) - 1))

@@ -47,7 +47,7 @@ def _with_threshold(d: Draw) -> Case:
 @pattern(
     "Greater", "GreaterOrEqual", "Equal", finite=True, takes_infinity=True, draw=_with_threshold
 )
-def comparison_in_floats__with_constant(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+def comparison_with_constant_in_floats(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     """relu(s), 1 - relu(-s) or 1 - |s|, where s = sign(x - y) and one side is a finite constant"""
     b.only_if(x.is_constant or y.is_constant)
     return comparison_in_floats(b, x, y)

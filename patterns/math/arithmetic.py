@@ -116,14 +116,14 @@ def _exact_inverse(b: Builder, constant: Tensor) -> np.ndarray:
 
 
 @pattern("Mul", draw=with_scalar(2, -0.5, 256))
-def mul_by_div__power_of_two(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+def mul_by_exact_div(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     """x / (1 / c), for a constant power of two"""
     x, y = constant_last(x, y)
     return x / _exact_inverse(b, y)
 
 
 @pattern("Div", draw=with_scalar(2, -0.5, 256))
-def div_by_mul__power_of_two(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+def div_by_exact_mul(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     """x * (1 / c), for a constant power of two"""
     return x * _exact_inverse(b, y)
 

@@ -108,7 +108,7 @@ def _powers(dtype: np.dtype, computed_in: np.dtype) -> np.ndarray:
 
 
 @pattern("BitShift")
-def bit_shift_by_powers__left(b: Builder, x: Tensor, shift: Tensor, *, direction: str) -> Tensor:
+def left_shift_by_powers(b: Builder, x: Tensor, shift: Tensor, *, direction: str) -> Tensor:
     """x * 2^shift, with the powers from a table"""
     b.only_if(direction == "LEFT")
     wide = _computable(x)

@@ -73,7 +73,7 @@ def pool_3d_as_2d(b: Builder, x: Tensor, **attributes: Any) -> Tensor:
 
 
 @pattern("AveragePool", rounds=True, draw=lambda d: pool_case(d, rank=3))
-def pool_3d_as_2d__average(b: Builder, x: Tensor, **attributes: Any) -> Tensor:
+def average_pool_3d_as_2d(b: Builder, x: Tensor, **attributes: Any) -> Tensor:
     """Average each layer in 2-D, then average across the layers."""
     return pool_3d_as_2d(b, x, **attributes)
 

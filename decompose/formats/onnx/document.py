@@ -65,7 +65,10 @@ class OnnxDocument:
         return dialects_for(rules, self.opsets, graph)
 
     def export(self, piece: Graph, define: Definition) -> onnx.ModelProto:
-        return writer.standalone(piece, self.opsets)
+        try:
+            return writer.standalone(piece, self.opsets)
+        except Refusal:  # a rule wrote it, and may write any operator
+            return writer.standalone(piece, self.opsets | {"": installed.newest_runnable_opset()})
 
     def write(self, graph: Graph, dialect: Any) -> OnnxDocument:
         source, model = self.model, onnx.ModelProto()

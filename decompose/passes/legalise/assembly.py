@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from decompose.formats.base import Dialect
+from decompose.ir.links import Links
 from decompose.ir.node import Graph, Mapping, Node
 from decompose.ir.value import Value
-from decompose.passes.legalise.canonicaliser import Canonicaliser
 
 
 class Assembly:
@@ -15,29 +15,23 @@ class Assembly:
 
     def __init__(self, graph: Graph, dialect: Dialect, aliases: Mapping) -> None:
         self._graph, self._dialect, self._aliases = graph, dialect, aliases
-        self._canonicaliser = Canonicaliser(dialect)
-        self._links = self._canonicaliser.links
+        self._links = Links()
         self._outputs = set(graph.outputs)
         self._nodes: list[Node] = []
         self._unused: list[Value] = []
         self._dropped: set[Value] = set()
         self._copies: dict[Value, Value] = {}  # outputs that equal another tensor
-        self._copying = False
 
     def add(self, node: Node) -> None:
-        simpler = node if self._copying else self._canonicaliser.simplify(node)
-        if not isinstance(simpler, Node):
-            self.equate(node.results, simpler)
-            return
-        for value in simpler.inputs:
+        for value in node.inputs:
             if value is not None and value.constant and self._links.producer(value):
-                self._detach_constants(simpler)
+                self._detach_constants(node)
                 break
-        self._nodes.append(simpler)
-        self._links.add(simpler)
+        self._nodes.append(node)
+        self._links.add(node)
 
     def add_untouched(self, node: Node) -> None:
-        """No neighbour merges with it."""
+        """It keeps even the computation of its constants."""
         self._nodes.append(node)
 
     def add_unused(self, node: Node, fits: bool) -> None:
@@ -71,7 +65,6 @@ class Assembly:
 
     def output_copies(self) -> Iterator[Node]:
         """The Identity nodes that outputs need, to be lowered and added last."""
-        self._copying = True
         for output, source in list(self._copies.items()):
             del self._aliases[output]
             copy = Node("Identity", [source], [output.learn(source)])

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from decompose.errors import Refusal, Remedy
 from decompose.ir import schema
-from decompose.ir.node import Graph, Node, instantiate, redirect
+from decompose.ir.node import Graph, Node, Source, instantiate, redirect
 from decompose.ir.op_info import Trait, has
 from decompose.ir.value import Value
 from decompose.options import Progress, silently
-from decompose.passes.fuse import fuse_graph
+from decompose.passes.apply_rules import simplify
 from decompose.passes.legalise.assembly import Assembly
 from decompose.passes.state import Fitting
 from decompose.planning.planner import Lowering
@@ -18,12 +16,9 @@ from decompose.planning.replacement import Replacement
 
 
 class Legaliser:
-    """A node with no lowering stays, and is blocked. With `plans`, only their nodes change."""
+    """A node with no lowering stays, and is blocked."""
 
-    def __init__(
-        self, fitting: Fitting, plans: Mapping[Node, tuple[Lowering, Graph]] | None = None
-    ) -> None:
-        self._plans = plans
+    def __init__(self, fitting: Fitting) -> None:
         self._fitting, self._kept = fitting, set(fitting.kept)
         self._replacements: dict[Lowering, Replacement] = {}
         self._blocked: dict[Node, Refusal] = {}
@@ -50,10 +45,8 @@ class Legaliser:
         fitting.blocked = blocked | fitting.blocked
 
     def _lower(self, graph: Graph, progress: Progress, nested: bool) -> None:
-        if (
-            nested and self._plans is None
-        ):  # most bodies are unrolled first, and fusion would come too early for them
-            fuse_graph(graph, self._fitting)
+        if nested:  # most bodies are unrolled first, and this would come too early for them
+            simplify(self._fitting, graph)
         live = set(graph.live_nodes())
         assembly = Assembly(graph, self._dialect, self._aliases)
         for node in progress(graph.nodes, "rewriting"):
@@ -61,10 +54,7 @@ class Legaliser:
                 redirect(node, self._aliases)
             if nested or (self._retyped and not self._retyped.isdisjoint(node.operands)):
                 self._retype(node)
-            if self._plans and node in self._plans:
-                self._replace(node, *self._plans[node], assembly)
-                continue
-            illegality = None if self._plans else self._dialect.why_illegal(node)
+            illegality = self._dialect.why_illegal(node)
             if node not in live:
                 assembly.add_unused(node, fits=not illegality and not node.bodies)
             elif node in self._kept:
@@ -128,6 +118,7 @@ class Legaliser:
                 assembly.equate(new.results, new.operands)
                 continue
             new.name, new.origin = f"{stem}/{schema.parts(new.op)[1]}", None
+            new.source = Source.of(node)
             for value in new.results:
                 value.hint = value.name or f"{new.name}_output"
             for body in new.bodies:

@@ -12,7 +12,7 @@ from decompose.formats.onnx.dialect import OnnxDialect
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.ir import schema
 from decompose.ir.naming import Names
-from decompose.ir.node import Graph, Node
+from decompose.ir.node import Graph, Node, Source
 from decompose.ir.value import Value
 from decompose.options import Options
 from decompose.passes.infer_types import infer_graph
@@ -105,7 +105,7 @@ def _left_by(fitting: Fitting, nodes: Iterable[Node]) -> Iterator[tuple[Node, st
         if not left:
             continue
         owners = [by_tensor.get(value.name) for value in outer.results]
-        owners += [by_label.get(outer.label), by_label.get(outer.label.rpartition("/")[0])]
+        owners += [by_label.get(outer.label), by_label.get(Source.of(outer).label)]
         if owner := next(filter(None, owners), None):
             where = "" if left[0] is outer else f"it holds {schema.plain(left[0].op)}, and "
             yield owner, where + reasons[left[0]]

@@ -71,7 +71,11 @@ def split(job: Job) -> tuple[Chain, list[str]]:
         diagnostics = [*whole.diagnostics, *_left_on_the_cpu(best.product, job.rules)]
         files = (part["file"] for part in manifest["parts"] if part["device"] != manifests.CPU)
         for file, item in zip(files, best.judged):
-            own = (*item.checked.diagnostics, *item.device.conclude())
+            own = (
+                *item.candidate.fitting.diagnostics,
+                *item.checked.diagnostics,
+                *item.device.conclude(),
+            )
             diagnostics += [type(said)(f"{file}: {said}") for said in own]
         job.warn(diagnostics)
         lines = [text.comparison(whole.whole)] if whole.whole else []

@@ -1,0 +1,144 @@
+"""Editing one graph in place, a few nodes at a time, with a way back."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+from decompose.ir.node import Graph, Node, attributes_key
+from decompose.ir.op_info import is_random
+from decompose.ir.value import Value
+
+
+class Editor:
+    """Nodes have no order until `finish`. `may_share` says which equal nodes may become one."""
+
+    def __init__(self, graph: Graph, may_share: Callable[[Node], bool] | None = None) -> None:
+        self._graph, self._may_share, self._outputs = graph, may_share, set(graph.outputs)
+        self.places: dict[Node, int] = {}  # a new node takes the place of the one it replaces
+        self._producers: dict[Value, Node] = {}
+        self._readers: dict[Value, dict[Node, None]] = collections.defaultdict(dict)
+        self._alike: dict[Hashable, Node] = {}
+        self._aliases: list[tuple[Value, Value]] = []
+        self._undoing: list[Callable[[], object]] = []
+        self.added: list[Node] = []  # by the last edit
+        self.removed: list[Node] = []
+        self.rewired: list[Node] = []
+        for place, node in enumerate(graph.nodes):
+            self._link(node, place)
+
+    def producer(self, value: Value) -> Node | None:
+        return self._producers.get(value)
+
+    def readers(self, value: Value) -> Iterable[Node]:
+        return self._readers.get(value, ())
+
+    def is_output(self, value: Value) -> bool:
+        return value in self._outputs
+
+    def twin_of(self, node: Node) -> Node | None:
+        """Another node that computes the same."""
+        if not (self._may_share and node.inputs and self._may_share(node)):
+            return None
+        if node.bodies or is_random(node):
+            return None
+        other = self._alike.setdefault(key := _identity(node), node)
+        if other is not node and other in self.places and _identity(other) == key:
+            return other
+        self._alike[key] = node
+        return None
+
+    def replace(self, root: Node, nodes: Sequence[Node]) -> None:
+        """`nodes` give the very results of `root`. What nothing reads any longer goes too."""
+        self.added, self.removed, self.rewired = [], [], []
+        place, aliases = self.places[root], dict[Value, Value]()
+        self._remove(root)
+        for node in nodes:
+            node.inputs = [None if v is None else aliases.get(v, v) for v in node.inputs]
+            twin = None if node.op == "Identity" else self.twin_of(node)
+            if node.op != "Identity" and twin is None:
+                self._add(node, place)
+                continue
+            for result, source in zip(node.results, twin.results if twin else node.operands):
+                aliases[result] = source
+                self._equate(result, source, node, place)
+        pending = [value for node in (root, *nodes) for value in node.operands]
+        while pending:
+            node = self._producers.get(pending.pop()) or root
+            if node in self.places and not any(map(self._is_read, node.results)):
+                pending += node.operands
+                self._remove(node)
+
+    @property
+    def mark(self) -> int:
+        return len(self._undoing)
+
+    def undo(self, mark: int) -> None:
+        while len(self._undoing) > mark:
+            self._undoing.pop()()
+
+    def finish(self) -> None:
+        if not self._undoing:
+            return
+        for result, source in self._aliases:
+            if source.name is None and source in self._producers:
+                source.name, source.hint = result.name, result.hint
+        ordered: dict[Node, None] = {}
+        pending = sorted(self.places, key=self.places.__getitem__)[::-1]
+        while pending:  # a node that is shared may stand after its new readers
+            sources = map(self._producers.get, pending[-1].operands)
+            if waiting := [node for node in sources if node and node not in ordered]:
+                pending += reversed(waiting)
+            else:
+                ordered[pending.pop()] = None
+        self._graph.nodes = list(ordered)
+
+    def _equate(self, result: Value, source: Value, node: Node, place: int) -> None:
+        readers = list(self.readers(result))
+        if result in self._outputs or any(reader.bodies for reader in readers):
+            self._add(Node("Identity", [source], [result], {}, node.name, None, node.source), place)
+            return
+        self._aliases.append((result, source))
+        self._undoing.append(self._aliases.pop)
+        for reader in readers:
+            self._undoing.append(lambda r=reader, old=reader.inputs: self._rewire(r, old))  # type: ignore[misc]
+            self._rewire(reader, [source if v is result else v for v in reader.inputs])
+        self.rewired += readers
+
+    def _rewire(self, node: Node, inputs: list[Value | None]) -> None:
+        place = self._unlink(node)
+        node.inputs = inputs
+        self._link(node, place)
+
+    def _is_read(self, value: Value) -> bool:
+        return bool(self._readers.get(value)) or value in self._outputs
+
+    def _add(self, node: Node, place: int) -> None:
+        self._link(node, place)
+        self.added.append(node)
+        self._undoing.append(lambda: self._unlink(node))
+
+    def _remove(self, node: Node) -> None:
+        place = self._unlink(node)
+        self.removed.append(node)
+        self._undoing.append(lambda: self._link(node, place))
+
+    def _link(self, node: Node, place: int) -> None:
+        self.places[node] = place
+        for value in node.operands:
+            self._readers[value][node] = None
+        for value in node.results:
+            self._producers[value] = node
+
+    def _unlink(self, node: Node) -> int:
+        for value in node.operands:
+            self._readers[value].pop(node, None)
+        for value in node.results:
+            del self._producers[value]
+        return self.places.pop(node)
+
+
+def _identity(node: Node) -> Hashable:
+    inputs = tuple([v.key if v is not None and v.is_constant else v for v in node.inputs])
+    wanted = tuple([value is None for value in node.outputs])
+    return node.op, attributes_key(node.attributes), inputs, wanted

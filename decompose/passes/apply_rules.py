@@ -1,0 +1,181 @@
+"""The passes that run the rewriter. They differ in the rules that they offer, and in why."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from decompose.authoring import Purpose
+from decompose.errors import Refusal
+from decompose.ir import schema, terms
+from decompose.ir.editor import Editor
+from decompose.ir.node import Graph, Node, Source
+from decompose.passes.mark_precision import mark_precision
+from decompose.passes.state import Fitting
+from decompose.planning.planner import Lowering
+from decompose.planning.replacement import Replacement
+from decompose.planning.rewriter import Applied, Proposal, Rewriter
+from decompose.planning.rules import Breaker, Matcher, Rule, as_replacement
+from decompose.targets.faults import exclusion
+
+Offer = Callable[[Editor], Callable[[Node], Iterable[Proposal]]]
+
+
+def simplify(fitting: Fitting, body: Graph | None = None) -> None:
+    """Before lowering, a rule may write any operator, and is priced by that one's lowering."""
+    graphs = [body or fitting.graph]
+    _replace_expressions(fitting, graphs)
+    _note(fitting, _cheapen(fitting, graphs, fitting.options.optimize, lowered=False))
+
+
+def _replace_expressions(fitting: Fitting, graphs: list[Graph]) -> None:
+    """The caller's, for a converter may lack a combination, and those that the target avoids."""
+    registry, avoided = fitting.tracer.registry, fitting.rules.facts.avoid
+
+    def lowered(proposal: Proposal) -> bool:
+        plan = fitting.planner.lowered(proposal.graph)
+        if isinstance(plan, Lowering):
+            proposal.graph = plan.graph
+            proposal.replacement = as_replacement(proposal, plan)
+            proposal.source = Source(proposal.text, proposal.root.label)
+        return isinstance(plan, Lowering)
+
+    rules = [(p, text) for p, text in registry.rules if p in registry.own_set or text in avoided]
+    _note(fitting, _force(fitting, graphs, rules, lowered))
+
+
+def repair(fitting: Fitting) -> None:
+    """Rewrite the model's own arithmetic into equal forms that suit float16, or a quantiser."""
+    halved = fitting.rules.facts.computes_in_float16 and fitting.options.repair
+    purposes = [Purpose.FLOAT16] * halved + [Purpose.QUANTISING] * bool(fitting.options.quantize)
+
+    def harmless(proposal: Proposal) -> bool:
+        """A repair must not cost the model its fit, or its accuracy."""
+        plan = fitting.planner.lowered(proposal.graph)
+        if proposal.pattern.purpose is Purpose.FLOAT16:
+            proposal.source = Source("repairs", proposal.root.label)
+        return isinstance(plan, Lowering) and not plan.finite_only and not plan.error
+
+    applied = _force(fitting, list(fitting.graph.graphs()), _serving(fitting, purposes), harmless)
+    _note(fitting, applied[::-1])
+    if fitting.gains or fitting.replacements:
+        mark_precision(fitting)
+
+
+def clean_up(fitting: Fitting) -> None:
+    """Where replacements meet."""
+    if fitting.replacements or fitting.folded or fitting.repairs:
+        graphs = list(fitting.graph.graphs())
+        _note(fitting, _cheapen(fitting, graphs, fitting.options.optimize, lowered=True))
+
+
+def avoid_faults(fitting: Fitting) -> None:
+    """They are sought in the lowered graph, since most arise where two replacements meet."""
+    graphs, kept = list(fitting.graph.graphs()), set(fitting.kept)
+
+    def is_legal(proposal: Proposal) -> bool:
+        proposal.source = proposal.root.source or Source("repairs", proposal.root.label)
+        return not any(map(fitting.dialect.why_illegal, proposal.graph.nodes))
+
+    faulty = [Purpose.WRONG_VALUES] * bool(fitting.rules.facts.wrong_values)
+    _note(fitting, _force(fitting, graphs, _serving(fitting, faulty), is_legal))
+    entries = [entry for entry in map(exclusion, fitting.rules.facts.exclude) if entry.steps[1:]]
+    breaker = functools.partial(Breaker, fitting.planner, entries, kept=kept)
+    if entries and (applied := _run(fitting, graphs, breaker)):
+        _note(fitting, applied)
+        _cheapen(fitting, graphs, optimize=False, lowered=True)
+    for graph in graphs if entries else ():
+        left = breaker(Editor(graph))
+        for entry, nodes in (found for node in graph.nodes for found in left.combinations(node)):
+            reason = f"{fitting.rules.name} fails on {entry.text}, and no pattern avoids that"
+            fitting.blocked.setdefault(nodes[-1], Refusal(reason))
+
+
+def _serving(fitting: Fitting, purposes: Sequence[Purpose]) -> list[Rule]:
+    registry = fitting.tracer.registry
+    return [r for r in registry.rules if r[0].purpose in purposes and r[0] not in registry.own_set]
+
+
+def _force(
+    fitting: Fitting, graphs: list[Graph], rules: list[Rule], accepts: Callable[[Proposal], bool]
+) -> list[Applied]:
+    """At each node that was there before."""
+
+    def offer(editor: Editor) -> Callable[[Node], Iterator[Proposal]]:
+        matcher, old = Matcher(fitting.tracer, rules, editor, set(fitting.kept)), set(editor.places)
+
+        def proposals(node: Node) -> Iterator[Proposal]:
+            for proposal in filter(accepts, matcher(node)) if node in old else ():
+                proposal.forced = True
+                if proposal.replacement is None:
+                    _keep_for_the_check(fitting, proposal)
+                yield proposal
+
+        return proposals
+
+    roots = {op for _, text in rules for op in terms.parse(text).ops}
+    return _run(fitting, [g for g in graphs if any(node.op in roots for node in g.nodes)], offer)
+
+
+def _cheapen(fitting: Fitting, graphs: list[Graph], optimize: bool, lowered: bool) -> list[Applied]:
+    """Without `optimize`, what the user wrote stays if the target takes it."""
+    rules, kept, planner = _serving(fitting, [Purpose.SPEED]), set(fitting.kept), fitting.planner
+
+    def may_change(node: Node) -> bool:
+        return node not in kept and (optimize or not node.origin or not planner.takes(node))
+
+    def accepts(proposal: Proposal) -> bool:
+        nodes, edges = proposal.graph.nodes, (*proposal.operands, *proposal.root.results)
+        if len(nodes) > 1 and any(value.quantisation for value in edges):
+            return False  # its inner tensors would have no range
+        proposal.handicap = planner.handicap(proposal.pattern, proposal.root)
+        legal = not lowered or not any(map(fitting.dialect.why_illegal, nodes))
+        if accepted := legal and any(map(may_change, proposal.parts)):
+            _keep_for_the_check(fitting, proposal)
+        return accepted
+
+    def offer(editor: Editor) -> Callable[[Node], Iterator[Proposal]]:
+        matcher = Matcher(fitting.tracer, rules, editor, kept)
+        return lambda node: filter(accepts, matcher(node))
+
+    return _run(fitting, graphs, offer, may_change)
+
+
+def _run(
+    fitting: Fitting,
+    graphs: list[Graph],
+    offer: Offer,
+    may_share: Callable[[Node], bool] | None = None,
+) -> list[Applied]:
+    applied, price = [], functools.cache(fitting.planner.price)
+    for graph in reversed(graphs):  # a body first, for its node reads what it reads
+        editor = Editor(graph, may_share)
+        applied += Rewriter(editor, offer(editor), price).run()
+    fitting.graph.relink()
+    if applied and fitting.blocked:
+        gone = fitting.judged.difference(fitting.graph.walk())
+        fitting.blocked = {node: why for node, why in fitting.blocked.items() if node not in gone}
+    return applied
+
+
+def _note(fitting: Fitting, applied: list[Applied]) -> None:
+    kinds: dict[object, Replacement] = {}
+    for proposal, gain in applied:
+        root, pattern = proposal.root, proposal.pattern
+        if item := proposal.replacement:
+            key = item.lowering.uses, *(node.signature for node in item.original.nodes)
+            kinds.setdefault(key, item).nodes.append(root)
+            continue
+        fitting.gains.setdefault(pattern, []).append(gain)
+        if pattern.purpose in (Purpose.FLOAT16, Purpose.WRONG_VALUES) and not root.source:
+            said = f"{schema.plain(root.op)} {root.label!r}, {pattern.purpose.value}"
+            fitting.repairs.append(f"{said}: {pattern.formula}")
+    fitting.replacements += kinds.values()
+
+
+def _keep_for_the_check(fitting: Fitting, proposal: Proposal) -> None:
+    """Each built-in rule is checked alone once, where it is smallest."""
+    size = sum(value.known_elements for node in proposal.parts for value in node.operands)
+    if size < fitting.instances.get(proposal.pattern, (math.inf,))[0] / 2:
+        fitting.instances[proposal.pattern] = size, as_replacement(proposal)

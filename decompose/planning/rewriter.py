@@ -1,0 +1,155 @@
+"""The one driver of all that replaces several nodes by others."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from decompose.authoring import Pattern
+from decompose.ir import schema
+from decompose.ir.editor import Editor
+from decompose.ir.node import Graph, Node, Source, instantiate
+from decompose.ir.value import Value
+from decompose.planning.replacement import Replacement
+
+_STEPS = 40  # that may follow one which does not pay by itself
+_REACH, _FAN_OUT = 3, 16  # how far past a change nodes are looked at again, and how many
+
+
+@dataclasses.dataclass(eq=False)
+class Proposal:
+    """`graph` reads `operands` and gives the results of `root`. It rests on the `parts`."""
+
+    root: Node
+    graph: Graph
+    operands: list[Value]
+    parts: list[Node]
+    pattern: Pattern
+    text: str  # the expression
+    source: Source | None  # for the new nodes
+    forced: bool = False
+    handicap: int = 0  # for being less accurate
+    replacement: Replacement | None = None  # for the check
+
+
+class Applied(NamedTuple):
+    proposal: Proposal
+    gain: int
+
+
+@dataclasses.dataclass
+class Rewriter:
+    """It takes a proposal that is forced, or whose nodes cost less than those that die.
+
+    Each step lowers the cost, and only the nodes near it are looked at again.
+    """
+
+    editor: Editor
+    proposals: Callable[[Node], Iterable[Proposal]]
+    price: Callable[[Node], int]
+    applied: list[Applied] = dataclasses.field(default_factory=list)
+
+    def run(self) -> list[Applied]:
+        editor, pending = self.editor, dict.fromkeys(self.editor.places)
+        for node in list(pending):
+            self._share(node)
+        while pending:  # the last first, so that the largest expression is seen whole
+            node, _ = pending.popitem()
+            if node in editor.places:
+                pending |= dict.fromkeys(self._share(node) or self._improve(node))
+        editor.finish()
+        return self.applied
+
+    def _share(self, node: Node) -> list[Node]:
+        editor = self.editor
+        if node not in editor.places or (twin := editor.twin_of(node)) is None:
+            return []
+        if any(map(editor.is_output, node.results)):
+            return []
+        editor.replace(
+            node, [Node("Identity", [a], [b]) for a, b in zip(twin.results, node.results)]
+        )
+        return self._nearby()
+
+    def _improve(self, node: Node) -> list[Node]:
+        ranked = self._ranked(node)
+        if ranked and (ranked[0].gain > 0 or ranked[0].proposal.forced):
+            return self._take(ranked[0].proposal)
+        for proposal, _ in ranked:
+            if proposal.pattern.enables and (nearby := self._explore(proposal)):
+                return nearby
+        return []
+
+    def _ranked(self, node: Node) -> list[Applied]:
+        """Each is tried and taken back. The first that is forced stands alone."""
+        found = []
+        for proposal in self.proposals(node):
+            if proposal.forced:
+                return [Applied(proposal, 0)]
+            mark = self.editor.mark
+            found.append(Applied(proposal, self._apply(proposal)))
+            self.editor.undo(mark)
+        return sorted(found, key=lambda item: -item.gain)
+
+    def _explore(self, first: Proposal) -> list[Node]:
+        """Go on greedily from a step that does not pay, and return to the best point on the way."""
+        editor, start = self.editor, len(self.applied)
+        best, total = (0, editor.mark, start), 0
+        nearby = self._take(first)
+        pending, total = collections.deque(nearby), self.applied[-1].gain
+        while pending and len(self.applied) < start + _STEPS:
+            node = pending.popleft()
+            ranked = self._ranked(node) if node in editor.places else []
+            for proposal, gain in [r for r in ranked if r.gain > 0 or r.proposal.pattern.enables][
+                :1
+            ]:
+                nearby += (more := self._take(proposal))
+                pending += more
+                if (total := total + gain) > best[0]:
+                    best = total, editor.mark, len(self.applied)
+        editor.undo(best[1])
+        del self.applied[best[2] :]
+        return nearby if best[0] else []
+
+    def _take(self, proposal: Proposal) -> list[Node]:
+        self.applied.append(Applied(proposal, self._apply(proposal)))
+        return self._nearby()
+
+    def _apply(self, proposal: Proposal) -> int:
+        root, editor = proposal.root, self.editor
+        known = [value.twin() for value in root.results]
+        nodes = instantiate(proposal.graph, proposal.operands, root.results)
+        for result, earlier in zip(root.results, known):
+            result.learn(earlier)
+        for node in nodes:
+            node.name, node.origin = _name(node, proposal), None
+            node.source = proposal.source
+            for value in node.results:
+                value.hint = value.name or f"{node.name}_output"
+        editor.replace(root, nodes)
+        before, after = (sum(map(self.price, side)) for side in (editor.removed, editor.added))
+        return 0 if proposal.forced else before - after - proposal.handicap
+
+    def _nearby(self) -> list[Node]:
+        """Those that may match anew, or that are now the last readers of a tensor."""
+        editor = self.editor
+        found = layer = dict.fromkeys((*editor.added, *editor.rewired))
+        for _ in range(_REACH):
+            layer = self._readers(value for node in layer for value in node.results)
+            found = found | layer
+        read = (v for node in editor.removed for v in node.operands if editor.producer(v))
+        return list(found | self._readers(read))
+
+    def _readers(self, values: Iterable[Value]) -> dict[Node, None]:
+        each = (zip(self.editor.readers(value), range(_FAN_OUT)) for value in values)
+        return {node: None for readers in each for node, _ in readers}
+
+
+def _name(node: Node, proposal: Proposal) -> str:
+    """A node that goes on in another form keeps its name."""
+    if not proposal.forced:
+        for part in (part for part in proposal.parts if part.op == node.op):
+            return part.label
+    return f"{(proposal.source or proposal.root).label}/{schema.parts(node.op)[1]}"

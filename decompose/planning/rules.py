@@ -1,0 +1,153 @@
+"""What the rewriter is offered at a node: by expressions, and by a target's exclusions."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Collection, Hashable, Iterator, Sequence
+
+from decompose.authoring import Pattern
+from decompose.errors import Refusal
+from decompose.ir import terms
+from decompose.ir.editor import Editor
+from decompose.ir.node import Graph, Node, Source, copy_graph, instantiate
+from decompose.ir.site import Site
+from decompose.ir.terms import Match, Term
+from decompose.ir.value import Value
+from decompose.planning.planner import Lowering, Planner
+from decompose.planning.registry import Use
+from decompose.planning.replacement import Replacement
+from decompose.planning.rewriter import Proposal
+from decompose.planning.tracing import Tracer
+from decompose.targets.faults import Exclusion
+
+Rule = tuple[Pattern, str]  # with one of its expressions
+
+
+class Matcher:
+    """Proposals by `rules`, none of which touches a node that is `kept`."""
+
+    def __init__(
+        self, tracer: Tracer, rules: Sequence[Rule], editor: Editor, kept: Collection[Node] = ()
+    ) -> None:
+        self._tracer, self._rules, self._editor, self._kept = tracer, rules, editor, kept
+        self._possible = functools.cache(self._possible_at)
+        self._traces: dict[Hashable, tuple[Graph, list[int]] | None] = {}
+
+    def __call__(self, root: Node) -> Iterator[Proposal]:
+        if root in self._kept or root.bodies or all(v.is_constant for v in root.results):
+            return
+        sources = frozenset(n.op for v in root.operands if (n := self._editor.producer(v)))
+        for pattern, text in self._possible(root.op, sources):
+            for match in terms.matches(terms.parse(text), root, self._producer):
+                if proposal := self._proposal(pattern, text, match):
+                    yield proposal
+                    break
+
+    def _possible_at(self, op: str, sources: frozenset[str]) -> list[Rule]:
+        def fits(term: Term) -> bool:
+            inner = (argument for argument in term.arguments if isinstance(argument, Term))
+            return op in term.ops and not any(sources.isdisjoint(part.ops) for part in inner)
+
+        return [(pattern, text) for pattern, text in self._rules if fits(terms.parse(text))]
+
+    def _producer(self, value: Value) -> Node | None:
+        node = self._editor.producer(value)
+        return None if not node or value.is_constant or node in self._kept or node.bodies else node
+
+    def _proposal(self, pattern: Pattern, text: str, match: Match) -> Proposal | None:
+        """A trace that looked at nothing but the match serves every match of its kind."""
+        root, parts = match.nodes[-1], list(match.nodes)
+        edges = [value for node in parts for value in (*node.operands, *node.results)]
+        places = {value: index for index, value in enumerate(edges)}
+        key = pattern, text, *(n.signature for n in parts), *map(places.get, edges)
+        if key in self._traces:
+            if (known := self._traces[key]) is None:
+                return None
+            graph, operands = known[0], [edges[index] for index in known[1]]
+            return Proposal(root, graph, operands, parts, pattern, text, root.source)
+        looked = []
+
+        def producer(value: Value) -> Node | None:
+            looked.append(node := self._producer(value))
+            return node
+
+        site = Site(self._tracer.inference, self._tracer.conditions, root, producer)
+        site.op = text
+        try:
+            graph = self._tracer.trace_match(pattern, site, root, match)
+        except Refusal:
+            self._traces |= {key: None} if all(node in parts for node in looked) else {}
+            return None
+        operands = [site.values[tensor] for tensor in graph.inputs]  # type: ignore[index]
+        if all(node in parts for node in looked):
+            self._traces[key] = graph, [places[value] for value in operands]
+        return Proposal(
+            root,
+            graph,
+            operands,
+            [*{**site.seen, **dict.fromkeys(parts)}],
+            pattern,
+            text,
+            root.source,
+        )
+
+
+def as_replacement(proposal: Proposal, plan: Lowering | None = None) -> Replacement:
+    """The parts as one node whose meaning is a graph, beside what is to stand for them."""
+    root, made = proposal.root, {v: node for node in proposal.parts for v in node.results}
+    cone: dict[Node, None] = {}
+
+    def visit(node: Node) -> None:
+        for source in (made[v] for v in node.operands if v in made and made[v] not in cone):
+            visit(source)
+        cone[node] = None
+
+    visit(root)
+    inputs = Graph([], [*cone], proposal.operands).captures()
+    results = [value.twin() for value in root.results]
+    nodes = [*list(cone)[:-1], *instantiate(proposal.graph, proposal.operands, results)]
+    new = Graph(inputs, Graph([], nodes, results).live_nodes(), results)
+    original, new = (copy_graph(graph, {}) for graph in (Graph(inputs, [*cone], root.results), new))
+    node = Node(proposal.text, [*original.inputs], [*original.outputs], {}, root.label)
+    plan, use = plan or Lowering(new, ()), Use(proposal.pattern, proposal.text, root.data_type)
+    lowering = dataclasses.replace(plan, graph=new, uses=(use, *plan.uses))
+    return Replacement(node, original, lowering, [value.name for value in inputs])
+
+
+class Breaker:
+    """Proposals that replace one node of a combination which the target excludes."""
+
+    def __init__(
+        self, planner: Planner, entries: Sequence[Exclusion], editor: Editor, kept: Collection[Node]
+    ) -> None:
+        self._entries, self._editor, self._kept = entries, editor, kept
+        self._cost, self._without = planner.target.cost, functools.cache(planner.without)
+        self._tried: set[tuple[str, str]] = set()
+
+    def combinations(self, last: Node) -> Iterator[tuple[Exclusion, list[Node]]]:
+        for entry in self._entries:
+            found = entry.matches(last, self._editor)
+            yield from (
+                (entry, nodes) for nodes in found if not any(n in self._kept for n in nodes)
+            )
+
+    def __call__(self, last: Node) -> Iterator[Proposal]:
+        """Of the node whose replacement is the most accurate, and then adds the least work."""
+        for entry, nodes in self.combinations(last):
+            options = []
+            for node in nodes[-1:] if entry.side_by_side else nodes[::-1]:
+                fresh = node.origin or (entry.text, Source.of(node).label) not in self._tried
+                plan = fresh and self._without(node.op).accepted(node, Refusal("it is to go"))
+                if isinstance(plan, tuple):
+                    # A toolchain may see through another name for the node, such as Sum for Add.
+                    renames, cost = len(plan[1].nodes) == 1 and node is not last, plan[0].cost
+                    options.append(
+                        ((cost.looseness, renames, cost.work - self._cost(node)), node, plan)
+                    )
+            if options:
+                _, node, (best, graph) = min(options, key=lambda option: option[0])
+                self._tried.add((entry.text, (source := Source.of(node)).label))
+                about = best.patterns[0], node.op, source
+                proposal = Proposal(node, graph, node.operands, [node], *about, forced=True)
+                yield dataclasses.replace(proposal, replacement=Replacement.of(node, best))
