@@ -166,7 +166,7 @@ def test_an_operator_that_is_newer_than_its_model_has_its_defaults(node):
 def test_a_model_that_cannot_run_does_not_just_fit(target):
     model = parse("(float[1,3,6,6] x) => (float[1,4,4,4] y) { y = Conv (x, w) }")
     model.graph.initializer.append(onnx.numpy_helper.from_array(normal(4, 5, 3, 3), "w"))
-    with pytest.warns(decompose.DecomposeWarning, match="left as it is, and does not run"):
+    with pytest.raises(decompose.DecomposeError, match="not run"):
         decompose.rewrite(model, target)
 
 

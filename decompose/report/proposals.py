@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from decompose.errors import DecomposeError
 from decompose.ir.node import Graph, Node
-from decompose.ir.op_info import Trait, has
+from decompose.ir.op_info import Trait, has, info_of
 from decompose.ir.value import constant_arrays
 from decompose.passes import PASSES
 from decompose.passes.choose_opset import why_unrunnable
@@ -142,6 +142,8 @@ def _suggested(node: Node, why: str) -> list[tuple[int, int]]:
         unit = math.prod(int(size) for size in node.operands[1].value.flat if size > 0)
         return [(0, _FIRST_SIZE + -_FIRST_SIZE % unit), (math.gcd(unit, count), unit)]  # multiples
     shapes = [value.shape[::-1] for value in node.operands if value.is_static]
+    if at := info_of(node.op).shape_input:
+        shapes += [tuple(v.value.ravel().tolist()[::-1]) for v in node.operands[at:] if v.constant]
     pairs = list(itertools.permutations(_numbers(why)[-2:], 2))
     for paired in (zip, itertools.product):
         pairs += [pair for a, b in itertools.permutations(shapes, 2) for pair in paired(a, b)]

@@ -73,7 +73,12 @@ NORMALISATIONS = (
     op_info("Hardmax", Trait.RANKS, axes=axis_rules.beside_its_axis),
     op_info("Hardmax@11", Trait.RANKS, axes=axis_rules.before_its_axis),
     op_info("BatchNormalization", Trait.WEIGHTED, axes=axis_rules.batch, settings_from=1),
-    op_info("InstanceNormalization", Trait.WEIGHTED, axes=axis_rules.batch),
+    op_info(
+        "InstanceNormalization",
+        Trait.WEIGHTED,
+        axes=axis_rules.batch,
+        why_unrunnable=size_faults.normalised,
+    ),
     op_info("LRN", axes=axis_rules.batch),
 )
 WINDOWS = (
@@ -85,6 +90,7 @@ WINDOWS = (
         products=_products,
         why_unrunnable=size_faults.convolved,
     ),
+    op_info("ConvInteger QLinearConv", why_unrunnable=size_faults.convolved),
     op_info(
         "MaxPool",
         _EXACT | Trait.SELECTS,

@@ -6,7 +6,9 @@ from decompose.ir.node import Node
 
 
 def convolved(node: Node) -> str | None:
-    (x, weights), y = node.operands[:2], node.results[0]
+    if len(node.operands) <= (place := 3 if node.op == "QLinearConv" else 1):
+        return None
+    x, weights, y = node.operands[0], node.operands[place], node.results[0]
     if not (x.dims and weights.is_static and x.rank == weights.rank > 2):
         return None
     is_transposed = node.op == "ConvTranspose"
@@ -15,6 +17,24 @@ def convolved(node: Node) -> str | None:
         return f"its weights take {taken} channels, and its input has {x.dims[1]}"
     if any(type(size) is int and size < 1 for size in (y.dims or ())[2:]):
         return f"its input of shape {list(x.dims)} is too small for its window"
+    return None
+
+
+def filtered(node: Node) -> str | None:
+    """TensorFlow's convolutions tell their groups from the channels."""
+    if len(node.operands) != 2 or not all(x.is_static and x.rank > 3 for x in node.operands):
+        return None
+    first = node.attributes.get("data_format", "").startswith("NC")
+    channels, taken = node.operands[0].shape[1 if first else -1], node.operands[1].shape[-2]
+    if taken and channels % taken:
+        return f"its weights take {taken} channels, and its input has {channels}"
+    return None
+
+
+def normalised(node: Node) -> str | None:
+    x, scale = node.operands[0], node.operands[-1]
+    if x.is_static and x.rank > 1 and scale.is_static and scale.known_elements != x.shape[1]:
+        return f"its weights take {scale.known_elements} channels, and its input has {x.shape[1]}"
     return None
 
 

@@ -8,9 +8,15 @@ from typing import Any
 import numpy as np
 
 from decompose.authoring import Builder, Tensor, pattern
+from decompose.ir.op_info import op_info
 from decompose.patterns.cases import tensorflow_windows as drawn
+from decompose.patterns.support import size_faults
 from decompose.patterns.support.tensorflow import name_of, older, tf
 from decompose.patterns.support.tensorflow_windows import Layout
+
+FILTERS = op_info(
+    " ".join(tf("Conv2D Conv3D DepthwiseConv2dNative")), why_unrunnable=size_faults.filtered
+)
 
 
 def _window(layout: Layout, sizes: Sequence[Any], kernel: Sequence[int]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from graphs import FLOAT, const, graph_of, node, placeholder
 from models import normal, parse, run
 from onnx import numpy_helper
 
@@ -47,6 +48,7 @@ OPEN = {
         model_of("float[n,2,h,w] x", "f = Flatten (x) y = MatMul (f, k)", k=normal(2 * 28 * 28, 2)),
         {"x": [1, 2, 28, 28]},
     ),
+    "expanded": (model_of("float[n,t] x", "y = Expand (x, to)", to=[1, 7]), {"x": [1, 7]}),
     "table": (TABLE, {"x": [1, 77, 4]}),
     "elements": (PATCHES, {"x": [1, 30]}),
     "multiple": (
@@ -93,6 +95,20 @@ def test_no_shapes_are_proposed_where_none_were_found():
     [
         (CONV, [1, 5, 8, 8], "take 3 channels, and its input has 5"),
         (CONV, [1, 3, 2, 2], "too small for its window"),
+        (
+            model_of(IMAGE, "y = InstanceNormalization (x, k, k)", k=normal(7)),
+            [1, 5, 2, 2],
+            "take 7",
+        ),
+        (
+            model_of(
+                "uint8[n,c,h,w] x",
+                "i = ConvInteger (x, k) y = Cast <to = 1> (i)",
+                k=np.ones((1, 3, 1, 1), "B"),
+            ),
+            [1, 5, 2, 2],
+            "take 3",
+        ),
         (TABLE, [1, 78, 4], "need 78 places"),
         (PATCHES, [1, 31], "does not hold the elements"),
     ],
@@ -100,6 +116,14 @@ def test_no_shapes_are_proposed_where_none_were_found():
 def test_shapes_that_cannot_run_are_an_error_without_a_run(model, shape, why):
     with pytest.raises(decompose.DecomposeError, match=why):
         decompose.analyze(model, "snpe", shapes={"x": shape})
+
+
+def test_a_tensorflow_convolution_takes_a_multiple_of_its_channels():
+    conv = node("y", "Conv2D", "x", "k", T=FLOAT, strides=(1, 1, 1, 1), padding="SAME")
+    graph = graph_of(placeholder("x", (None,) * 4), const("k", normal(1, 1, 3, 4)), conv)
+    assert decompose.analyze(graph, "atlas500", shapes={"x:0": [1, 2, 2, 6]}).fits
+    with pytest.raises(decompose.DecomposeError, match="take 3 channels"):
+        decompose.analyze(graph, "atlas500", shapes={"x:0": [1, 2, 2, 5]})
 
 
 def test_a_given_sample_gives_the_shapes_and_is_not_asked_for():
