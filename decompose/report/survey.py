@@ -18,7 +18,7 @@ from decompose.targets.target import Rules
 
 
 def survey(source: Document, framework: str, options: Options) -> Iterator[TargetFit]:
-    quiet = dataclasses.replace(options, progress=silently, measure=False)
+    quiet = dataclasses.replace(options, progress=silently, measure=False, advise=False)
     targets = [rules for rules in map(Rules, shipped()) if rules.facts.framework == framework]
     for rules in options.progress(targets, "other targets"):
         try:
