@@ -9,7 +9,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from decompose import driver
 from decompose.diagnostics import DecomposeWarning
@@ -17,13 +17,12 @@ from decompose.files import PathLike
 from decompose.formats.opening import open_model
 from decompose.options import Options, declared_for, progress_bar
 from decompose.report.report import Comparison, Report
-from decompose.runtime.timing import Setup
 from decompose.targets.target import Target
-from decompose.tools.bench import benching
-from decompose.tools.bench.benching import Benchmark
-from decompose.tools.split import splitter
 from decompose.tools.split.chain import Chain
 from decompose.verify.comparing import compare_models
+
+if TYPE_CHECKING:
+    from decompose.tools.bench.benching import Benchmark
 
 TargetLike = Target | str | os.PathLike[str] | Iterable[str]
 Given = ParamSpec("Given")
@@ -85,6 +84,8 @@ def split(model: Any, target: TargetLike, options: Options) -> Chain:
 
     What is blocked or in `keep` runs on the CPU.
     """
+    from decompose.tools.split import splitter
+
     return splitter.split(driver.Job(open_model(model), target, options, _warn))[0]
 
 
@@ -107,6 +108,9 @@ def bench(
     It takes `provider`, `threads`, `optimisation`, `clock`, `warmup`, `runs` and `seconds`, and
     the arguments of `rewrite` that write nothing. With `on`, a vendor's compiler estimates instead.
     """
+    from decompose.runtime.timing import Setup
+    from decompose.tools.bench import benching
+
     timing = {
         f.name: arguments.pop(f.name) for f in dataclasses.fields(Setup) if f.name in arguments
     }

@@ -155,7 +155,7 @@ class Job:
         if (path := self.options.save_target) is not None:
             document = saving.extending(self.rules, Path(path))
             saving.add_findings(document, list(findings), text.VERBS)
-            saving.write(document, path, self.outputs)
+            self.outputs.write(path, saving.TARGET, saving.as_toml(document))
 
     def _saved(self, report: Report, outputs: Outputs) -> Report:
         if (path := self.options.report) is None:

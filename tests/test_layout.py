@@ -7,7 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
+from models import parse
 
 from decompose.ir import schema
 
@@ -91,6 +93,27 @@ def test_every_package_is_listed_for_installation():
     setup.read(ROOT / "setup.cfg")
     packages = {module.rpartition(".")[0] for module, _ in modules()}
     assert packages == set(setup["options"]["packages"].split())
+
+
+def test_a_call_loads_only_what_it_needs(tmp_path):
+    def loaded(*words):
+        code = "import atexit, sys; from decompose.cli.main import main;"
+        code += "atexit.register(lambda: print(*sys.modules)); main()"
+        return set(
+            subprocess.check_output(
+                [sys.executable, "-c", code, *words], cwd=ROOT, text=True
+            ).split()
+        )
+
+    onnx.save(parse("(float[2] x) => (float[2] y) { y = Elu (x) }"), path := tmp_path / "m.onnx")
+    assert {"onnx", "numpy"}.isdisjoint(loaded("--help"))
+    unneeded = {
+        "decompose.tools",
+        "decompose.formats.tensorflow.document",
+        "hypothesis",
+        "networkx",
+    }
+    assert unneeded.isdisjoint(loaded("check", path, "-t", "core"))
 
 
 def test_a_checkout_without_symlinks_runs(tmp_path):

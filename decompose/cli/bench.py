@@ -1,4 +1,4 @@
-"""Time a model against its rewritten form, and each replaced operator against its replacement."""
+"""decompose bench"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""List what a rewrite would replace and what blocks it. Exit status 1 if something does."""
+"""decompose check"""
 
 from __future__ import annotations
 

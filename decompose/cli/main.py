@@ -3,42 +3,58 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import io
 import json
 import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
-from decompose.cli import bench, check, patterns, probe, rewrite, split, targets, udo, verify
 from decompose.diagnostics import DecomposeWarning
 from decompose.errors import DecomposeError, StrictError, UnsupportedError, VerificationError
 
-_COMMANDS = (check, rewrite, split, udo, verify, bench, targets, patterns, probe)
+_COMMANDS = {
+    "check": "List what a rewrite would replace and what blocks it. Exit status 1 if"
+    " something does.",
+    "rewrite": "Rewrite a model for a target, check it, and write it.",
+    "split": "Cut a model into parts for the target and parts for the CPU, check the chain,"
+    " and write it.",
+    "udo": "Generate a vendor's custom-operator files for the nodes that are blocked or kept.",
+    "verify": "Check that two models compute the same thing, or that a toolchain runs a model"
+    " right.",
+    "bench": "Time a model against its rewritten form, and each replaced operator against its"
+    " replacement.",
+    "targets": "List the shipped targets, or show one.",
+    "patterns": "List the operators that have patterns, or show the patterns of some.",
+    "probe": "Learn a target file from a real toolchain.",
+}
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(only: Container[str] = _COMMANDS) -> argparse.ArgumentParser:
+    """`only` these commands are loaded and get their flags."""
     parser = argparse.ArgumentParser(
         prog="decompose",
         description="Rewrite a model into the operators that a device's converter accepts.",
         epilog=__doc__,
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    for module in _COMMANDS:
-        name, about = module.__name__.rpartition(".")[2], module.__doc__
+    for name, about in _COMMANDS.items():
         # Without abbreviations, a new flag cannot break a script.
         command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
-        module.configure(command)
-        command.add_argument("--json", action="store_true", help="print the result as JSON")
-        command.set_defaults(run=module.run)
+        if name in only:
+            (module := importlib.import_module(f"decompose.cli.{name}")).configure(command)
+            command.add_argument("--json", action="store_true", help="print the result as JSON")
+            command.set_defaults(run=module.run)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it cannot hold every name
         sys.stdout.reconfigure(errors="backslashreplace")
-    arguments = build_parser().parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    arguments = build_parser([word for word in words if word in _COMMANDS][:1]).parse_args(words)
     try:
         with warnings.catch_warnings():  # those of reading a target come before any report
             if getattr(arguments, "strict", False):

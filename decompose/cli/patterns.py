@@ -1,4 +1,4 @@
-"""List the operators that have patterns, or show the patterns of some."""
+"""decompose patterns"""
 
 from __future__ import annotations
 

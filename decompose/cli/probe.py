@@ -1,4 +1,4 @@
-"""Learn a target file from a real toolchain."""
+"""decompose probe"""
 
 from __future__ import annotations
 
@@ -84,8 +84,8 @@ def _learn_costs(arguments: argparse.Namespace, output: Path, outputs: Outputs) 
             draws, seed = arguments.draws, arguments.seed
             races = pricing.races(toolchain, rules, draws, seed, shared.progress_bar)
             table = pricing.fitted_costs([plan for _, plans in races for plan in plans])
-            document["costs"] = table.pop("") | saving.inline(table)
+            document["costs"] = table.pop("") | table
     with outputs:
-        saving.write(document, output, outputs)
-    print(json.dumps(document.unwrap(), indent=2) if arguments.json else f"Wrote {output}.")
+        outputs.write(output, saving.TARGET, saving.as_toml(document))
+    print(json.dumps(document, indent=2) if arguments.json else f"Wrote {output}.")
     return 0

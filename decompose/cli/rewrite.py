@@ -1,4 +1,4 @@
-"""Rewrite a model for a target, check it, and write it."""
+"""decompose rewrite"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Cut a model into parts for the target and parts for the CPU, check the chain, and write it."""
+"""decompose split"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""List the shipped targets, or show one."""
+"""decompose targets"""
 
 from __future__ import annotations
 

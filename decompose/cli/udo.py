@@ -1,4 +1,4 @@
-"""Generate a vendor's custom-operator files for the nodes that are blocked or kept."""
+"""decompose udo"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Check that two models compute the same thing, or that a toolchain runs a model right."""
+"""decompose verify"""
 
 from __future__ import annotations
 

@@ -15,7 +15,6 @@ from decompose.formats.onnx import files
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.formats.tensorflow import files as graph_files
 from decompose.formats.tensorflow import freezing
-from decompose.formats.tensorflow.document import TensorFlowDocument
 from decompose.weights.lightening import lightened
 from decompose.weights.stubs import Span
 
@@ -31,7 +30,7 @@ def open_model(model: Any) -> Document:
     if isinstance(model, onnx.ModelProto):
         return _in_memory(model)
     if getattr(getattr(model, "DESCRIPTOR", None), "full_name", None) == "tensorflow.GraphDef":
-        return TensorFlowDocument.of(model)
+        return _tensorflow().of(model)
     if isinstance(model, str | os.PathLike):
         return _open_file(expanded(model))
     if type(model).__module__.startswith("onnx_graphsurgeon") and type(model).__name__ == "Graph":
@@ -42,6 +41,13 @@ def open_model(model: Any) -> Document:
         "a model is a ModelProto, a graphsurgeon Graph, a GraphDef or a path,"
         f" not {type(model).__name__}"
     )
+
+
+def _tensorflow() -> Any:
+    """Its twenty modules are not loaded for an ONNX model."""
+    from decompose.formats.tensorflow.document import TensorFlowDocument
+
+    return TensorFlowDocument
 
 
 def _in_memory(model: onnx.ModelProto, from_surgeon: bool = False) -> Document:
@@ -57,7 +63,7 @@ def _open_file(path: Path) -> Document:
     if (frozen := freezing.frozen(path)) is not None:
         root = path if path.is_dir() else path.parent
         saved = [*root.glob("saved_model.pb*"), *root.glob("variables/*")]
-        return TensorFlowDocument(frozen, path.name, files=[path, *saved])
+        return _tensorflow()(frozen, path.name, files=[path, *saved])
     graph_files.reject_checkpoint(path)
     try:
         with path.open("rb") as file:
@@ -70,7 +76,7 @@ def _open_file(path: Path) -> Document:
         if head.startswith(magic):
             raise DecomposeError(f"{path} {diagnosis}")
     if (graph := graph_files.parse(path, head)) is not None:
-        return TensorFlowDocument(graph, path.name, files=[path])
+        return _tensorflow()(graph, path.name, files=[path])
     model, weights = files.parse(path)
     read = {weight.source.path for weight in weights if isinstance(weight.source, Span)}
     return OnnxDocument(model, path.name, weights, files=[path, *read])

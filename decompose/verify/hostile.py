@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from decompose.ir import dtypes
 from decompose.verify.agreement import is_float_array, peak
 
-Random = np.random.Generator
+Random: TypeAlias = "np.random.Generator"  # numpy.random is slow to load
 NOT_FINITE = ("inf", "nan")
 LARGE_SPIKES = ("mask", "huge")
 DESCRIPTIONS = {

@@ -10,7 +10,7 @@ import dataclasses
 
 from decompose.diagnostics import DecomposeWarning, EngineInDoubt
 from decompose.errors import VerificationError
-from decompose.formats.tensorflow.running import TensorFlowRunnable
+from decompose.formats.onnx.running import OnnxRunnable
 from decompose.runtime.session import RunFailure
 from decompose.verify.models import ModelCheck, Reference
 
@@ -20,6 +20,10 @@ def with_optimiser(
 ) -> list[DecomposeWarning]:
     """`strict` makes a mismatch an error, for a graph that TensorFlow is to run."""
     original, other = check.original, check.other
+    if isinstance(original, OnnxRunnable):
+        return []
+    from decompose.formats.tensorflow.running import TensorFlowRunnable
+
     if not isinstance(original, TensorFlowRunnable) or not isinstance(other, TensorFlowRunnable):
         return []
     optimised = dataclasses.replace(check, other=other.optimised(), diagnostics=[])

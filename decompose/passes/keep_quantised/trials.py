@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from decompose.passes.keep_quantised.simulation import Arrays, shape_of
 _SWEPT_ELEMENTS, _SWEEP_POINTS = 1 << 21, 1 << 13
 _FEWEST_RUNS, _MOST_RUNS = 24, 520
 _WORK, _NODE_WORK = 1 << 24, 1 << 11  # in elements: of all runs, and of starting a node
-Random = np.random.Generator
+Random: TypeAlias = "np.random.Generator"  # numpy.random is slow to load
 Pick = Callable[[Random, tuple[int, ...], int, int, int], np.ndarray]  # lowest, zero and highest
 
 

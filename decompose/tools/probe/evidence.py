@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import textwrap
 import types
 from collections.abc import Iterable
 from typing import Any
-
-import tomlkit
 
 from decompose.device.verdicts import Outcome, Verdict
 from decompose.planning.registry import Use
@@ -20,8 +17,6 @@ from decompose.targets.target import Target
 from decompose.tools.probe import covering, learning
 from decompose.tools.probe.covering import Observation
 from decompose.tools.probe.probes import Probe
-
-_WIDTH = 94
 
 
 @dataclasses.dataclass
@@ -79,35 +74,27 @@ class Evidence:
 
     def as_toml(self) -> str:
         """Each operator follows a comment with its counts and its first wrong answer."""
-        document, unstated = tomlkit.document().add("format", FORMAT), vars(Facts())
-        for key, value in vars(self.facts).items():
-            if value != unstated[key]:
-                listed = isinstance(value, tuple)
-                document[key] = tomlkit.item(list(value)).multiline(True) if listed else value
-        if self.avoided:
-            document["avoid"] = avoid = tomlkit.array().multiline(True)
-            for entry, use in _entries(self.avoided).items():
-                for line in _wrapped(self.avoided[use]):
-                    avoid.add_line(comment=line)
-                avoid.add_line(entry)
+        unstated = vars(Facts())
+        table = {"format": FORMAT} | {k: v for k, v in vars(self.facts).items() if v != unstated[k]}
+        if avoided := _entries(self.avoided).items():
+            table["avoid"] = [saving.Noted(entry, self.avoided[use]) for entry, use in avoided]
         taken = [op for op in sorted(self.observations) if self.limits(op)]
-        left = [
-            line for op in sorted(self.observations.keys() - taken) for line in self._remark(op)
-        ]
-        sections = [document, *([_commented(["Left out:", *left])] if left else [])]
+        left = "".join(map(self._remark, sorted(self.observations.keys() - taken)))
+        sections = [saving.as_toml(table), *([f"# Left out:\n{left}"] if left else [])]
         for op in taken:
-            sections.append(_commented(self._remark(op)))
-            sections[-1]["ops"] = {op: list(map(_stated, self.limits(op)))}
-        return "\n".join(map(tomlkit.dumps, sections))
+            header = f"[[ops.{saving.bare(op)}]]"
+            forms = (saving.section(header, _stated(limits)) for limits in self.limits(op))
+            sections.append(self._remark(op) + "\n".join(forms))
+        return "\n".join(sections)
 
-    def _remark(self, op: str) -> list[str]:
+    def _remark(self, op: str) -> str:
         remark = f"{op}: {tally(self.counts(op))}."
         wrong = [(p, v) for p, v in self.observations[op] if v.outcome is Outcome.WRONG]
         if wrong:
             probe, verdict = wrong[0]
             inputs = ", ".join(repr(value) for value in probe.node.inputs if value is not None)
             remark += f" On {inputs} its result {verdict.detail}."
-        return _wrapped(remark)
+        return saving.comment(remark)
 
 
 def _entries(uses: Iterable[Use]) -> dict[str, Use]:
@@ -119,21 +106,10 @@ def _entries(uses: Iterable[Use]) -> dict[str, Use]:
     return {like[0].entry(sorted({use.data_type for use in like})): like[0] for like in ordered}
 
 
-def _wrapped(text: str) -> list[str]:
-    return textwrap.wrap(text, _WIDTH, subsequent_indent="  ")
-
-
-def _commented(lines: list[str]) -> tomlkit.TOMLDocument:
-    document = tomlkit.document()
-    for line in lines:
-        document.add(tomlkit.comment(line))
-    return document
-
-
 def _stated(limits: Limits) -> dict[str, Any]:
     stated = {key: own for key, own in vars(limits).items() if own != getattr(Limits(), key)}
     stated |= stated.pop("attributes", {})
-    return saving.inline(stated)
+    return stated
 
 
 def tally(counts: dict[str, int]) -> str:
