@@ -197,6 +197,6 @@ def test_a_convolution_with_a_folded_scale_keeps_its_notes_and_one_copy_of_its_w
     )
     model.graph.node[1].doc_string = "stem"
     result = decompose.rewrite(model, "core")
-    assert [node.op_type for node in result.graph.node] == ["Conv", "Add", "Clip"]
+    assert [node.op_type for node in result.graph.node] == ["Conv", "Clip"]
     assert result.graph.node[0].doc_string == "stem"
     assert_same(model, result, x=normal(1, 1, 3))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from decompose.ir.node import Graph, Node, attributes_key
+from decompose.ir.node import Graph, Mapping, Node, attributes_key
 from decompose.ir.op_info import is_random
 from decompose.ir.value import Value
 
@@ -60,8 +61,7 @@ class Editor:
                 self._add(node, place)
                 continue
             for result, source in zip(node.results, twin.results if twin else node.operands):
-                aliases[result] = source
-                self._equate(result, source, node, place)
+                aliases |= self._equate(result, aliases.get(source, source), node, place)
         pending = [value for node in (root, *nodes) for value in node.operands]
         while pending:
             node = self._producers.get(pending.pop()) or root
@@ -93,22 +93,35 @@ class Editor:
                 ordered[pending.pop()] = None
         self._graph.nodes = list(ordered)
 
-    def _equate(self, result: Value, source: Value, node: Node, place: int) -> None:
-        readers = list(self.readers(result))
-        if result in self._outputs or any(reader.bodies for reader in readers):
-            self._add(Node("Identity", [source], [result], {}, node.name, None, node.source), place)
-            return
-        self._aliases.append((result, source))
-        self._undoing.append(self._aliases.pop)
-        for reader in readers:
-            self._undoing.append(lambda r=reader, old=reader.inputs: self._rewire(r, old))  # type: ignore[misc]
-            self._rewire(reader, [source if v is result else v for v in reader.inputs])
-        self.rewired += readers
+    def _equate(self, result: Value, source: Value, node: Node, place: int) -> Mapping:
+        """Returns which of the two is gone, and what stands for it."""
+        maker = self._producers.get(source)
+        if not self._is_held(result):
+            self._aliases.append((result, source))
+            self._undoing.append(self._aliases.pop)
+            self._substitute(result, source, list(self.readers(result)))
+            return {result: source}
+        if maker and not self._is_held(source) and self._may_share and self._may_share(maker):
+            self._substitute(source, result, [maker, *self.readers(source)])
+            return {source: result}
+        self._add(Node("Identity", [source], [result], {}, node.name, None, node.source), place)
+        return {}
 
-    def _rewire(self, node: Node, inputs: list[Value | None]) -> None:
+    def _substitute(self, old: Value, new: Value, nodes: list[Node]) -> None:
+        for node in nodes:
+            sides = node.inputs, node.outputs
+            self._undoing.append(functools.partial(self._rewire, node, *sides))
+            self._rewire(node, *([new if v is old else v for v in side] for side in sides))
+        self.rewired += nodes
+
+    def _rewire(self, node: Node, *sides: list[Value | None]) -> None:
         place = self._unlink(node)
-        node.inputs = inputs
+        node.inputs, node.outputs = sides
         self._link(node, place)
+
+    def _is_held(self, value: Value) -> bool:
+        """By an output or a body, which cannot be given another."""
+        return value in self._outputs or any(node.bodies for node in self.readers(value))
 
     def _is_read(self, value: Value) -> bool:
         return bool(self._readers.get(value)) or value in self._outputs

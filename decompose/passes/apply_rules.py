@@ -108,8 +108,6 @@ def _force(
         def proposals(node: Node) -> Iterator[Proposal]:
             for proposal in filter(accepts, matcher(node)) if node in old else ():
                 proposal.forced = True
-                if proposal.replacement is None:
-                    _keep_for_the_check(fitting, proposal)
                 yield proposal
 
         return proposals
@@ -139,16 +137,18 @@ def _cheapen(fitting: Fitting, graphs: list[Graph], optimize: bool, lowered: boo
         matcher = Matcher(fitting.tracer, rules, editor, kept)
         return lambda node: filter(accepts, matcher(node))
 
-    return _run(fitting, graphs, offer, may_change)
+    price = functools.cache(functools.partial(planner.price, lowers=not lowered))
+    return _run(fitting, graphs, offer, price, may_change)
 
 
 def _run(
     fitting: Fitting,
     graphs: list[Graph],
     offer: Offer,
+    price: Callable[[Node], int] = lambda node: 0,
     may_share: Callable[[Node], bool] | None = None,
 ) -> list[Applied]:
-    applied, price = [], functools.cache(fitting.planner.price)
+    applied = []
     for graph in reversed(graphs):  # a body first, for its node reads what it reads
         editor = Editor(graph, may_share)
         applied += Rewriter(editor, offer(editor), price).run()
@@ -175,7 +175,10 @@ def _note(fitting: Fitting, applied: list[Applied]) -> None:
 
 
 def _keep_for_the_check(fitting: Fitting, proposal: Proposal) -> None:
-    """Each built-in rule is checked alone once, where it is smallest."""
+    """Each rule for speed is checked alone once, where it is smallest."""
     size = sum(value.known_elements for node in proposal.parts for value in node.operands)
+    # A generated operand would break the promise that a tensor holds only whole numbers.
+    if any(node.op == schema.WHOLE for node in proposal.parts):
+        return
     if size < fitting.instances.get(proposal.pattern, (math.inf,))[0] / 2:
         fitting.instances[proposal.pattern] = size, as_replacement(proposal)

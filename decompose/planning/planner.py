@@ -86,12 +86,12 @@ class Planner:
         dialect = self.target.dialect
         return not (dialect.why_illegal(node) or dialect.rules.why_left_illegal(node))
 
-    def price(self, node: Node) -> int:
+    def price(self, node: Node, lowers: bool = True) -> int:
         """Its cost once it is lowered, as one number in which accuracy counts before work."""
         if all(value.is_constant for value in node.results):
             return 0
         if illegality := self.target.why_illegal(node):
-            plan = self.plan(node, illegality)
+            plan = self.plan(node, illegality) if lowers and node.op != "Identity" else illegality
             cost = plan.cost if isinstance(plan, Lowering) else Cost(Looseness.IMPOSSIBLE, 0)
         else:
             stuck = self.target.dialect.rules.why_left_illegal(node)

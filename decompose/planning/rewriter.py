@@ -124,13 +124,12 @@ class Rewriter:
         for result, earlier in zip(root.results, known):
             result.learn(earlier)
         for node in nodes:
-            node.name, node.origin = _name(node, proposal), None
-            node.source = proposal.source
+            _label(node, proposal)
             for value in node.results:
                 value.hint = value.name or f"{node.name}_output"
         editor.replace(root, nodes)
         before, after = (sum(map(self.price, side)) for side in (editor.removed, editor.added))
-        return 0 if proposal.forced else before - after - proposal.handicap
+        return before - after - proposal.handicap
 
     def _nearby(self) -> list[Node]:
         """Those that may match anew, or that are now the last readers of a tensor."""
@@ -147,9 +146,15 @@ class Rewriter:
         return {node: None for readers in each for node, _ in readers}
 
 
-def _name(node: Node, proposal: Proposal) -> str:
-    """A node that goes on in another form keeps its name."""
-    if not proposal.forced:
-        for part in (part for part in proposal.parts if part.op == node.op):
-            return part.label
-    return f"{(proposal.source or proposal.root).label}/{schema.parts(node.op)[1]}"
+def _label(node: Node, proposal: Proposal) -> None:
+    """A node that goes on in another form keeps its name, its notes and its weights' names."""
+    namesakes = (part for part in proposal.parts if part.op == node.op and not proposal.forced)
+    if (part := next(namesakes, None)) is None:
+        stem = (proposal.source or proposal.root).label
+        node.name, node.origin = f"{stem}/{schema.parts(node.op)[1]}", None
+        node.source = proposal.source
+        return
+    node.name, node.source = part.label, part.source
+    node.origin = getattr(part.origin, "edited", None)
+    for new, old in zip(node.operands, part.operands):
+        new.hint = new.hint or (old.hint and f"{old.hint}_new")

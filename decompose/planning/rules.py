@@ -123,7 +123,8 @@ class Breaker:
     ) -> None:
         self._entries, self._editor, self._kept = entries, editor, kept
         self._cost, self._without = planner.target.cost, functools.cache(planner.without)
-        self._tried: set[tuple[str, str]] = set()
+        self._first = set(editor.places)
+        self._tried: set[tuple[str, str]] = set()  # on new nodes, which may form another
 
     def combinations(self, last: Node) -> Iterator[tuple[Exclusion, list[Node]]]:
         for entry in self._entries:
@@ -137,7 +138,9 @@ class Breaker:
         for entry, nodes in self.combinations(last):
             options = []
             for node in nodes[-1:] if entry.side_by_side else nodes[::-1]:
-                fresh = node.origin or (entry.text, Source.of(node).label) not in self._tried
+                fresh = (
+                    node in self._first or (entry.text, Source.of(node).label) not in self._tried
+                )
                 plan = fresh and self._without(node.op).accepted(node, Refusal("it is to go"))
                 if isinstance(plan, tuple):
                     # A toolchain may see through another name for the node, such as Sum for Add.
@@ -147,7 +150,8 @@ class Breaker:
                     )
             if options:
                 _, node, (best, graph) = min(options, key=lambda option: option[0])
-                self._tried.add((entry.text, (source := Source.of(node)).label))
+                source = Source.of(node)
+                self._tried.update([(entry.text, source.label)] * (node not in self._first))
                 about = best.patterns[0], node.op, source
                 proposal = Proposal(node, graph, node.operands, [node], *about, forced=True)
                 yield dataclasses.replace(proposal, replacement=Replacement.of(node, best))

@@ -42,6 +42,8 @@ class TargetModel:
 
     def accept(self, node: Node, plan: Graph) -> Graph:
         """Raises Refusal, and the search goes on to the next plan."""
+        if node.op == "Identity" and not plan.nodes:
+            raise Refusal("an output needs a node of its own, and no form of Identity fits")
         for acceptance in self.acceptances:
             plan = acceptance(node, plan)
         return plan

@@ -147,7 +147,7 @@ def _check_alone(
     """Returns the operators on which onnxruntime was shown to be wrong."""
     unchecked: dict[str, str] = {}
     overruled: list[str] = []
-    rules = [fitting.instances[pattern][1] for pattern in fitting.gains]
+    rules = [item for rule, (_, item) in fitting.instances.items() if rule in fitting.gains]
     operands = operands_of(original.runnable, pieces := [*fitting.replacements, *rules], feeds)
     for replacement in fitting.options.progress(pieces, "checking replacements"):
         op, first = schema.plain(replacement.node.op), replacement.lowering.patterns[0]

@@ -44,7 +44,8 @@ def scale_joins_conv(
     b: Site, x: Tensor, w: Tensor, bias: Tensor, factor: Tensor, **conv: Any
 ) -> Tensor:
     """a scale in the weights of the Conv before it"""
-    return _conv_then(b, x, w, bias, conv, gain=per_channel(b, factor, 1))
+    b.only_if(abs(gain := per_channel(b, factor, 1)).max() >= 1 / _MODEST)
+    return _conv_then(b, x, w, bias, conv, gain)
 
 
 @pattern(f"Add({_CONV}, term)", rounds=True)

@@ -68,7 +68,9 @@ def test_what_float16_spoils_is_repaired_and_listed(name, target):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         decompose.rewrite(model, target, inputs=feeds)
-    assert any("for float16" in line for line in decompose.analyze(model, target).repairs)
+    assert any(
+        "for float16" in line for line in decompose.analyze(model, target, optimize=False).repairs
+    )
 
 
 @pytest.mark.parametrize("name", FORMS)

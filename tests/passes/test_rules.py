@@ -33,7 +33,7 @@ def test_the_opset_rises_where_only_the_whole_operator_fits():
 
 def test_parts_that_the_target_has_are_left_alone():
     model = parse(GELU % 1.4142135, 20)
-    assert decompose.rewrite(model, CORE.ops | {"Gelu", "Erf"}) == model
+    assert decompose.rewrite(model, CORE.ops | {"Gelu", "Erf"}, optimize=False) == model
 
 
 def test_another_constant_is_no_gelu():
@@ -127,6 +127,12 @@ def test_steps_that_cancel_at_an_output_leave_a_model_that_fits():
     model = parse("(float[2,3] x) => (float[2,3] y) { t = Transpose (x) y = Transpose (t) }")
     for target in ("core", ["Transpose"], ["Reshape"]):
         assert_same(model, decompose.rewrite(model, target), x=normal(2, 3))
+
+
+def test_an_output_that_is_an_input_gets_a_node_of_its_own():
+    model = parse("(float[2,3] x) => (float[2,3] y) { y = Identity (x) }")
+    assert ops_of(result := decompose.rewrite(model, ["Reshape"])) == {"Reshape"}
+    assert_same(model, result, x=normal(2, 3))
 
 
 def test_an_expression_is_tested_with_no_drawing_function():

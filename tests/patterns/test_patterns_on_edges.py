@@ -8,7 +8,7 @@ import numpy as np
 from pairs import each_pair
 
 from decompose.errors import DecomposeError, Refusal
-from decompose.ir import schema
+from decompose.ir import schema, terms
 from decompose.ir.drawing import Draw, Fixed
 from decompose.ir.node import Node
 from decompose.ir.op_info import Trait, has, is_exact
@@ -70,6 +70,8 @@ def is_broadcast_from_nothing(case):
 def runnable(patterns):
     for pair in each_pair(patterns):
         cases = builtin_cases().get(op := pair.values[0].ops[0])
+        if terms.is_term(op):
+            continue
         if not (cases and cases.reference) and not op.startswith(UNDEFINED_WHEN_EMPTY):
             yield pair
 

@@ -89,7 +89,7 @@ def convolution(then, outputs="float[1,4,5,5] y"):
 def test_a_scale_is_folded_into_the_convolution_before_it():
     model = convolution("y = HardSigmoid (c)")
     fitted = decompose.rewrite(model, "core")
-    assert counts(fitted) == {"Conv": 1, "Add": 1, "Clip": 1}
+    assert counts(fitted) == {"Conv": 1, "Clip": 1}
     assert fitted.graph.node[0].name == "conv"
     assert_same(model, fitted, x=normal(1, 2, 5, 5))
 

@@ -55,6 +55,11 @@ class Origin:
 
     proto: onnx.NodeProto
     opset: int
+    is_edited: bool = False  # only its name and its notes still hold
+
+    @property
+    def edited(self) -> Origin:
+        return Origin(self.proto, self.opset, True)
 
     def with_defaults(self) -> tuple[Origin, list[str]]:
         """A copy that states each attribute that has a default, and the names of those added."""
@@ -63,7 +68,7 @@ class Origin:
         declared = definition.attributes if definition else {}
         added = [n for n in sorted(declared) if n not in stated and declared[n].default_value.type]
         proto.attribute.extend(declared[name].default_value for name in added)
-        return Origin(proto, self.opset), added
+        return Origin(proto, self.opset, self.is_edited), added
 
 
 def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> Opsets:

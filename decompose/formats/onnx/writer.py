@@ -34,7 +34,7 @@ def opset_for(node: Node, opsets: Opsets) -> int:
 
 def stays_as_written(node: Node, opset: int) -> bool:
     origin = node.origin
-    if not isinstance(origin, Origin):
+    if not isinstance(origin, Origin) or origin.is_edited:
         return False
     return origin.opset == opset or versions.same_version(node.op, origin.opset, opset)
 
