@@ -12,7 +12,7 @@ import decompose
 from decompose.cli.main import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language):
@@ -50,6 +50,13 @@ def test_target_files(text):
 def test_links(page):
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_error_and_warning_is_explained():
+    page = (ROOT / "docs" / "diagnostics.md").read_text(encoding="utf-8")
+    kinds = [*vars(decompose.diagnostics).items(), *vars(decompose).items()]
+    names = {name for name, kind in kinds if isinstance(kind, type) and issubclass(kind, Exception)}
+    assert set(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE)) == names - {"DecomposeWarning"}
 
 
 def test_the_operator_page_is_up_to_date_with_the_registry():
