@@ -8,6 +8,7 @@ from decompose import advice
 from decompose.errors import DecomposeError, Refusal, Remedy
 from decompose.formats.base import Dialect, Document
 from decompose.ir import schema, terms
+from decompose.ir.collector import seldom_collecting
 from decompose.ir.conditions import Conditions
 from decompose.ir.op_info import Trait, has
 from decompose.ir.quantisation import sample_pair
@@ -38,6 +39,7 @@ def tracer_for(rules: Rules, options: Options) -> Tracer:
     return Tracer(Registry(options.patterns, rules.facts.avoid), conditions)
 
 
+@seldom_collecting()
 def fit(document: Document, rules: Rules, options: Options) -> Fitting:
     rules = rules.on_finite_values() if options.approximate else rules
     tracer = tracer_for(rules, options)

@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 
 class Trait(enum.Flag):
+    __hash__ = object.__hash__  # Enum's is written in Python, and `has` is asked at every node
     NONE = 0
     ELEMENTWISE = enum.auto()
     VIEW = enum.auto()  # the same elements in the same order, in another shape
@@ -140,4 +141,4 @@ def is_random(node: Node) -> bool:
         given = node.inputs[switch:][:1] if switch is not None else None
         switches = [value for value in given or () if value is not None]
         return given is None or any(not v.is_constant or v.value.any() for v in switches)
-    return any(is_random(inner) for body in node.bodies for inner in body.nodes)
+    return bool(node.attributes) and any(is_random(n) for body in node.bodies for n in body.nodes)

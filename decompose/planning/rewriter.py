@@ -52,13 +52,15 @@ class Rewriter:
     applied: list[Applied] = dataclasses.field(default_factory=list)
 
     def run(self) -> list[Applied]:
-        editor, pending = self.editor, dict.fromkeys(self.editor.places)
+        editor, pending = self.editor, dict.fromkeys(self.editor.places, False)
         for node in list(pending):
             self._share(node)
         while pending:  # the last first, so that the largest expression is seen whole
-            node, _ = pending.popitem()
+            node, is_near_a_change = pending.popitem()
             if node in editor.places:
-                pending |= dict.fromkeys(self._share(node) or self._improve(node))
+                shared = is_near_a_change and self._share(node)
+                if nearby := shared or self._improve(node):
+                    pending |= dict.fromkeys(nearby, True)
         editor.finish()
         return self.applied
 

@@ -31,14 +31,16 @@ class Matcher:
         self, tracer: Tracer, rules: Sequence[Rule], editor: Editor, kept: Collection[Node] = ()
     ) -> None:
         self._tracer, self._rules, self._editor, self._kept = tracer, rules, editor, kept
+        self._roots = {op for _, text in rules for op in terms.parse(text).ops}
         self._possible = functools.cache(self._possible_at)
         self._traces: dict[Hashable, tuple[Graph, list[int]] | None] = {}
 
     def __call__(self, root: Node) -> Iterator[Proposal]:
-        if root in self._kept or root.bodies or all(v.is_constant for v in root.results):
+        if root.op not in self._roots or root in self._kept or root.bodies:
             return
-        sources = frozenset(n.op for v in root.operands if (n := self._editor.producer(v)))
-        for pattern, text in self._possible(root.op, sources):
+        sources = frozenset([n.op for n in map(self._editor.producer, root.operands) if n])
+        rules = self._possible(root.op, sources)
+        for pattern, text in () if not rules or all(v.is_constant for v in root.results) else rules:
             for match in terms.matches(terms.parse(text), root, self._producer):
                 if proposal := self._proposal(pattern, text, match):
                     yield proposal

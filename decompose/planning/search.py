@@ -116,13 +116,17 @@ class Search:
 
     def _open(self, goal: Goal) -> None:
         goal.opened = True
+        known = {} if goal.node.bodies else self._tracer.searched[goal.node.signature]
         for pattern in goal.untried.pop(0):
             if self._banned and Use(pattern, goal.node.op, goal.node.data_type) in self._banned:
                 continue
-            try:
-                trace = self._tracer.trace(pattern, goal.node)
-            except Refusal as refusal:
-                goal.refusals.append(refusal.with_traceback(None))
+            if pattern not in known:
+                try:
+                    known[pattern] = self._tracer.trace(pattern, goal.node)
+                except Refusal as refusal:
+                    known[pattern] = refusal.with_traceback(None)
+            if isinstance(trace := known[pattern], Refusal):
+                goal.refusals.append(trace)
                 continue
             goals = [self.goal(node) for node in trace.graph.nodes]
             looseness = self._target.rank(looseness_of(pattern, goal.node))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -79,6 +80,8 @@ class Tracer:
         self._definitions: dict[Hashable, Graph | None] = {}
         self.refusals: dict[Pattern, str] = {}  # the last of each
         self._defining: set[str] = set()
+        # Shared by the searches for each dialect. A body may be edited, so its node is not here.
+        self.searched: dict[Hashable, dict[Pattern, Trace | Refusal]] = collections.defaultdict(dict)
 
     def builder(self, node: Node) -> Builder:
         return Builder(self.inference, self.conditions, node)

@@ -18,6 +18,7 @@ from decompose.formats.onnx.dialect import OnnxDialect, dialects_for
 from decompose.formats.onnx.running import OnnxRunnable
 from decompose.formats.onnx.versions import Opsets
 from decompose.ir import installed, schema
+from decompose.ir.collector import seldom_collecting
 from decompose.ir.decomposer import Definition
 from decompose.ir.node import Graph
 from decompose.targets.target import Rules
@@ -71,6 +72,7 @@ class OnnxDocument:
         except Refusal:  # a rule wrote it, and may write any operator
             return writer.standalone(piece, self.opsets | {"": installed.newest_runnable_opset()})
 
+    @seldom_collecting()
     def write(self, graph: Graph, dialect: Any) -> OnnxDocument:
         source, model = self.model, onnx.ModelProto()
         reshaped = self._interface_differs(graph)
