@@ -71,7 +71,7 @@ def _best_attempt(document: Document, rules: Rules, options: Options, tracer: Tr
         best = attempt if attempt.bounded and len(attempt.blocked) < len(best.blocked) else best
         _name_cause(best, attempt)
     for dialect in (dialects := best.dialects[1:]):
-        if _would_help(dialect, best):
+        if not dialect.is_redundant and _would_help(dialect, best):
             attempt = run_passes(dataclasses.replace(best, dialects=[dialect]))
             best = attempt if len(attempt.blocked) < len(best.blocked) else best
     return _with_wider_codes(best, dialects)

@@ -20,6 +20,7 @@ from decompose.ir.op_info import Trait, has, info_of
 _MAX_PENDING = 32  # waiting results in a chain, each of which takes stack to compute
 MAX_GROWTH_BYTES = 1 << 20  # a result may pass this only by widening its inputs' type
 _BEYOND_NUMPY = frozenset(dtypes.BEYOND_NUMPY.values())
+_PLAIN = frozenset(map(np.dtype, dtypes.NAMES))
 
 
 def fold(node: Node) -> None:
@@ -78,7 +79,11 @@ def _by_engine(node: Node, given: Sequence[np.ndarray | None]) -> list[np.ndarra
         array.dtype.kind == "f" and not np.isfinite(array).all() for array in feeds.values()
     ):
         results = _by_onnxruntime(node, names, feeds)
-    if not results and has(node.op, Trait.CASTS) and elements & _BEYOND_NUMPY:
+    if (
+        not results
+        and has(node.op, Trait.CASTS)
+        and (elements & _BEYOND_NUMPY or elements <= _PLAIN)
+    ):
         return [_cast(feeds["i0"], node)]
     results = results or _by_reference(node, names, feeds)
     return [np.asarray(r) for r, output in zip(results, node.outputs) if output is not None]

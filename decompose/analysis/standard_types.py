@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 import onnx
 from onnx import defs, helper, shape_inference
@@ -65,12 +67,18 @@ def _bind(signature: Signature, given: dict[int, Value]) -> dict[str, np.dtype] 
 
 def _as_taken_by(known: defs.OpSchema, index: int, value: Value) -> Value:
     """An older version takes fewer types, and gives the same shapes for any."""
-    if value.element is None or not known.inputs:
+    if value.element is None or not (taken := _input_types(known)):
         return value
-    types = schema.formal(known.inputs, index).types
+    types = schema.formal(taken, index)
     if dtypes.schema_name(value.element) in types:
         return value
     return Value(next((t for t in _STAND_INS if dtypes.schema_name(t) in types), None), value.dims)
+
+
+@functools.cache
+def _input_types(known: defs.OpSchema) -> list[set[str]]:
+    """onnx copies them at every look."""
+    return [formal.types for formal in known.inputs]
 
 
 def _ask_onnx(

@@ -29,6 +29,10 @@ class Dialect(Protocol):
     @property
     def version(self) -> str: ...
 
+    @property
+    def is_redundant(self) -> bool:
+        """It would give the answers that the dialect before it has given."""
+
     def why_illegal(self, node: Node) -> Refusal | None:
         """Why `node` cannot be written for the target as it is."""
 

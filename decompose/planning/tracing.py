@@ -81,7 +81,9 @@ class Tracer:
         self.refusals: dict[Pattern, str] = {}  # the last of each
         self._defining: set[str] = set()
         # Shared by the searches for each dialect. A body may be edited, so its node is not here.
-        self.searched: dict[Hashable, dict[Pattern, Trace | Refusal]] = collections.defaultdict(dict)
+        self.searched: dict[Hashable, dict[Pattern, Trace | Refusal]] = collections.defaultdict(
+            dict
+        )
 
     def builder(self, node: Node) -> Builder:
         return Builder(self.inference, self.conditions, node)

@@ -24,6 +24,12 @@ class OnnxDialect:
     rules: Rules
     opsets: Opsets
     checkable_only: bool = True  # new nodes must be ones that onnxruntime runs
+    # What that has ruled out so far. The dialect that gives it up shares this set.
+    _uncheckable: set[str] = dataclasses.field(default_factory=set, compare=False)
+
+    @property
+    def is_redundant(self) -> bool:
+        return not self.checkable_only and not self._uncheckable
 
     @property
     def version(self) -> str:
@@ -39,7 +45,10 @@ class OnnxDialect:
             converted = convert(node, opset)
         except Refusal as refusal:
             return refusal.with_traceback(None)
-        return kernels.why_not_runnable(converted, opset) if self.checkable_only else None
+        if self.checkable_only and (gap := kernels.why_not_runnable(converted, opset)):
+            self._uncheckable.add(node.op)
+            return gap
+        return None
 
     def constant_positions(self, node: Node) -> list[int]:
         return self.rules.constant_positions(node, writer.opset_for(node, self.opsets))

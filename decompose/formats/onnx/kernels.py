@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from decompose.errors import Refusal
@@ -15,11 +17,7 @@ def why_not_runnable(converted: Node, opset: int) -> Refusal | None:
     definition = schema.schema_at(converted.op, opset)
     if definition is None or converted.op == "Constant" or opset > newest_runnable_opset():
         return None
-    kernels = [
-        kernel.type_constraints
-        for kernel in cpu_kernels().get(converted.op, ())
-        if kernel.version_range[0] <= definition.since_version <= kernel.version_range[1]
-    ]
+    kernels = _kernels(converted.op, definition.since_version)
     types = {formal.type_str: dtype for formal, dtype in typed_parameters(converted, definition)}
     if not kernels and definition.expands:
         return None  # onnxruntime expands it
@@ -27,6 +25,15 @@ def why_not_runnable(converted: Node, opset: int) -> Refusal | None:
         return None
     listed = " and ".join(dict.fromkeys(map(str, types.values())))
     return Refusal(f"onnxruntime has no {converted.op} for {listed} to check it with")
+
+
+@functools.cache
+def _kernels(op: str, version: int) -> list[dict[str, list[str]]]:
+    """The types that each takes."""
+    every = cpu_kernels().get(op, ())
+    return [
+        k.type_constraints for k in every if k.version_range[0] <= version <= k.version_range[1]
+    ]
 
 
 def _takes(kernel: dict[str, list[str]], types: dict[str, np.dtype]) -> bool:

@@ -51,6 +51,7 @@ class TensorFlowDialect:
     """`stored` names the tensors that are a Const, or one behind Identity nodes."""
 
     rules: Rules
+    is_redundant = False
     version: str = "GraphDef"
     stored: frozenset[str] = frozenset()
 
