@@ -88,11 +88,12 @@ def test_the_engine_holds_no_list_of_operators():
     assert lists == []
 
 
-def test_every_package_is_listed_for_installation():
+def test_every_file_is_of_a_kind_that_is_installed():
     setup = configparser.ConfigParser()
     setup.read(ROOT / "setup.cfg")
-    packages = {module.rpartition(".")[0] for module, _ in modules()}
-    assert packages == set(setup["options"]["packages"].split())
+    kinds = ["*.py", "*.pyc", *setup["options.package_data"]["*"].split(", ")]
+    files = (path for folder in FOLDERS for path in (ROOT / folder).rglob("*.*"))
+    assert [path for path in files if not any(map(path.match, kinds))] == []
 
 
 def test_a_call_loads_only_what_it_needs(tmp_path):
