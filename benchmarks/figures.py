@@ -33,7 +33,8 @@ SECTIONS = {
     "models": (tables.latency_table, tables.latency_plot),
     "optimised": (tables.latency_table, None),
     "cost": (tables.cost_table, tables.cost_plot),
-    "large": (tables.cost_table, None),
+    "weights": (tables.weights_table, None),
+    "start": (tables.start_table, None),
     "check": (tables.cost_table, None),
 }
 
@@ -48,8 +49,10 @@ def _rows(
         return own_cost.own_cost(arguments.models, arguments.repeats)
     if section == "check":
         return own_cost.check_cost(arguments.repeats)
-    if section == "large":
-        return own_cost.large_model()
+    if section == "weights":
+        return own_cost.weights_cost(arguments.repeats)
+    if section == "start":
+        return own_cost.start_cost(arguments.repeats)
     return (latency.timed(work, watch, {}) for work in published(arguments.models))
 
 

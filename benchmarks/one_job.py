@@ -7,9 +7,7 @@ Importing the job's tools counts towards its memory, and not towards its time.
 
 from __future__ import annotations
 
-import contextlib
 import importlib
-import io
 import json
 import resource
 import sys
@@ -21,38 +19,31 @@ from pathlib import Path
 Job = Callable[[str, str], object]
 
 
-def _decompose(*flags: str) -> Job:
-    from decompose.cli.main import main
-
-    def job(model: str, output: str) -> None:
-        with contextlib.redirect_stdout(io.StringIO()) as printed:
-            status = main(["rewrite", model, "-t", "core", "-o", output, "--json", *flags])
-        # What could not be checked is only a warning, and would pass for a fast check.
-        if status or json.loads(printed.getvalue())["warnings"]:
-            raise SystemExit(printed.getvalue())
-
-    return job
-
-
-def _library() -> Job:
+def _library(call: str, target: str, writes: bool = True, **options: object) -> Job:
     import decompose
 
-    return lambda model, output: decompose.rewrite(
-        model, "core", verify=False, partial=True, output=output
+    function = getattr(decompose, call)
+    return lambda model, output: function(
+        model, target, **options, **{"output": output} if writes else {}
+    )
+
+
+def _reported() -> Job:
+    from decompose import rewrite
+
+    return lambda model, output: rewrite(
+        model, "snpe", strict=True, output=output, report=f"{output}.html"
     )
 
 
 def _detector(verify: bool) -> Job:
     import onnx
 
-    import decompose
-    from decompose.runtime import session
+    from decompose import rewrite
 
     def job(model: str, output: str) -> None:
         rows = onnx.numpy_helper.to_array(onnx.load(model).graph.initializer[0]).item()
-        decompose.rewrite(model, "snpe", max_detections=rows, verify=verify, output=output)
-        if verify:
-            session._engines().child.stop()  # its time and memory count once it has ended
+        rewrite(model, "snpe", max_detections=rows, verify=verify, output=output)
 
     return job
 
@@ -72,21 +63,19 @@ def _peer(name: str) -> Job:
     return lambda model, output: onnx.save(peers.installed()[name](onnx.load(model)), output)
 
 
-def _import() -> Job:
-    importlib.import_module("onnx")
-    return lambda *_: importlib.import_module("decompose")
-
-
 JOBS: dict[str, Callable[[], Job]] = {
-    "decompose": _library,
-    "command": lambda: _decompose("--no-verify"),
-    "command, checked": _decompose,
+    "decompose": lambda: _library("rewrite", "core", verify=False, partial=True),
+    # What could not be checked is only a warning, and without `strict` would pass for a fast check.
+    "rewrite": lambda: _library("rewrite", "snpe", strict=True),
+    "rewrite, verify=False": lambda: _library("rewrite", "snpe", verify=False),
+    "rewrite, report=": _reported,
+    "analyze": lambda: _library("analyze", "snpe", writes=False),
+    "split": lambda: _library("split", "snpe", strict=True, keep=["Erf"]),
     "check off": lambda: _detector(verify=False),
     "check on": lambda: _detector(verify=True),
     "graphsurgeon": _graphsurgeon,
     "onnxsim": lambda: _peer("onnxsim"),
     "onnxslim": lambda: _peer("onnxslim"),
-    "import": _import,
 }
 
 
@@ -101,6 +90,9 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     job, start = JOBS[sys.argv[1]](), time.process_time()
     job(*sys.argv[2:])
+    if session := sys.modules.get("decompose.runtime.session"):
+        for engines in vars(session._local).values():
+            engines.child.stop()  # its time counts once it has ended
     seconds, child = time.process_time() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
     seconds += child.ru_utime + child.ru_stime
-    print(json.dumps({"seconds": seconds, "bytes": max(_peak_bytes(), child.ru_maxrss * 1024)}))
+    print(json.dumps({"seconds": seconds, "bytes": _peak_bytes()}))

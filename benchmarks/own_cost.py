@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
+import resource
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,11 +17,13 @@ from typing import Any
 import numpy as np
 import onnx
 import peers
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 from published import locate
 
 _PAIR = ("decompose", "graphsurgeon")
-_LAYERS, _WIDTH = 9, 8192  # 2.4 GB of float32
+_LAYERS = 40
+# pip compiles what it installs, so a checkout may keep its bytecode too.
+_AS_INSTALLED = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
 
 
 def _model(
@@ -40,37 +45,43 @@ def chain(count: int, path: Path) -> Path:
     return path
 
 
-def large(path: Path) -> Path:
-    """MatMul and LeakyRelu in turn, with the weights beside the model."""
+def layers(megabytes: float, path: Path) -> Path:
+    """MatMul and Softsign in turn, with one Erf in the middle for `split` to cut at."""
     nodes, weights, random = [], [], np.random.default_rng(0)
-    with path.with_suffix(".data").open("wb") as file:
-        for i in range(_LAYERS):
-            matrix = (random.random((_WIDTH, _WIDTH), np.float32) - 0.5) / 20
-            tensor = TensorProto(name=f"w{i}", data_type=TensorProto.FLOAT, dims=matrix.shape)
-            where = {
-                "location": Path(file.name).name,
-                "offset": file.tell(),
-                "length": matrix.nbytes,
-            }
-            tensor.data_location = TensorProto.EXTERNAL
-            for key, value in where.items():
-                tensor.external_data.add(key=key, value=str(value))
-            matrix.tofile(file)
-            weights.append(tensor)
-            nodes.append(helper.make_node("MatMul", [f"t{i}", f"w{i}"], [f"p{i}"]))
-            nodes.append(helper.make_node("LeakyRelu", [f"p{i}"], [f"t{i + 1}"]))
-    onnx.save(_model(nodes, [1, _WIDTH], weights), path)
+    width = round((megabytes * 1e6 / 4 / _LAYERS) ** 0.5)
+    for i in range(_LAYERS):
+        matrix = random.standard_normal((width, width), np.float32) * np.float32(2 / width**0.5)
+        weights.append(numpy_helper.from_array(matrix, f"w{i}"))
+        nodes.append(helper.make_node("MatMul", [f"t{i}", f"w{i}"], [f"p{i}"]))
+        op = "Erf" if i == _LAYERS // 2 else "Softsign"
+        nodes.append(helper.make_node(op, [f"p{i}"], [f"t{i + 1}"]))
+    onnx.save(_model(nodes, [1, width], weights), path)
     return path
+
+
+def _resident_bytes(pid: int | str) -> int:
+    """Of a process and all its children, where Linux's /proc tells."""
+    try:
+        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+        lists = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")]
+    except OSError:
+        return 0
+    return pages * resource.getpagesize() + sum(map(_resident_bytes, " ".join(lists).split()))
 
 
 def _once(job: str, model: Path) -> dict[str, float] | None:
     with tempfile.TemporaryDirectory() as folder:
         script, output = Path(__file__).with_name("one_job.py"), Path(folder, "out.onnx")
-        done = subprocess.run([sys.executable, script, job, model, output], capture_output=True)
-    if done.returncode:
-        print(f"{job} failed on {model.name}: {done.stderr[-300:]!r}", file=sys.stderr)
+        command, peak = [sys.executable, script, job, model, output], 0
+        with subprocess.Popen(command, stdout=subprocess.PIPE, env=_AS_INSTALLED) as process:
+            while process.poll() is None:
+                peak = max(peak, _resident_bytes(process.pid))
+                time.sleep(0.01)
+            printed = process.communicate()[0]
+    if process.returncode:
         return None
-    return json.loads(done.stdout.splitlines()[-1])
+    found = json.loads(printed.splitlines()[-1])
+    return found | {"bytes": max(peak, found["bytes"])}
 
 
 def _in_turns(jobs: Sequence[str], model: Path, repeats: int) -> dict[str, Any]:
@@ -93,17 +104,39 @@ def own_cost(folders: Sequence[Path], repeats: int) -> Iterator[dict[str, Any]]:
         for count in (10_000, 100_000):
             model = chain(count, Path(folder, "chain.onnx"))
             yield {"name": f"{count:,} nodes", "jobs": _in_turns(_PAIR, model, repeats)}
-        yield {
-            "name": "import after onnx",
-            "jobs": {"decompose": _in_turns(["import"], model, repeats)["import"]},
-        }
 
 
-def large_model() -> Iterator[dict[str, Any]]:
+def weights_cost(repeats: int) -> Iterator[dict[str, Any]]:
+    jobs = ["analyze", "rewrite, verify=False", "rewrite", "rewrite, report=", "split"]
     with tempfile.TemporaryDirectory() as folder:
-        model = large(Path(folder, "large.onnx"))
-        for job, found in _in_turns(["command", "command, checked"], model, 1).items():
-            yield {"name": f"2.4 GB, external data: {job}", "jobs": {"decompose": found}}
+        for megabytes in (50, 500):
+            model = layers(megabytes, Path(folder, "layers.onnx"))
+            found = _in_turns(["graphsurgeon", *jobs], model, repeats)
+            yield {"name": f"{megabytes} MB", "bytes": model.stat().st_size, "jobs": found}
+
+
+def start_cost(repeats: int) -> Iterator[dict[str, Any]]:
+    """Whole processes, the interpreter's own start included."""
+
+    def seconds(arguments: list[str]) -> float:
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        subprocess.check_output([sys.executable, *arguments], env=_AS_INSTALLED)
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
+
+    with tempfile.TemporaryDirectory() as folder:
+        model = str(layers(0.01, Path(folder, "small.onnx")))
+        first = f"import decompose; decompose.rewrite({model!r}, 'snpe', verify=False)"
+        commands = {
+            "import onnx": ["-c", "import onnx"],
+            "import onnx, decompose": ["-c", "import onnx, decompose"],
+            "from decompose import rewrite": ["-c", "from decompose import rewrite"],
+            "decompose --help": ["-m", "decompose", "--help"],
+            "decompose check small.onnx -t snpe": ["-m", "decompose", "check", model, "-t", "snpe"],
+            "decompose.rewrite(small, 'snpe', verify=False)": ["-c", first],
+        }
+        rounds = [[*map(seconds, commands.values())] for _ in range(3 * repeats)]
+    for name, times in zip(commands, zip(*rounds)):
+        yield {"name": name, "seconds": statistics.median(times)}
 
 
 def check_cost(repeats: int) -> Iterator[dict[str, Any]]:

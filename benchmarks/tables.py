@@ -72,6 +72,33 @@ def _shares(jobs: dict[str, Any]) -> str:
     )
 
 
+def weights_table(rows: Rows) -> str:
+    def cells(row: dict[str, Any], job: str) -> list[str]:
+        if (found := row["jobs"][job]) is None:
+            return ["failed", ""]
+        time, memory = found["seconds"] / row["jobs"]["graphsurgeon"]["seconds"], found["bytes"]
+        return [
+            f"**{time:.1f}** ({found['seconds']:.2f} s)",
+            f"**{memory / row['bytes']:.1f}** ({memory / 1e6:,.0f} MB)",
+        ]
+
+    titles = [f"{row['name']}: {what}" for row in rows for what in ("time", "memory")]
+    lines = ([job, *(cell for row in rows for cell in cells(row, job))] for job in rows[0]["jobs"])
+    return _table(["", *titles], lines)
+
+
+def start_table(rows: Rows) -> str:
+    lines = (
+        [
+            f"`{row['name']}`",
+            f"{row['seconds']:.2f}",
+            f"**{row['seconds'] / rows[0]['seconds']:.1f}**",
+        ]
+        for row in rows
+    )
+    return _table(["", "Seconds", "Over the first"], lines)
+
+
 def cost_plot(rows: Rows, _method: str) -> str:
     groups = [
         (

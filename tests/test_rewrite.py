@@ -1,5 +1,7 @@
 """The main job: what rewrite changes, and what it leaves alone."""
 
+import gc
+
 import numpy as np
 import onnx
 import onnx_graphsurgeon
@@ -200,3 +202,11 @@ def test_a_convolution_with_a_folded_scale_keeps_its_notes_and_one_copy_of_its_w
     assert [node.op_type for node in result.graph.node] == ["Conv", "Clip"]
     assert result.graph.node[0].doc_string == "stem"
     assert_same(model, result, x=normal(1, 1, 3))
+
+
+def test_the_garbage_collector_is_left_as_it_was():
+    before, model = gc.get_threshold(), parse("(float[2] x) => (float[2] y) { y = Elu (x) }")
+    decompose.rewrite(model, "core", verify=False)
+    with pytest.raises(decompose.UnsupportedError):
+        decompose.rewrite(model, ["Add"])
+    assert gc.get_threshold() == before

@@ -1,12 +1,16 @@
 """Making targets, and reading them from files as people write them."""
 
+import math
+
 import hypothesis
 import pytest
+import tomli
 from hypothesis import strategies as st
 from models import ops_of, parse
 
 import decompose
 from decompose import DecomposeError, Target
+from decompose.targets import saving
 from decompose.targets.files import shipped
 from decompose.targets.lists import listed_operators
 from decompose.targets.target import Rules
@@ -107,3 +111,11 @@ def test_limits_decide_whether_a_node_stays(limit, kept, tmp_path):
     model = parse("(float[2,3] x) => (float[2,3] y) { y = LeakyRelu <alpha = 0.1> (x) }")
     result = decompose.rewrite(model, load(tmp_path, text))
     assert ops_of(result) == ({"LeakyRelu"} if kept else {"Mul", "Max"})
+
+
+def test_what_is_written_as_toml_reads_back():
+    odd = 'a "b" \\ \x7f\u2028\n\U0001f600 \u652f'
+    table = {"source": odd, "flag": True, "ends": [-math.inf, 1e-9, 3], "none": []}
+    table["costs"] = {"node": 0.5, "my::Op": {odd: [[1], [2]]}}
+    text = saving.as_toml(table | {"avoid": [saving.Noted(odd, odd * 30)]})
+    assert tomli.loads(text) == table | {"avoid": [odd]}
