@@ -52,6 +52,7 @@ class Cases:
 class Purpose(enum.Enum):
     """When a built-in expression is replaced. The caller's are replaced wherever they match."""
 
+    RECOGNITION = "where that costs less, before other rules can take it apart"
     SPEED = "where that costs less"
     FLOAT16 = "for float16"
     QUANTISING = "before quantising"

@@ -21,6 +21,8 @@ from decompose.planning.target_model import TargetModel
 from decompose.planning.tracing import Tracer
 from decompose.targets.target import Rules
 
+_WORTH_AN_OPSET = 0.98
+
 
 def tracer_for(rules: Rules, options: Options) -> Tracer:
     conditions = Conditions(
@@ -72,7 +74,21 @@ def _best_attempt(document: Document, rules: Rules, options: Options, tracer: Tr
         if _would_help(dialect, best):
             attempt = run_passes(dataclasses.replace(best, dialects=[dialect]))
             best = attempt if len(attempt.blocked) < len(best.blocked) else best
-    return _with_wider_codes(best, dialects)
+    return _where_it_pays(_with_wider_codes(best, dialects))
+
+
+def _where_it_pays(best: Fitting) -> Fitting:
+    """The nearest newer opset that has the most of what rules would have written."""
+    if not (best.options.optimize and best.fits and best.wanted):
+        return best
+
+    def lacking(dialect: Dialect) -> int:
+        return sum(bool(dialect.why_illegal(node)) for node in best.wanted.values())
+
+    if (dialect := min([best.dialect, *best.dialect.newer()], key=lacking)) is best.dialect:
+        return best
+    attempt = run_passes(dataclasses.replace(best, dialects=[dialect]))
+    return attempt if attempt.fits and attempt.price < best.price * _WORTH_AN_OPSET else best
 
 
 def _with_wider_codes(best: Fitting, dialects: list[Dialect]) -> Fitting:

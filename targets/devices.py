@@ -13,6 +13,9 @@ class Costs:
     tiled: float = 0  # an element of a tensor that is padded to whole tiles
     broadcast: float = 0  # one that is repeated along an inner axis
     product: float = 0.125  # one multiplication in a matrix product or a convolution
+    padded: float = 0  # likewise, with the channels of a convolution in whole tiles
+    tap: float = 0  # one element in one window of a pool
+    high_rank: float = 0  # an element of a tensor of more than four axes that is not a constant
     row: float = 0  # starting on one gathered row
     matrix: float = 0  # starting on one matrix of a batched product
     cached_elements: float = float("inf")  # those of a tensor past this many cost double

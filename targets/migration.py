@@ -13,6 +13,9 @@ _PARTS = {
     ("pool_3d_as_2d", "average"): "average_pool_3d_as_2d",
     ("reshape_without_allowzero", "by_expand"): "empty_reshape_by_expand",
 }
+_RENAMED = dict.fromkeys(
+    ("gelu_from_parts", "swish_from_parts", "tanh_gelu_from_parts"), "activation_from_parts"
+)
 _PROBED_APART = "left"  # entries with an operator and a type told this part from its origin
 
 
@@ -20,7 +23,7 @@ def migrated(avoid: Iterable[str]) -> Iterator[str]:
     for entry in avoid:
         name, separator, scope = entry.partition(" for ")
         whole, _, part = name.partition("__")
-        yield _PARTS.get((whole, part), name) + separator + scope
+        yield _PARTS.get((whole, part), _RENAMED.get(name, name)) + separator + scope
         for (origin, own), today in _PARTS.items():
             if name == origin and not (scope and own == _PROBED_APART):
                 yield today + separator + scope

@@ -29,6 +29,9 @@ class Dialect(Protocol):
     @property
     def version(self) -> str: ...
 
+    def newer(self) -> Sequence[Dialect]:
+        """The later versions that the target has, the nearest first."""
+
     def why_illegal(self, node: Node) -> Refusal | None:
         """Why `node` cannot be written for the target as it is."""
 

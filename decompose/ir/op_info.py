@@ -75,6 +75,7 @@ class OpInfo:
     refine: Callable[[Node], None] | None = None  # improves on the sizes that the schema infers
     fold: Callable[..., np.ndarray] | None = None  # in numpy, which starts faster than a runtime
     products: Callable[[Node], int] | None = None  # how many multiplications it sums
+    padded_products: Callable[[Node], int] | None = None  # with its channels in whole tiles
     lookups: Callable[[Node], int] | None = None  # how many separate rows it fetches
     matrices: Callable[[Node], int] | None = None  # how many separate matrix products it starts
     # Emits the node for inputs with a bounded axis. False leaves that to `axes` and `neutral`.

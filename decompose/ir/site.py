@@ -63,7 +63,7 @@ class Site(Builder):
         node = self._producer(self.values[x]) if x in self.values else None
         return self._step(node) if node and (not ops or node.op in ops) else None
 
-    def again(self, step: Step, *first: Operand, **attributes: Any) -> Tensor:
+    def again(self, step: Step, *first: Operand | None, **attributes: Any) -> Tensor:
         """The same node with other first inputs, or other attributes."""
         inputs = *first, *step.inputs[len(first) :]
         return self.emit(step.op, *inputs, **step.attributes | attributes)

@@ -19,6 +19,7 @@ from decompose.planning.rewriter import Applied, Proposal, Rewriter
 from decompose.planning.rules import Breaker, Matcher, Rule, as_replacement
 from decompose.targets.faults import exclusion
 
+_PRICED = [Purpose.RECOGNITION, Purpose.SPEED]
 Offer = Callable[[Editor], Callable[[Node], Iterable[Proposal]]]
 
 
@@ -26,7 +27,10 @@ def simplify(fitting: Fitting, body: Graph | None = None) -> None:
     """Before lowering, a rule may write any operator, and is priced by that one's lowering."""
     graphs = [body or fitting.graph]
     _replace_expressions(fitting, graphs)
-    _note(fitting, _cheapen(fitting, graphs, fitting.options.optimize, lowered=False))
+    for purpose in _PRICED:
+        _note(
+            fitting, _cheapen(fitting, graphs, [purpose], fitting.options.optimize, lowered=False)
+        )
 
 
 def _replace_expressions(fitting: Fitting, graphs: list[Graph]) -> None:
@@ -41,8 +45,17 @@ def _replace_expressions(fitting: Fitting, graphs: list[Graph]) -> None:
             proposal.source = Source(proposal.text, proposal.root.label)
         return isinstance(plan, Lowering)
 
-    rules = [(p, text) for p, text in registry.rules if p in registry.own_set or text in avoided]
-    _note(fitting, _force(fitting, graphs, rules, lowered))
+    own = [rule for rule in registry.rules if rule[0] in registry.own_set]
+    _note(fitting, _force(fitting, graphs, own, lowered))
+    for term in (terms.parse(text) for text in avoided if terms.is_term(text)):
+
+        def covers(proposal: Proposal, term: terms.Term = term) -> bool:
+            made = {value: node for node in proposal.parts for value in node.results}
+            return any(terms.matches(term, proposal.root, made.get)) and lowered(proposal)
+
+        parts = {part.ops[0] for part in term.walk()}
+        holding = [graph for graph in graphs if parts <= {node.op for node in graph.nodes}]
+        _note(fitting, _force(fitting, holding, _serving(fitting, _PRICED), covers))
 
 
 def repair(fitting: Fitting) -> None:
@@ -67,7 +80,10 @@ def clean_up(fitting: Fitting) -> None:
     """Where replacements meet."""
     if fitting.replacements or fitting.folded or fitting.repairs:
         graphs = list(fitting.graph.graphs())
-        _note(fitting, _cheapen(fitting, graphs, fitting.options.optimize, lowered=True))
+        _note(
+            fitting,
+            _cheapen(fitting, graphs, [Purpose.SPEED], fitting.options.optimize, lowered=True),
+        )
 
 
 def avoid_faults(fitting: Fitting) -> None:
@@ -84,7 +100,7 @@ def avoid_faults(fitting: Fitting) -> None:
     breaker = functools.partial(Breaker, fitting.planner, entries, kept=kept)
     if entries and (applied := _run(fitting, graphs, breaker)):
         _note(fitting, applied)
-        _cheapen(fitting, graphs, optimize=False, lowered=True)
+        _cheapen(fitting, graphs, [Purpose.SPEED], optimize=False, lowered=True)
     for graph in graphs if entries else ():
         left = breaker(Editor(graph))
         for entry, nodes in (found for node in graph.nodes for found in left.combinations(node)):
@@ -116,9 +132,11 @@ def _force(
     return _run(fitting, [g for g in graphs if any(node.op in roots for node in g.nodes)], offer)
 
 
-def _cheapen(fitting: Fitting, graphs: list[Graph], optimize: bool, lowered: bool) -> list[Applied]:
+def _cheapen(
+    fitting: Fitting, graphs: list[Graph], purposes: list[Purpose], optimize: bool, lowered: bool
+) -> list[Applied]:
     """Without `optimize`, what the user wrote stays if the target takes it."""
-    rules, kept, planner = _serving(fitting, [Purpose.SPEED]), set(fitting.kept), fitting.planner
+    rules, kept, planner = _serving(fitting, purposes), set(fitting.kept), fitting.planner
 
     def may_change(node: Node) -> bool:
         return node not in kept and (optimize or not node.origin or not planner.takes(node))
@@ -128,8 +146,9 @@ def _cheapen(fitting: Fitting, graphs: list[Graph], optimize: bool, lowered: boo
         if len(nodes) > 1 and any(value.quantisation for value in edges):
             return False  # its inner tensors would have no range
         proposal.handicap = planner.handicap(proposal.pattern, proposal.root)
-        legal = not lowered or not any(map(fitting.dialect.why_illegal, nodes))
-        if accepted := legal and any(map(may_change, proposal.parts)):
+        lacking = [node for node in nodes if fitting.dialect.why_illegal(node)]
+        fitting.wanted |= {node.op: node for node in lacking}
+        if accepted := not (lowered and lacking) and any(map(may_change, proposal.parts)):
             _keep_for_the_check(fitting, proposal)
         return accepted
 

@@ -50,6 +50,8 @@ class Fitting:
         self.repairs: list[str] = []  # changes to nodes that the target takes, for the report
         self.narrowed = False  # float64 is computed in float32
         self.diagnostics: list[DecomposeWarning] = []
+        self.wanted: dict[str, Node] = {}  # by operator: what rules wrote, and the dialect lacks
+        self.rebate = 0  # what the parts of nodes that the toolchain fuses cost more than those
         self.gains: dict[Pattern, list[int]] = {}  # of each use of a built-in rule
         self.instances: dict[Pattern, tuple[int, Replacement]] = {}  # the smallest, with its size
         self.folded: list[Node] = []
@@ -74,6 +76,13 @@ class Fitting:
         if not self.rules.facts.static_shapes:
             return []
         return [value for value in self.graph.inputs if not value.is_static]
+
+    @functools.cached_property
+    def price(self) -> int:
+        """Of the finished graph."""
+        return (
+            sum(self.planner.price(node, lowers=False) for node in self.graph.walk()) - self.rebate
+        )
 
     @property
     def fits(self) -> bool:

@@ -45,6 +45,11 @@ def amounts_of(node: Node, cached_elements: float = math.inf) -> dict[str, float
         if has(node.op, Trait.ELEMENTWISE) and _broadcasts_inside(node)
         else 0,
         "product": info.products(node) if info.products else 0,
+        "padded": info.padded_products(node) if info.padded_products else 0,
+        "tap": sizes[0] * math.prod(node.attributes.get("kernel_shape", [0])) * (not info.products),
+        "high_rank": sum(
+            elements_in(v.dims) for v in touched if len(v.dims or ()) > 4 and not v.is_constant
+        ),
         "row": info.lookups(node) if info.lookups else 0,
         "matrix": info.matrices(node) if info.matrices else 0,
     }

@@ -137,14 +137,13 @@ class Registry:
         """A message for each entry of `avoid` that names nothing, and so avoids nothing."""
         names = {*self._own_names, *(pattern.name for pattern in builtin_patterns())}
         ops = {*self.own, *self._builtin}
-        for entry in (entry for entry in self._avoid if entry not in names | {*self.terms}):
+        for entry in (entry for entry in self._avoid if entry not in names and "(" not in entry):
             parts: list[tuple[str, str, Collection[str]]] = []
             for name, op, data_type in _scopes(entry):
                 parts += [("pattern", name, names), ("operator", op, ops)]
                 parts += [("type", data_type, (*dtypes.NAMES, "None"))] * bool(data_type)
             if not parts:
-                whole = terms.is_term(entry)
-                parts = [("expression", entry, self.terms) if whole else ("pattern", entry, names)]
+                parts = [("pattern", entry, names)]
             for kind, given, known in [part for part in parts if part[1] not in part[2]][:1]:
                 yield f"the target's avoid has {entry!r}, with an {unknown(kind, given, known)}"
 

@@ -10,10 +10,11 @@ from typing import NamedTuple
 from decompose.authoring import Pattern
 from decompose.ir import schema
 from decompose.ir.editor import Editor
-from decompose.ir.node import Graph, Node, Source, instantiate
+from decompose.ir.node import Graph, Node, Source, attributes_key, instantiate
 from decompose.ir.value import Value
 from decompose.planning.replacement import Replacement
 
+_CLEAR_GAIN = 0.5
 _STEPS = 40  # that may follow one which does not pay by itself
 _REACH, _FAN_OUT = 3, 16  # how far past a change nodes are looked at again, and how many
 
@@ -50,6 +51,7 @@ class Rewriter:
     proposals: Callable[[Node], Iterable[Proposal]]
     price: Callable[[Node], int]
     applied: list[Applied] = dataclasses.field(default_factory=list)
+    _explored: set[tuple[Node, Pattern]] = dataclasses.field(default_factory=set)
 
     def run(self) -> list[Applied]:
         editor, pending = self.editor, dict.fromkeys(self.editor.places)
@@ -71,51 +73,62 @@ class Rewriter:
         editor.replace(
             node, [Node("Identity", [a], [b]) for a, b in zip(twin.results, node.results)]
         )
-        return self._nearby()
+        return self._nearby(_REACH)
 
     def _improve(self, node: Node) -> list[Node]:
         ranked = self._ranked(node)
         if ranked and (ranked[0].gain > 0 or ranked[0].proposal.forced):
-            return self._take(ranked[0].proposal)
+            self._take(ranked[0].proposal)
+            return self._nearby(_REACH)
         for proposal, _ in ranked:
-            if proposal.pattern.enables and (nearby := self._explore(proposal)):
-                return nearby
+            if proposal.pattern.enables and (node, proposal.pattern) not in self._explored:
+                self._explored.add((node, proposal.pattern))
+                if nearby := self._explore(proposal):
+                    return nearby
         return []
 
     def _ranked(self, node: Node) -> list[Applied]:
         """Each is tried and taken back. The first that is forced stands alone."""
-        found = []
+        editor, found = self.editor, []
         for proposal in self.proposals(node):
             if proposal.forced:
                 return [Applied(proposal, 0)]
-            mark = self.editor.mark
-            found.append(Applied(proposal, self._apply(proposal)))
-            self.editor.undo(mark)
+            mark, gain = editor.mark, self._apply(proposal)
+            found += [Applied(proposal, gain)] * (
+                _outline(editor.added) != _outline(editor.removed)
+            )
+            editor.undo(mark)
         return sorted(found, key=lambda item: -item.gain)
 
     def _explore(self, first: Proposal) -> list[Node]:
         """Go on greedily from a step that does not pay, and return to the best point on the way."""
         editor, start = self.editor, len(self.applied)
-        best, total = (0, editor.mark, start), 0
-        nearby = self._take(first)
-        pending, total = collections.deque(nearby), self.applied[-1].gain
-        while pending and len(self.applied) < start + _STEPS:
-            node = pending.popleft()
-            ranked = self._ranked(node) if node in editor.places else []
-            for proposal, gain in [r for r in ranked if r.gain > 0 or r.proposal.pattern.enables][
-                :1
-            ]:
-                nearby += (more := self._take(proposal))
-                pending += more
-                if (total := total + gain) > best[0]:
-                    best = total, editor.mark, len(self.applied)
+        best, total, changed = (0, editor.mark, start), 0, list[Node]()
+        pending: collections.deque[tuple[Node, Pattern | None]] = collections.deque()
+        proposal: Proposal | None = first
+        while proposal and len(self.applied) < start + _STEPS:
+            if (total := total + self._take(proposal)) > best[0]:
+                best = total, editor.mark, len(self.applied)
+            changed += self._nearby(_REACH)
+            # Beside the new nodes, only the same step is tried: it may free what they all read.
+            new = set(editor.added)
+            pending += [(n, None if n in new else proposal.pattern) for n in self._nearby(1)]
+            proposal = None
+            while pending and not proposal:
+                proposal = self._next_step(*pending.popleft())
         editor.undo(best[1])
         del self.applied[best[2] :]
-        return nearby if best[0] else []
+        return changed if best[0] else []
 
-    def _take(self, proposal: Proposal) -> list[Node]:
-        self.applied.append(Applied(proposal, self._apply(proposal)))
-        return self._nearby()
+    def _next_step(self, node: Node, only: Pattern | None) -> Proposal | None:
+        for proposal, gain in self._ranked(node) if node in self.editor.places else ():
+            if gain > 0 or (proposal.pattern.enables and only in (None, proposal.pattern)):
+                return proposal
+        return None
+
+    def _take(self, proposal: Proposal) -> int:
+        self.applied.append(Applied(proposal, gain := self._apply(proposal)))
+        return gain
 
     def _apply(self, proposal: Proposal) -> int:
         root, editor = proposal.root, self.editor
@@ -129,21 +142,36 @@ class Rewriter:
                 value.hint = value.name or f"{node.name}_output"
         editor.replace(root, nodes)
         before, after = (sum(map(self.price, side)) for side in (editor.removed, editor.added))
-        return before - after - proposal.handicap
+        gain = before - after - proposal.handicap
+        # The same work in another shape is within what a table of costs can tell apart.
+        same = proposal.pattern.enables and len(editor.added) >= len(editor.removed)
+        return min(gain, 0) - 1 if same and gain < before * _CLEAR_GAIN else gain
 
-    def _nearby(self) -> list[Node]:
+    def _nearby(self, reach: int) -> list[Node]:
         """Those that may match anew, or that are now the last readers of a tensor."""
         editor = self.editor
         found = layer = dict.fromkeys((*editor.added, *editor.rewired))
-        for _ in range(_REACH):
+        for _ in range(reach):
             layer = self._readers(value for node in layer for value in node.results)
             found = found | layer
         read = (v for node in editor.removed for v in node.operands if editor.producer(v))
-        return list(found | self._readers(read))
+        return list(found | self._readers(v for v in read if not v.is_constant))
 
     def _readers(self, values: Iterable[Value]) -> dict[Node, None]:
         each = (zip(self.editor.readers(value), range(_FAN_OUT)) for value in values)
         return {node: None for readers in each for node, _ in readers}
+
+
+def _outline(nodes: list[Node]) -> collections.Counter[object]:
+    """Equal for a proposal that writes again what was there."""
+    return collections.Counter(
+        (
+            node.op,
+            attributes_key(node.attributes),
+            *(v.dims for v in (*node.operands, *node.results)),
+        )
+        for node in nodes
+    )
 
 
 def _label(node: Node, proposal: Proposal) -> None:

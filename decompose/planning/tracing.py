@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import types
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, cast
 
@@ -195,11 +196,24 @@ def _called(
     pattern: Pattern, node: Node, b: Builder, inputs: Sequence[Any], keywords: dict[str, Any]
 ) -> Any:
     try:
-        return pattern.function(b, *inputs, **keywords)
+        return _by_position(pattern.function)(b, *inputs, **keywords)
     except (Refusal, Sampled, DecomposeError, MemoryError):  # no plan may depend on free memory
         raise
     except Exception as error:
         raise _fault(pattern, node, f"raised {type(error).__name__}: {gist(error)}") from error
+
+
+@functools.cache
+def _by_position(function: Callable[..., Any]) -> Callable[..., Any]:
+    """So that an input may be called `pads` although an attribute in `**conv` is."""
+    if not inspect.isfunction(function) or not function.__code__.co_flags & inspect.CO_VARKEYWORDS:
+        return function
+    code = function.__code__.replace(co_posonlyargcount=function.__code__.co_argcount)
+    copy = types.FunctionType(
+        code, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
 
 
 def _name_inputs(node: Node, inputs: Sequence[Tensor | None]) -> None:

@@ -100,7 +100,7 @@ def _replaced(fitting: Fitting, errors: Mapping[Replacement, float]) -> Iterator
 
 def _simplified(fitting: Fitting) -> Iterator[Simplified]:
     for pattern, gains in fitting.gains.items():
-        if pattern.purpose is Purpose.SPEED:
+        if pattern.purpose in (Purpose.RECOGNITION, Purpose.SPEED):
             yield Simplified(pattern.name, pattern.formula, len(gains), sum(map(work_in, gains)))
 
 

@@ -28,7 +28,7 @@ class _Guided(Draw):
 
     def shape(self, min_rank: int = 0, max_rank: int = 4, low: int = 1, high: int = 4) -> list[int]:
         wanted, self.wanted = self.wanted, None
-        if wanted is not None and min_rank <= len(wanted) <= max(max_rank, 4):
+        if wanted is not None and min_rank <= len(wanted) <= max_rank:
             return list(wanted)
         return super().shape(min_rank, max_rank, low, high)
 
@@ -84,7 +84,10 @@ class Grower:
 
         draw, cases = _Guided(op, integer), builtin_cases().get(op)
         draw.wanted, draw.random = shape, self._random
-        return cases.draw(draw) if cases else typed_case(draw, np.dtype(np.float32))
+        try:
+            return cases.draw(draw) if cases else typed_case(draw, np.dtype(np.float32))
+        except (IndexError, ValueError) as error:  # it was written for other shapes
+            raise Refusal(f"no {op} can be drawn on {shape}") from error
 
     def _argument(self, item: Term | str | float, given: Any) -> Any:
         array = (

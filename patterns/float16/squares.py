@@ -59,7 +59,7 @@ class SquareFinder:
     def _find(self, step: Step, depth: int) -> Squares:
         b, op, inputs = self._b, step.op, step.inputs
         b.only_if(depth < _MAX_DEPTH and step.outputs[0].element in ("float32", "float16"))
-        if (root := _squared(step)) is not None:
+        if (root := squared(step)) is not None:
             b.only_if(not self._is_scaled(root))
             return Squares(root)
 
@@ -129,9 +129,9 @@ class SquareFinder:
         """mean(x^2) - mean(x)^2, which cancels, as mean((x - mean(x))^2)."""
         b = self._b
         of_squares, of_mean = b.source(step.inputs[0], "ReduceMean"), b.source(step.inputs[1])
-        b.only_if(_squared(of_mean) is not None)
+        b.only_if(squared(of_mean) is not None)
         x, mean = (
-            _squared(b.source(of_squares.inputs[0])),
+            squared(b.source(of_squares.inputs[0])),
             b.source(of_mean.inputs[0], "ReduceMean"),
         )
         axes = reduced_axes(mean.node)
@@ -149,7 +149,7 @@ class SquareFinder:
         return Squares(move(unit), move(found.scaled), found.factor)
 
 
-def _squared(step: Step) -> Tensor | None:
+def squared(step: Step) -> Tensor | None:
     """The x of x * x, or of x ** 2."""
     x, y = step.inputs[0], step.inputs[-1]
     twice = step.op == "Pow" and y.is_constant and y.value.tolist() in (2, [2])

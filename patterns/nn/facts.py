@@ -17,6 +17,8 @@ from decompose.patterns.support.facts import (
 
 _EXACT = Trait.EXACT
 
+_LANES = 32
+
 
 def _no_share(node: Node) -> float:
     return -math.inf
@@ -25,6 +27,13 @@ def _no_share(node: Node) -> float:
 def _products(node: Node) -> int:
     (x, weights), y = node.operands[:2], node.results[0]
     return elements_in((y if node.op == "Conv" else x).dims) * elements_in((weights.dims or ())[1:])
+
+
+def _padded_products(node: Node) -> int:
+    """A depthwise layer has one lane for each channel."""
+    outputs, depth, *_ = (elements_in((size,)) for size in node.operands[1].dims or (1, 1))
+    whole = [-(-size // _LANES) * _LANES if size > 1 else 1 for size in (outputs, depth)]
+    return _products(node) * whole[0] * whole[1] // max(outputs * depth, 1)
 
 
 def _misshapen_slope(node: Node) -> str | None:
@@ -88,6 +97,7 @@ WINDOWS = (
         exact_if=has_short_weights,
         axes=axis_rules.batch,
         products=_products,
+        padded_products=_padded_products,
         why_unrunnable=size_faults.convolved,
     ),
     op_info("ConvInteger QLinearConv", why_unrunnable=size_faults.convolved),

@@ -89,6 +89,26 @@ def rms_norm_by_mean_square(
     return [y.cast(scale.dtype) * scale, (1 / root).cast(dtypes.from_code(stash_type))]
 
 
+@pattern("RMSNormalization", "SimplifiedLayerNormalization", rounds=True)
+def rms_norm_by_layer_norm(
+    b: Builder,
+    x: Tensor,
+    scale: Tensor,
+    *,
+    axis: int = -1,
+    epsilon: float = _DEFAULT_EPSILON,
+    stash_type: int = 1,
+) -> Tensor:
+    """LayerNormalization of x beside -x, whose mean is 0. It needs no guard against overflow."""
+    b.require(x.axis(axis) == x.rank - 1 and scale.rank <= 1, "it must be over the last axis")
+    b.require(x.dtype == scale.dtype == np.float32, "the type must be float32")
+    gain = scale.expand(size := x.size(-1))
+    both, gains = b.Concat(x, x * -1, axis=-1), b.Concat(gain, gain, axis=0)
+    b.only_if(size and b.conditions.lists_any("LayerNormalization"))
+    zeros = np.zeros(2 * size, x.dtype)
+    return b.LayerNormalization(both, gains, zeros, epsilon=epsilon)[..., :size]
+
+
 @pattern("InstanceNormalization", wide=True)
 def instance_norm_by_moments(
     b: Builder, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float

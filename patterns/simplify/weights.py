@@ -1,4 +1,4 @@
-"""Scales, shifts and paddings that go into the weights of the layer beside them."""
+"""Scales and shifts that go into the weights of a convolution."""
 
 from __future__ import annotations
 
@@ -15,10 +15,18 @@ _FAINT, _STRONG = 2.0**-10, 2.0**13  # weights beyond these lose digits in float
 
 def per_channel(b: Site, constant: Tensor, axis: int) -> np.ndarray:
     """Its values along this axis of the result, if it varies along no other."""
+    b.only_if(constant.is_constant and b.result.rank)
     shape = (1,) * (b.result.rank - constant.rank) + constant.shape
     b.only_if(constant.dtype == np.float32 and shape[axis] == constant.known_elements)
     b.only_if(np.all(abs(values := constant.value.ravel()) <= _MODEST))
     return np.broadcast_to(values, b.result.size(axis))
+
+
+def factors_of(b: Site, constant: Tensor, axis: int) -> np.ndarray:
+    """Of the Mul or the Div at the root."""
+    values = per_channel(b, constant, axis)
+    b.only_if(values.all() and abs(values).max() >= 1 / _MODEST)
+    return 1 / values if b.root.op == "Div" else values
 
 
 def scaled(b: Site, w: Tensor, factors: np.ndarray, axis: int) -> Tensor:
@@ -39,13 +47,12 @@ def _conv_then(
     return b.Conv(x, w, np.float32(offset) if np.any(offset) else None, **conv)
 
 
-@pattern(f"Mul({_CONV}, factor)", rounds=True)
+@pattern(f"(Div | Mul)({_CONV}, factor)", rounds=True)
 def scale_joins_conv(
     b: Site, x: Tensor, w: Tensor, bias: Tensor, factor: Tensor, **conv: Any
 ) -> Tensor:
     """a scale in the weights of the Conv before it"""
-    b.only_if(abs(gain := per_channel(b, factor, 1)).max() >= 1 / _MODEST)
-    return _conv_then(b, x, w, bias, conv, gain)
+    return _conv_then(b, x, w, bias, conv, factors_of(b, factor, 1))
 
 
 @pattern(f"Add({_CONV}, term)", rounds=True)

@@ -131,7 +131,8 @@ def test_steps_that_cancel_at_an_output_leave_a_model_that_fits():
 
 def test_an_output_that_is_an_input_gets_a_node_of_its_own():
     model = parse("(float[2,3] x) => (float[2,3] y) { y = Identity (x) }")
-    assert ops_of(result := decompose.rewrite(model, ["Reshape"])) == {"Reshape"}
+    result = decompose.rewrite(model, ["Reshape"])
+    assert ops_of(result) == {"Reshape"}
     assert_same(model, result, x=normal(2, 3))
 
 

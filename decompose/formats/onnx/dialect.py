@@ -29,6 +29,11 @@ class OnnxDialect:
     def version(self) -> str:
         return f"opset {self.opsets.get('', 'none')}"
 
+    def newer(self) -> list[OnnxDialect]:
+        last = min(self.rules.facts.max_opset or 99, installed.newest_runnable_opset())
+        later = range(self.opsets.get("", last) + 1, last + 1)
+        return [dataclasses.replace(self, opsets=self.opsets | {"": opset}) for opset in later]
+
     def why_illegal(self, node: Node) -> Refusal | None:
         opset = writer.opset_for(node, self.opsets)
         if refusal := self.rules.why_illegal(node, opset):

@@ -59,6 +59,9 @@ class TensorFlowDialect:
         """Whether the target may not know the attributes that came after TensorFlow 1.12."""
         return self.rules.facts.max_opset is not None
 
+    def newer(self) -> list[TensorFlowDialect]:
+        return []
+
     def why_illegal(self, node: Node) -> Refusal | None:
         try:
             return self.converted(node).illegality

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from decompose.analysis.folding import MAX_GROWTH_BYTES
 from decompose.errors import Refusal, Remedy
 from decompose.ir import schema
 from decompose.ir.node import Graph, Node, Source, instantiate, redirect
@@ -26,6 +27,7 @@ class Legaliser:
         self._aliases: dict[Value, Value] = {}
         self._newly_known = set(fitting.pinned)  # constants that the model computed at run time
         self._retyped: set[Value] = set()
+        self._outputs = {value for graph in fitting.graph.graphs() for value in graph.outputs}
 
     def run(self) -> None:
         fitting, graph, rules = self._fitting, self._fitting.graph, self._fitting.rules
@@ -61,13 +63,18 @@ class Legaliser:
                 assembly.add_untouched(node)
             elif self._should_fold(node, illegality):
                 self._fold(node, assembly, nested)
-            elif node.op == "Identity" and (illegality or node.origin is None):
+            elif node.op == "Identity" and (
+                illegality or node.origin is None or self._is_idle(node)
+            ):
                 assembly.equate(node.results, node.operands)
             else:
                 self._place(node, illegality, assembly)
         for copy in assembly.output_copies():
             self._place(copy, self._dialect.why_illegal(copy), assembly)
         assembly.finish()
+
+    def _is_idle(self, identity: Node) -> bool:
+        return self._fitting.options.optimize and self._outputs.isdisjoint(identity.results)
 
     def _retype(self, node: Node) -> None:
         before = [value.key for value in node.results]
@@ -82,6 +89,8 @@ class Legaliser:
             return False
         if illegality or node.origin is None or not self._newly_known.isdisjoint(node.inputs):
             return True
+        if self._fitting.options.optimize and node.op != "Constant" and not _widens_weights(node):
+            return self._outputs.isdisjoint(node.results)
         return bool(self._fitting.pinned) and has(node.op, Trait.READS_SHAPE)
 
     def _fold(self, node: Node, assembly: Assembly, nested: bool) -> None:
@@ -131,6 +140,12 @@ class Legaliser:
                 self._newly_known.add(result)
             if result.key != earlier.key:
                 self._retyped.update((result, self._aliases.get(result, result)))
+
+
+def _widens_weights(node: Node) -> bool:
+    """The file would grow, for nothing that a converter does not do by itself."""
+    before, after = (sum(v.known_bytes for v in side) for side in (node.operands, node.results))
+    return after > before + MAX_GROWTH_BYTES
 
 
 def _keep_known_sizes(result: Value, earlier: Value) -> None:

@@ -1,0 +1,121 @@
+"""Matrix products in the forms that NPUs are fastest on."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from decompose.authoring import Builder, Case, Draw, Site, Tensor, pattern
+from decompose.patterns.float16.squares import number
+from decompose.patterns.simplify.weights import factors_of, per_channel, scaled
+from decompose.patterns.support.index_maps import index_map
+
+_GEMM = "Gemm(x, w, bias=None, alpha=1.0, beta=1.0, **gemm)"
+
+
+@pattern("Add(MatMul(x, w), bias)", rounds=True)
+def dense_as_gemm(b: Site, x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
+    """MatMul and Add as a Gemm of rank 2"""
+    b.only_if(w.is_constant and w.rank == 2 and x.rank >= 2 and x.rank == b.result.rank)
+    rows = x if x.rank == 2 else x.reshape(math.prod(x.shape[:-1]), w.size(0))
+    y = b.Gemm(rows, w, per_channel(b, bias, -1))
+    return y if x.rank == 2 else y.reshape(*b.result.shape)
+
+
+def _outputs_axis(gemm: dict[str, Any]) -> int:
+    return 0 if gemm["transB"] else 1
+
+
+def _bias_of(b: Site, bias: Tensor | None) -> Any:
+    b.only_if(bias is None or bias.rank <= 1)
+    return np.float32(0) if bias is None else bias.value
+
+
+@pattern(f"(Add | Div | Mul)({_GEMM}, constant)", rounds=True)
+def affine_joins_gemm(
+    b: Site, x: Tensor, w: Tensor, bias: Tensor | None, constant: Tensor, **gemm: Any
+) -> Tensor:
+    """a scale or a shift in the weights of the Gemm before it"""
+    if b.root.op == "Add":
+        return b.Gemm(x, w, _bias_of(b, bias) + per_channel(b, constant, 1), **gemm)
+    factors = factors_of(b, constant, 1)
+    w = scaled(b, w, factors, _outputs_axis(gemm))
+    return b.Gemm(x, w, None if bias is None else _bias_of(b, bias) * factors, **gemm)
+
+
+@pattern("(Div | Mul)(MatMul(x, w), constant)", rounds=True)
+def scale_joins_product(b: Site, x: Tensor, w: Tensor, constant: Tensor) -> Tensor:
+    """a scale in the weights of the MatMul before it"""
+    b.only_if(w.rank == 2 and x.rank >= 2)
+    return x @ scaled(b, w, factors_of(b, constant, -1), 1)
+
+
+@pattern("MatMul(Mul(x, gain), w)", rounds=True, enables=True)
+def gain_joins_product(b: Site, x: Tensor, gain: Tensor, w: Tensor) -> Tensor:
+    """a gain in the weights of the MatMul after it"""
+    b.only_if(w.rank == 2 and gain.rank <= 1 and gain.dtype == np.float32 and x.rank)
+    b.only_if(x.size(-1) == w.size(0) and abs(gain.value).max(initial=0) <= 2**12)
+    return x @ scaled(b, w, np.broadcast_to(gain.value, w.size(0)), 0)
+
+
+@pattern("(Div | Mul)(MatMul(x, y), constant)", rounds=True, enables=True)
+def scale_rises_past_product(b: Site, x: Tensor, y: Tensor, constant: Tensor) -> Tensor:
+    """the scale of a product on one factor"""
+    b.only_if(not (x.is_constant or y.is_constant) and 2**-6 <= abs(number(constant)) <= 2**6)
+    b.only_if((abs(number(constant)) <= 1) == (b.root.op == "Mul") and x.dtype == np.float32)
+    return b.again(b.root, x, constant.reshape()) @ y
+
+
+def _columns(d: Draw) -> Case:
+    rows, depth, half = d.shape(3, 3)
+    w, bias = d.array([depth, 2 * half]), d.array([2 * half])
+    start = d.choice(0, half)
+    return d.graph(lambda b, x: b.Gemm(x, w, bias)[:, start : start + half], d.array([rows, depth]))
+
+
+@pattern(f"Slice({_GEMM}, starts, ends, axes, steps=None)", draw=_columns, enables=True)
+def columns_of_gemm(
+    b: Site, x: Tensor, w: Tensor, bias: Tensor | None, *cut: Tensor | None, **gemm: Any
+) -> Tensor:
+    """a Gemm for each part of its columns"""
+    starts, ends, axes, steps = cut
+    b.only_if(axes is not None and axes.value.tolist() in ([1], [-1]) and w.is_constant)
+    b.only_if(bias is None or bias.shape == (w.size(_outputs_axis(gemm)),))
+    w = b.Slice(w, starts, ends, [_outputs_axis(gemm)], steps)
+    return b.Gemm(x, w, None if bias is None else b.Slice(bias, starts, ends, [0], steps), **gemm)
+
+
+def _grouped_heads(d: Draw) -> Case:
+    groups, each, rows, depth = d.shape(4, 4, low=2)
+    turned = d.flag()
+
+    def build(b: Builder, x: Tensor, keys: Tensor) -> Tensor:
+        spread = keys[:, :, None].expand(1, groups, each, depth, depth).reshape(1, -1, depth, depth)
+        return x @ (spread.transpose(0, 1, 3, 2) if turned else spread)
+
+    return d.graph(
+        build, d.array([1, groups * each, rows, depth]), d.array([1, groups, depth, depth])
+    )
+
+
+@pattern("MatMul(x, y := (Gather | Reshape | Transpose)(*_, **_))", draw=_grouped_heads)
+def heads_of_a_group_as_rows(b: Site, x: Tensor, y: Tensor) -> Tensor:
+    """the heads that share keys or values as more rows, so that those are not repeated"""
+    b.only_if(x.rank == y.rank > 2 and x.shape[:-2] == y.shape[:-2])
+    heads = (found := index_map(b, y)).offsets[-3]
+    each = int(np.sum(heads == 0))
+    b.only_if(each > 1 and np.array_equal(np.repeat(heads[::each], each), heads))
+    shared = found.along(-3, heads[::each]).written(b)
+    return (x.reshape(*shared.shape[:-2], -1, x.size(-1)) @ shared).reshape(*b.result.shape)
+
+
+@pattern("Mul(Concat(Neg(first), second, axis=axis), other)", enables=True)
+def sign_joins_factor(
+    b: Site, first: Tensor, second: Tensor, other: Tensor, *, axis: int
+) -> Tensor:
+    """the sign of a rotation in its sine"""
+    b.only_if(first.axis(axis) == first.rank - 1 and first.dtype == np.float32)
+    signs = np.repeat([-1, 1], [first.size(-1), second.size(-1)])
+    return b.Concat(first, second, axis=axis) * (other * signs)
