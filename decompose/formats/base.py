@@ -33,6 +33,9 @@ class Dialect(Protocol):
     def is_redundant(self) -> bool:
         """It would give the answers that the dialect before it has given."""
 
+    def newer(self) -> Sequence[Dialect]:
+        """The later versions that the target has, the nearest first."""
+
     def why_illegal(self, node: Node) -> Refusal | None:
         """Why `node` cannot be written for the target as it is."""
 
