@@ -156,7 +156,7 @@ class Rewriter:
         for _ in range(reach):
             layer = self._readers(value for node in layer for value in node.results)
             found = found | layer
-        read = (v for node in editor.removed for v in node.operands if editor.producer(v))
+        read = (v for node in editor.removed for v in node.operands)
         return list(found | self._readers(v for v in read if not v.is_constant))
 
     def _readers(self, values: Iterable[Value]) -> dict[Node, None]:

@@ -12,6 +12,7 @@ from decompose.patterns.support.index_maps import IndexMap, index_map
 
 _ANY = "(Concat | Gather | Reshape | Slice | Split | Squeeze | Transpose | Unsqueeze)"
 _ROOT = "(Concat | Gather | Reshape | Slice | Squeeze | Transpose)"
+_OF_IMAGES = ("AveragePool", "Conv", "ConvTranspose", "MaxPool", "Resize", "SpaceToDepth")
 _TWO = f"{_ROOT}(inner := {_ANY}(*_, **_), *_, **_)"
 
 
@@ -34,6 +35,15 @@ def _packed_heads(d: Draw) -> Case:
 def moves_merge(b: Site, inner: Tensor) -> Tensor:
     """one Slice and one Transpose, in the fewest axes"""
     return _whole_run(b).written(b)
+
+
+def is_image(b: Site, x: Tensor, depth: int = 4) -> bool:
+    """Whether an NPU holds axis 1 innermost, as it does around a Conv."""
+    if (step := b.maybe_source(x)) is None or step.op in _OF_IMAGES:
+        return True
+    alike = (own for own in step.inputs if own is not None and not own.is_constant)
+    through = depth > 0 and step.op not in ("Reshape", "Transpose", "LayerNormalization")
+    return through and any(is_image(b, own, depth - 1) for own in alike)
 
 
 def _in_order(x: Tensor, order: np.ndarray) -> Tensor:
@@ -61,7 +71,7 @@ def shuffle_from_moves(b: Site, inner: Tensor) -> Tensor:
     """SpaceToDepth, DepthToSpace or neither, and an order of the channels"""
     b.only_if(b.result.rank == 4)
     x, (images, channels, rows, columns) = (found := _whole_run(b)).source, found.offsets
-    b.only_if(x.rank == 4 and x.known_elements == b.result.known_elements)
+    b.only_if(x.rank == 4 and x.size(0) == b.result.size(0) and is_image(b, x))
     (count, depth, height, width), plane = x.shape, math.prod(x.shape[2:])
     b.only_if(np.array_equal(images, np.arange(count) * depth * plane))
     if (block := rows.size // height) > 1:

@@ -29,6 +29,10 @@ def factors_of(b: Site, constant: Tensor, axis: int) -> np.ndarray:
     return 1 / values if b.root.op == "Div" else values
 
 
+def is_moderate(weights: np.ndarray) -> bool:
+    return bool(_FAINT <= abs(weights).max(initial=0) <= _STRONG)
+
+
 def scaled(b: Site, w: Tensor, factors: np.ndarray, axis: int) -> Tensor:
     b.only_if(w.is_constant and w.dtype == np.float32 and w.known_elements and factors.all())
     low, high = abs(factors).min(), abs(factors).max()

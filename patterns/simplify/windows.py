@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from decompose.authoring import Case, Draw, Site, Tensor, pattern
+from decompose.authoring import Builder, Case, Draw, Site, Tensor, pattern
+from decompose.patterns.simplify.movement import is_image
 from decompose.patterns.simplify.sinking import UNARY
+from decompose.patterns.simplify.weights import is_moderate
 
 _CONV = "Conv({}, w, bias=None, **conv)"
 
@@ -31,8 +33,13 @@ def _reordered(before: bool) -> Any:
             d.random.permutation(channels := d.integer(2, 5)),
             d.array([channels, channels, 2, 2]),
         )
-        forms = lambda b, x: b.Conv(x, w).take(order, 1), lambda b, x: b.Conv(x.take(order, 1), w)
-        return d.graph(forms[before], d.array([1, channels, 3, 4]))
+
+        def build(b: Builder, x: Tensor) -> Tensor:
+            if before:
+                return b.Conv(x.take(order, 1), w)
+            return (b.Relu(b.Conv(x, w)) if "Relu" in d.op else b.Conv(x, w)).take(order, 1)
+
+        return d.graph(build, d.array([1, channels, 3, 4]))
 
     return draw
 
@@ -47,22 +54,40 @@ def order_joins_next_conv(
     return b.Conv(x, w.take(np.argsort(order.value), 1), bias, **conv)
 
 
-@pattern(f"Gather({_CONV.format('x')}, order, axis=1)", draw=_reordered(before=False))
+@pattern(
+    f"Gather(y := {_CONV.format('x')}, order, axis=1)",
+    f"Gather(y := {UNARY}({_CONV.format('x')}, *_, **_), order, axis=1)",
+    draw=_reordered(before=False),
+)
 def order_joins_conv(
-    b: Site, x: Tensor, w: Tensor, bias: Tensor | None, order: Tensor, **conv: Any
+    b: Site, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None, order: Tensor, **conv: Any
 ) -> Tensor:
     """an order of channels in the weights of the Conv before it"""
     b.only_if(conv["group"] == 1 and w.is_constant and order.is_constant and order.rank == 1)
     b.only_if(bias is None or bias.is_constant)
-    return b.Conv(x, w.take(order), None if bias is None else bias.take(order), **conv)
+    ordered = b.Conv(x, w.take(order), None if bias is None else bias.take(order), **conv)
+    return ordered if (step := b.source(y)).op == "Conv" else b.again(step, ordered)
 
 
-@pattern(f"Gather(y := {UNARY}(*_, **_), order, axis=1)", enables=True)
-def order_rises_past_activation(b: Site, y: Tensor, order: Tensor) -> Tensor:
-    """an order of channels before the activation"""
-    b.only_if(order.is_constant and order.rank == 1)
-    step = b.source(y)
-    return b.again(step, step.inputs[0].take(order, 1))
+def _two_convs(d: Draw) -> Case:
+    first, second, bias = d.array([3, 2, 1, 1]), d.array([4, 3, 2, 1]), d.array([3])
+    return d.graph(lambda b, x: b.Conv(b.Conv(x, first, bias), second), d.array([1, 2, 3, 3]))
+
+
+@pattern(_CONV.format("y := Conv(x, first, shift=None, **_)"), rounds=True, draw=_two_convs)
+def convs_merge(
+    b: Site, y: Tensor, x: Tensor, first: Tensor, shift: Tensor | None, *own: Tensor, **conv: Any
+) -> Tensor:
+    """a 1 x 1 Conv in the weights of the Conv after it"""
+    (w, bias), strides = own, b.source(y).attributes.get("strides", ())
+    b.only_if(first.shape == (w.size(1), x.size(1), 1, 1) and conv["group"] == 1)
+    b.only_if(x.dims[2:] == y.dims[2:] and set(strides) <= {1} and x.dtype == np.float32)
+    if shift is not None:  # it would be missing from the padding
+        b.only_if(conv["auto_pad"] == "NOTSET" and not any(conv.get("pads", ())))
+        bias = w.value.sum((2, 3)) @ shift.value + (0 if bias is None else bias.value)
+    both = np.einsum("omhw,mi->oihw", w.value, first.value[..., 0, 0], optimize=True)
+    b.only_if(is_moderate(both))
+    return b.Conv(x, both, bias, **conv)
 
 
 def _some_channels(d: Draw) -> Case:
@@ -74,6 +99,7 @@ def _some_channels(d: Draw) -> Case:
 def order_as_conv(b: Site, x: Tensor, order: Tensor) -> Tensor:
     """an order of channels as a 1 x 1 Conv"""
     b.only_if(x.rank == 4 and order.rank == 1 and x.dtype == np.float32 and x.size(1) <= 2048)
+    b.only_if(is_image(b, x))
     return b.Conv(x, np.eye(x.size(1), dtype=np.float32)[order.value][..., None, None])
 
 

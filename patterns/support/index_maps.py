@@ -85,16 +85,17 @@ class IndexMap:
             span = stride
         x, shape = self.source, [offsets.size for offsets in self.offsets]
         whole = [cut.stop - cut.start == size for cut, size in zip(cuts, sizes)]
-        for axis in (
-            axis for axis in reversed(range(1, len(sizes))) if whole[axis] and whole[axis - 1]
-        ):
-            sizes[axis - 1 : axis + 1] = [size := sizes[axis - 1] * sizes[axis]]
-            cuts[axis - 1 : axis + 1] = [slice(0, size)]
+        edges = np.cumprod([1, *x.shape])  # where the source's own axes meet
+        for axis in reversed(range(1, len(sizes))):
+            if whole[axis] and (whole[axis - 1] or math.prod(sizes[:axis]) not in edges):
+                size, cut = sizes.pop(axis), cuts[axis - 1]
+                sizes[axis - 1] *= size
+                cuts[axis - 1 : axis + 1] = [slice(cut.start * size, cut.stop * size)]
         x = x if all(whole) else x.reshape(*sizes)[tuple(cuts)]
         if order != sorted(order):
-            x = x.reshape(*(runs[index].size for index in order)).transpose(
-                *np.argsort(order).tolist()
-            )
+            lead = max(min(len(shape), 4) - len(runs), 0)  # so that no Reshape need follow
+            x = x.reshape(*[1] * lead, *(runs[index].size for index in order))
+            x = x.transpose(*range(lead), *(np.argsort(order) + lead).tolist())
         return x.reshape(*shape)
 
 
@@ -115,7 +116,7 @@ def index_map(b: Site, y: Tensor, step: Step | None = None) -> IndexMap:
         def mapped(x: Tensor, source: Tensor = source) -> IndexMap:
             if x is source:
                 return IndexMap.of(x)
-            return _moved(steps[x], x, [mapped(part) for part in _data(steps[x])])
+            return moved(steps[x], x, [mapped(part) for part in _data(steps[x])])
 
         with contextlib.suppress(Refusal, KeyError):
             return mapped(y)
@@ -133,7 +134,7 @@ def _data(step: Step) -> list[Tensor]:
     return step.inputs if step.op == "Concat" else step.inputs[:1]
 
 
-def _moved(step: Step, y: Tensor, parts: list[IndexMap]) -> IndexMap:
+def moved(step: Step, y: Tensor, parts: list[IndexMap]) -> IndexMap:
     x, axis = parts[0], step.attributes.get("axis", 0)
     settings = [None if t is None else t.value for t in step.inputs[len(parts) :]]
     if step.op == "Transpose":
