@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 
 from decompose import advice
 from decompose.errors import DecomposeError, Refusal, Remedy
@@ -11,12 +12,14 @@ from decompose.ir import schema, terms
 from decompose.ir.conditions import Conditions
 from decompose.ir.op_info import Trait, has
 from decompose.ir.quantisation import sample_pair
+from decompose.ir.value import constant_arrays
 from decompose.options import Options
 from decompose.passes import run_passes
 from decompose.passes.state import Fitting
 from decompose.planning.planner import Lowering, Planner
 from decompose.planning.registry import Registry
 from decompose.planning.replacement import Replacement
+from decompose.planning.sightings import Sightings
 from decompose.planning.target_model import TargetModel
 from decompose.planning.tracing import Tracer
 from decompose.targets.target import Rules
@@ -45,6 +48,7 @@ def fit(document: Document, rules: Rules, options: Options) -> Fitting:
         if not tracer.conditions.tracks_nan and any(map(_selects_finite_only, best.replacements)):
             careful = dataclasses.replace(tracer.conditions, tracks_nan=True)
             best = _best_attempt(document, rules, options, Tracer(tracer.registry, careful))
+        best = _with_values_heeded(best)
         if best.blocked:
             advice.advise(best)
     except MemoryError as error:
@@ -53,6 +57,24 @@ def fit(document: Document, rules: Rules, options: Options) -> Fitting:
             " to rule out the plans that need large tensors."
         ) from error
     return best
+
+
+def _with_values_heeded(best: Fitting) -> Fitting:
+    """Anew, if a form for finite values would meet others on a device that has them."""
+    uses = [
+        (r.lowering, node) for r in best.replacements if r.lowering.finite_only for node in r.nodes
+    ]
+    if not uses or not best.fits or best.rules.facts.saturates_at < math.inf:
+        return best
+    sightings, model, given = Sightings(), best.document.runnable(), best.options.inputs
+    originals = (*best.graph.walk(), *(node for r in best.replacements for node in r.nodes))
+    if given is not None or any(map(sightings.at, originals)):
+        nodes = [node for _, node in uses]
+        sightings.watch(nodes, model, best.graph.inputs, given, constant_arrays(best.pinned))
+    if not any(plan.why_unfit(node, sightings) for plan, node in uses):
+        return best
+    attempt = run_passes(dataclasses.replace(best, sightings=sightings))
+    return best if attempt.blocked and best.options.approximate else attempt
 
 
 def _selects_finite_only(replacement: Replacement) -> bool:

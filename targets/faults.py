@@ -15,17 +15,20 @@ from decompose.ir.node import Node
 from decompose.ir.value import Value
 from decompose.targets.names import canonical
 
-_STEP = re.compile(r"([\w.:|\s]+?)\s*(?:\[(?:([\d,\s]*)|(\w+))\])?")
+_STEP = re.compile(r"([\w.:|\s]+?)\s*(?:\[(?:([\d,\s]*)|([\w|]+))\])?")
+INPUT, OUTPUT = "input", "output"  # steps of `apart` that stand for the model's own
 
 
 @dataclasses.dataclass(frozen=True)
 class Step:
     ops: frozenset[str]
     shape: tuple[int, ...] | None  # of the data input
-    data_type: str | None
+    data_types: frozenset[str]  # any, if there are none
 
     def describes(self, node: Node) -> bool:
-        if schema.plain(node.op) not in self.ops or self.data_type not in (None, node.data_type):
+        if schema.plain(node.op) not in self.ops:
+            return False
+        if self.data_types and node.data_type not in self.data_types:
             return False
         return self.shape is None or (node.data is not None and node.data.dims == self.shape)
 
@@ -83,13 +86,13 @@ def exclusion(text: str) -> Exclusion:
         )
     steps = [
         Step(
-            frozenset(map(canonical, part[1].split("|"))),
+            frozenset(op if op in (INPUT, OUTPUT) else canonical(op) for op in part[1].split("|")),
             None if part[2] is None else tuple(map(int, re.findall(r"\d+", part[2]))),
-            part[3],
+            frozenset(part[3].split("|") if part[3] else ()),
         )
         for part in filter(None, parts)
     ]
-    for name in {step.data_type for step in steps if step.data_type}.difference(dtypes.NAMES):
+    for name in {name for step in steps for name in step.data_types}.difference(dtypes.NAMES):
         raise unknown("type", name, dtypes.NAMES)
     return Exclusion(text, tuple(steps), "&" in text)
 

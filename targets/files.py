@@ -29,14 +29,15 @@ _FACT_KEYS: dict[str, type] = {
     **dict.fromkeys(("min_opset", "max_opset", "max_rank"), int),
     **dict.fromkeys(("static_shapes", "computes_in_float16", "finite_forms"), bool),
     **dict.fromkeys(("empty_outputs", "stored_outputs", "stored_empty_outputs"), bool),
+    **dict.fromkeys(("empty_inputs", "scalar_inputs", "empty_tensors"), bool),
     **dict.fromkeys(("integer_only", "symmetric", "casts_in_float32", "float64_in_float32"), bool),
     **dict.fromkeys(("int64_inputs", "int64_constants", "integer_results"), str),
-    **dict.fromkeys(("saturates_at", "infinite_constants"), float),
+    **dict.fromkeys(("saturates_at", "infinite_constants", "reciprocal_shortfall"), float),
 }
 _FILE_KEYS = _FACT_KEYS | {"format": int, "name": str, "extends": str, "ops": dict, "costs": dict}
 _FILE_KEYS |= dict.fromkeys(("operators", "without", "avoid", "caveats", "types"), list)
-_OPERATOR_LISTS = ("explicit", "saturates_early", "integers_in_float32")
-_FILE_KEYS |= dict.fromkeys(("exclude", "fused", "wrong_values", *_OPERATOR_LISTS), list)
+_OPERATOR_LISTS = ("explicit", "unsigned_indices", "saturates_early", "integers_in_float32")
+_FILE_KEYS |= dict.fromkeys(("exclude", "apart", "fused", "wrong_values", *_OPERATOR_LISTS), list)
 _FILE_KEYS |= dict.fromkeys(("quantised_types", "float_only"), list)
 _FILE_KEYS |= dict.fromkeys(("also", "on_cpu"), dict)
 _INPUT_LISTS = ("constant", "stored", "variable", "nonnegative", "single", "absent", "present")
@@ -58,6 +59,7 @@ _LIMIT_KEYS: dict[str, type] = {
     **dict.fromkeys(("types", *_INPUT_LISTS), list),
     **dict.fromkeys(("input_types", "input_values", "max_values", "input_ranks"), dict),
     **dict.fromkeys(("empty", "dynamic", "finite", "single_constants", "uneven_pads"), bool),
+    **dict.fromkeys(("lossless", "cancels", "powers_of_two", "equal_batches"), bool),
     "broadcast": str,
 }
 
@@ -84,6 +86,7 @@ class Facts:
     saturates_at: float = math.inf  # where its float16 stops, if it has no infinity and no NaN
     saturates_early: tuple[str, ...] = ()  # operators whose results then stop at 65,536
     infinite_constants: float = 0  # the size that the converter gives them, if it has one
+    reciprocal_shortfall: float = 0  # if Div multiplies by a reciprocal, that is this much too low
     fused: tuple[str, ...] = ()  # 'Conv -> Mul': a scale that applies before the result is rounded
     casts_in_float32: bool = False  # a Cast of an input, or of another Cast, sees no rounding
     float64_in_float32: bool = False
@@ -91,11 +94,16 @@ class Facts:
     int64_constants: str = ""
     integer_results: str = ""  # of int64 and int32 alike
     integers_in_float32: tuple[str, ...] = ()  # operators that compute their integers so
+    unsigned_indices: tuple[str, ...] = ()  # operators that misread a computed negative index
+    empty_tensors: bool = True  # whether a node may read or give a tensor with no elements
+    empty_inputs: bool = True
+    scalar_inputs: bool = True
     empty_outputs: bool = True  # whether an output may have no elements
     stored_outputs: bool = True  # whether it may be a constant that no node computes
     stored_empty_outputs: bool = True  # whether it may be both
     avoid: tuple[str, ...] = ()  # patterns whose nodes the toolchain gets wrong together
     exclude: tuple[str, ...] = ()  # nodes, and combinations of nodes, that it gets wrong
+    apart: tuple[str, ...] = ()  # chains of nodes that are right with another after the first
     explicit: tuple[str, ...] = ()  # operators whose default attributes it guesses differently
     wrong_values: tuple[WrongValues, ...] = ()
     on_cpu: tuple[tuple[str, tuple[str, ...]], ...] = ()  # by chip: what falls to its CPU
@@ -177,13 +185,13 @@ def _parse(
     _check_keys(table, _FILE_KEYS)
     _, base, limits = read(table["extends"], within) if "extends" in table else ("", Facts(), {})
     own: dict[str, Any] = {key: table[key] for key in _FACT_KEYS if key in table}
-    for key in ("avoid", "caveats", "exclude", "fused", "float_only", *_OPERATOR_LISTS):
+    for key in ("avoid", "caveats", "exclude", "apart", "fused", "float_only", *_OPERATOR_LISTS):
         if not all(isinstance(item, str) for item in table.get(key, ())):
             raise DecomposeError(f"{key} is a list of strings, not {table[key]!r}")
         own[key] = (*getattr(base, key), *table.get(key, ()))
     own["exclude"] = tuple(exclusion(text).text for text in own["exclude"])
-    for text in (text for text in own["fused"] if len(exclusion(text).steps) != 2):
-        raise DecomposeError(f"fused takes pairs such as 'Conv -> Mul', not {text!r}")
+    for text in (t for t in own["apart"] + own["fused"] if not exclusion(t).steps[1:]):
+        raise DecomposeError(f"apart and fused take chains such as 'Conv -> Mul', not {text!r}")
     own |= {key: tuple(map(canonical, own[key])) for key in _OPERATOR_LISTS}
     scoped = (entry.partition(" on ") for entry in own["float_only"])
     own["float_only"] = tuple(canonical(op) + on + kind for op, on, kind in scoped)

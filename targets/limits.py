@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -55,6 +56,10 @@ class Limits:
     empty: bool = True  # whether a tensor may have no elements
     single_constants: bool = True  # whether an input may be a constant of one element
     uneven_pads: bool = True  # whether an axis may be padded more at one end
+    lossless: bool = False  # its result's type must be proven to hold its integer input
+    cancels: bool = False  # it is taken only to cancel with a neighbour, and else replaced
+    powers_of_two: bool = True  # whether its last input may be one constant 2, 4, 8 and so on
+    equal_batches: bool = False  # inputs of rank 3 or more must agree on all but the last two axes
     dynamic: bool = True  # whether a size may be left open
     finite: bool = False  # whether it is wrong on infinities or NaN
     attributes: Mapping[str, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
@@ -127,12 +132,18 @@ class Limits:
             return f"with a first axis of size up to {self.max_batch}"
         if self.kept_axes and not _keeps_axes(node, self.kept_axes):
             return f"where the first {self.kept_axes} axes keep their sizes"
-        if not self.empty and _has_empty_tensor(node):
+        if not self.empty and has_empty_tensor(node):
             return "on tensors that are not empty"
         if not self.single_constants and any(
             v.is_constant and _is_single(v) for v in node.operands
         ):
             return "without a constant of one element"
+        if self.lossless and not _holds(node.results[0], node.operands[0]):
+            return f"on values that are proven to fit {node.results[0].element}"
+        if not self.powers_of_two and _is_power_of_two(node.operands[-1]):
+            return "without a constant power of two"
+        if self.equal_batches and len({(v.dims or ())[:-2] for v in node.operands} - {()}) > 1:
+            return "on equal batch axes"
         for name in self.absent:
             if name in node.attributes or _input(node, name) is not None:
                 return f"without {name!r}"
@@ -231,6 +242,16 @@ def _is_single(value: Value) -> bool:
     return value.is_static and value.known_elements == 1
 
 
+def _holds(result: Value, source: Value) -> bool:
+    room, bounds = bounds_of(Value(result.element)), bounds_of(source)
+    return bool(room and bounds and room[0] <= bounds[0] and bounds[1] <= room[1])
+
+
+def _is_power_of_two(value: Value) -> bool:
+    number = value.value.item() if value.is_constant and _is_single(value) else 0
+    return number > 1 and math.frexp(number)[0] == 0.5
+
+
 def _is_per_channel(value: Value, data: Value) -> bool:
     if value.dims is None or data.dims is None or value.rank > data.rank:
         return False
@@ -244,7 +265,7 @@ def _keeps_axes(node: Node, count: int) -> bool:
     return data.dims[:count] == result.dims[:count] and None not in data.dims[:count]
 
 
-def _has_empty_tensor(node: Node) -> bool:
+def has_empty_tensor(node: Node) -> bool:
     """An empty constant vector is no tensor but a parameter, such as a list of no axes."""
     tensors = [v for v in node.operands if not (v.is_constant and v.dims == (0,))]
     if node.op == "Concat":

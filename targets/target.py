@@ -15,7 +15,7 @@ from decompose.ir.node import Node
 from decompose.targets import files
 from decompose.targets.devices import DEVICES, FALLBACK, Costs
 from decompose.targets.faults import exclusion
-from decompose.targets.limits import Limits, highest_rank
+from decompose.targets.limits import Limits, has_empty_tensor, highest_rank
 from decompose.targets.names import canonical, removed
 
 _UNLIMITED = (Limits(),)
@@ -98,6 +98,7 @@ class Rules:
         self.name, self.facts, self.limits = target.name, target._facts, target._limits
         self.table = target._table
         self._unlimited = {op for op, limits in self.limits.items() if limits == _UNLIMITED}
+        self._cancelling = {op for op, own in self.limits.items() if any(x.cancels for x in own)}
         self.floats_only = _has_floats_only(self.limits)
         accelerated = self.facts.static_shapes or self.facts.computes_in_float16
         self.device = self.facts.device or ("npu" if accelerated else "cpu")
@@ -151,6 +152,8 @@ class Rules:
         if limited and all(refusals := [limits.why_illegal(node, opset) for limits in limited]):
             nearest = _nearest(node, limited, refusals)
             return Refusal(f"{self.name} takes {op} only {nearest.reason}", nearest.remedy)
+        if not self.facts.empty_tensors and has_empty_tensor(node):
+            return Refusal(f"{self.name} takes no empty tensor")
         for entry in map(exclusion, self.facts.exclude):
             if len(entry.steps) == 1 and entry.steps[0].describes(node):
                 return Refusal(f"{self.name} fails on {entry.text}")
@@ -165,7 +168,16 @@ class Rules:
         if self._is_bridge(node) and all(limits.why_illegal(node, None) for limits in casts):
             other = node.data_type if node.op == "Cast" else node.results[0].element
             return Refusal(f"{self.name} has only floats, and no input or output of {other}")
-        return self.why_rank_illegal(node) if node.op == "Reshape" else None
+        return self.why_rank_illegal(node) if node.op == "Reshape" else self.why_uncancelled(node)
+
+    def why_uncancelled(self, node: Node) -> Refusal | None:
+        if node.op not in self._cancelling:
+            return None
+        met = [limits for limits in self.limits[node.op] if not limits.why_illegal(node, None)]
+        if not met or not all(limits.cancels for limits in met):
+            return None
+        types = f"from {node.data_type} to {node.results[0].element}"
+        return Refusal(f"{self.name} has no {node.op} {types}")
 
     def why_irreplaceable(self, node: Node) -> Refusal | None:
         """Plans hold for any two tensors, and x == x is written only to find NaN."""

@@ -1,4 +1,8 @@
+import importlib.util
+
 import pytest
+
+from decompose.runtime.toolchain import Toolchain
 
 EXAMPLES, DEEP_EXAMPLES = 12, 96
 
@@ -23,3 +27,12 @@ def drawing(request):
         DEEP_EXAMPLES if option("deep") and whole_graphs else EXAMPLES
     )
     return {"examples": examples, "seed": option("seed")}
+
+
+@pytest.fixture(scope="module")
+def htp():
+    """Qualcomm's emulator."""
+    if importlib.util.find_spec("onnxruntime_qnn") is None:
+        pytest.skip("onnxruntime-qnn is not installed")
+    with Toolchain("htp", timeout=60) as toolchain:
+        yield toolchain

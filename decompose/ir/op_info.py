@@ -66,6 +66,7 @@ class OpInfo:
     exact_if: Callable[[Node], bool] | None = None  # narrows Trait.EXACT
     # (node, input, its axis): the result's axis that it becomes, or None where its places mix.
     axes: Callable[[Node, int, int], int | None] | None = None
+    indexed_axes: Callable[[Node], Iterable[int]] | None = None  # those that input 1 counts along
     neutral: Callable[[Node], float] | None = None  # the fill that changes no reduction
     interval: Callable[..., Interval] | None = None  # of a float result, from those of the inputs
     flat_outside: tuple[float, float] | None = None  # past these inputs, a float32 result stays

@@ -54,7 +54,11 @@ class QuantParams:
         dtype = (node.results if is_quantise(node) else node.operands)[0].dtype
         if scale is None or node.attributes.get("block_size") or dtype.kind not in "iu":
             raise Refusal("its tensors must have an integer type, and no blocks")
-        zeros = zero.value.astype(np.int64) if zero else np.zeros(scale.value.shape, np.int64)
+        zeros = (
+            zero.value.astype(np.int64)
+            if zero is not None
+            else np.zeros(scale.value.shape, np.int64)
+        )
         if scale.value.size == 1:
             return cls(float(scale.value.item()), zeros.item(), dtype)
         axis = node.operands[0].axis(node.attributes.get("axis", 1))

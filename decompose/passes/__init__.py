@@ -8,10 +8,12 @@ from decompose.passes.check_legality import check_legality
 from decompose.passes.choose_opset import choose_opset
 from decompose.passes.clip_operands import clip_operands
 from decompose.passes.dissolve_sequences import dissolve_sequences
+from decompose.passes.fit_inputs import fit_inputs
 from decompose.passes.fold_normalisations import fold_normalisations
 from decompose.passes.fold_scales import fold_scales
 from decompose.passes.fuse import fuse
 from decompose.passes.infer_types import infer_types
+from decompose.passes.keep_apart import keep_apart
 from decompose.passes.keep_nodes import keep_nodes
 from decompose.passes.keep_quantised import keep_quantised
 from decompose.passes.keep_quantised.islands import refuse_float_islands
@@ -23,10 +25,12 @@ from decompose.passes.repair_float16 import repair_float16
 from decompose.passes.restore_domains import restore_domains
 from decompose.passes.state import Fitting
 from decompose.passes.straighten import straighten
+from decompose.passes.wrap_indices import wrap_indices
 from decompose.passes.write_defaults import write_defaults
 
 PASSES = (
     pin_inputs,
+    fit_inputs,
     restore_domains,
     straighten,
     infer_types,
@@ -36,6 +40,7 @@ PASSES = (
     choose_opset,  # from here on, `fitting.dialect` tells what the target takes
     keep_quantised,
     leave_float64,
+    wrap_indices,
     fold_normalisations,
     mark_precision,
     repair_float16,
@@ -43,6 +48,7 @@ PASSES = (
     legalise,  # a pass before this one may write any operator
     clip_operands,
     break_combinations,
+    keep_apart,
     fold_scales,
     write_defaults,
     refuse_float_islands,

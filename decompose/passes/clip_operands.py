@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from decompose.ir.node import Node
@@ -16,6 +18,7 @@ def clip_operands(fitting: Fitting) -> None:
         fault.op: span
         for fault in faults
         if (span := info_of(fault.op).flat_outside)
+        and math.isfinite(min(abs(fault.low), abs(fault.high)))  # a Clip gives no infinity back
         and all(f.high < span[0] or span[1] < f.low for f in faults if f.op == fault.op)
     }
     for graph in list(fitting.graph.graphs()) if spans else ():

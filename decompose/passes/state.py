@@ -13,6 +13,7 @@ from decompose.ir.value import Value
 from decompose.options import Options
 from decompose.planning.planner import Chooser, Planner
 from decompose.planning.replacement import Replacement
+from decompose.planning.sightings import Sightings
 from decompose.planning.target_model import Acceptance, TargetModel
 from decompose.planning.tracing import Tracer
 from decompose.targets.target import Rules
@@ -28,11 +29,13 @@ class Fitting:
     tracer: Tracer
     dialects: list[Dialect] = dataclasses.field(default_factory=list)
     bounds_unasked: bool = False  # sizes that depend on the data are bounded, with no argument
+    sightings: Sightings | None = None
 
     def __post_init__(self) -> None:
         self.graph = self.document.read(self.rules, self.options.keep)
         self.nodes_before = sum(1 for _ in self.graph.walk())
         self.pinned: list[Value] = []  # the inputs that `shapes` and `constants` changed
+        self.retyped: list[tuple[str, Value]] = []  # inputs and outputs that the target changed
         self.straightened = Straightened()
         self.count: Value | None = None  # the output that max_detections added
         self.proof: Value | None = None  # and the one that max_candidates added
@@ -62,7 +65,9 @@ class Fitting:
 
     @functools.cached_property
     def planner(self) -> Planner:
-        target = TargetModel(self.dialect, self.acceptances, self.concessions)
+        target = TargetModel(
+            self.dialect, self.acceptances, self.concessions, sightings=self.sightings
+        )
         return Planner(self.tracer, target, self._chooser())
 
     @property
@@ -71,6 +76,20 @@ class Fitting:
         if not self.rules.facts.static_shapes:
             return []
         return [value for value in self.graph.inputs if not value.is_static]
+
+    @property
+    def fed(self) -> list[Value]:
+        """The inputs for which the model stores no default."""
+        stored = {value.name for value in self.document.runnable().inputs if value.is_constant}
+        return [value for value in self.graph.inputs if value.name not in stored]
+
+    def replace_input(self, old: Value, new: Value) -> Value:
+        """`new` takes its place and its name. A node must then compute `old`, if it is read."""
+        new.name, new.hint, old.name = old.name, old.hint, None
+        self.graph.inputs[self.graph.inputs.index(old)] = new
+        self.retyped.append(("input", new))
+        self.pinned = [new if value is old else value for value in self.pinned]
+        return new
 
     @property
     def fits(self) -> bool:

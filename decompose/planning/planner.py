@@ -7,15 +7,17 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import cast
 
 from decompose.authoring import Pattern
 from decompose.errors import Refusal, Remedy
 from decompose.ir.node import Graph, Mapping, Node, copy_node
-from decompose.ir.value import Value
+from decompose.ir.value import NotFinite, Value
 from decompose.planning.cost import Cost
 from decompose.planning.explanation import explain
 from decompose.planning.registry import Use
 from decompose.planning.search import Goal, Search
+from decompose.planning.sightings import Sightings
 from decompose.planning.target_model import TargetModel
 from decompose.planning.tracing import Tracer, risk_of
 
@@ -44,6 +46,15 @@ class Lowering:
     @property
     def takes_infinity(self) -> bool:
         return all(pattern.takes_infinity or not pattern.finite for pattern in self.patterns)
+
+    def why_unfit(self, node: Node, sightings: Sightings | None) -> Refusal | None:
+        seen = sightings.at(node) if sightings and self.finite_only else NotFinite.NEVER
+        if seen is NotFinite.NEVER or (seen is NotFinite.INFINITY and self.takes_infinity):
+            return None
+        what = "NaN" if seen is NotFinite.NAN else "infinity"
+        return Refusal(
+            f"a sample or a constant brings {what} to it, and its forms need finite values"
+        )
 
     @property
     def error(self) -> float:
@@ -85,6 +96,8 @@ class Planner:
             return best
         rejections: dict[Lowering, Refusal] = {}
         for plan in itertools.islice(self._in_order(node, illegality, best), MAX_REJECTED):
+            if unfit := plan.why_unfit(node, self.target.sightings):
+                continue
             try:
                 return plan, self.target.accept(node, plan.graph)
             except Refusal as rejection:
@@ -92,7 +105,7 @@ class Planner:
         for concede, plan in itertools.product(self.target.concessions, rejections):
             with contextlib.suppress(Refusal):
                 return plan, concede(node, plan.graph)
-        return rejections[best]
+        return next(iter(rejections.values()), None) or cast(Refusal, unfit)
 
     def _in_order(self, node: Node, illegality: Refusal, best: Lowering) -> Iterator[Lowering]:
         """Distinct plans by rising cost. Each lacks one more use of a plan before it."""

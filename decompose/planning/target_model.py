@@ -9,6 +9,7 @@ from decompose.errors import Refusal
 from decompose.formats.base import Dialect
 from decompose.ir.node import Graph, Node
 from decompose.planning.cost import Looseness, work_of
+from decompose.planning.sightings import Sightings
 
 # (the model's node, a plan for it): the plan as it is to be placed. Raises Refusal to reject it.
 Acceptance = Callable[[Node, Graph], Graph]
@@ -20,11 +21,14 @@ class TargetModel:
     acceptances: Sequence[Acceptance] = ()
     concessions: Sequence[Acceptance] = ()  # each is tried alone, once every plan is rejected
     without: str | None = None  # an operator to do without, although the target has it
+    sightings: Sightings | None = None  # where they are known, no plan may need finite values
+    final: bool = False  # no node will cancel any more
 
     def why_illegal(self, node: Node) -> Refusal | None:
         if node.op == self.without:
             return Refusal(f"it must do without {node.op}")
-        return self.dialect.why_illegal(node)
+        left = self.dialect.rules.why_uncancelled(node) if self.final else None
+        return left or self.dialect.why_illegal(node)
 
     def cost(self, node: Node) -> float:
         return work_of(node, self.dialect.rules.costs_of(node))

@@ -109,7 +109,11 @@ def _blockers(fitting: Fitting) -> Iterator[Blocker]:
 def _interface(fitting: Fitting) -> Iterator[str]:
     for value in fitting.pinned:
         now = "a constant" if value.is_constant else repr(value)
+        now = "gone, for it is empty" if value.is_constant and 0 in value.shape else now
         yield f"the input {value.name!r} is now {now}."
+    for side, value in fitting.retyped:
+        if value not in fitting.pinned:
+            yield f"the {side} {value.name!r} is now {value!r}."
     if count := fitting.count:
         yield f"detections have a fixed number of rows; the new output {count.name!r} counts them."
     if proof := fitting.proof:

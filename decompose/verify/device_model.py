@@ -21,7 +21,7 @@ from decompose.targets.files import Facts
 _HALF, _SINGLE, _DOUBLE = _FLOATS = TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE
 _INT32, _INT64 = TensorProto.INT32, TensorProto.INT64
 _UNSIGNED = TensorProto.UINT32, TensorProto.UINT64
-_PAST_HALF = 65536.0  # the bits of float16's infinity, read as a number
+_LARGEST_HALF, _PAST_HALF = 65504.0, 65536.0  # the second is infinity's bits, read as a number
 _NEARLY_INFINITE = 2.99e38  # exporters write float32's lowest for a mask
 _LARGEST_MASK = 1 << 20  # elements; a larger constant is a weight, and finite
 _WHERE_OPSET, _CLIP_OPSET = 9, 12
@@ -88,7 +88,7 @@ class DeviceModel:
                 writer.cast(x, stand_in) if self._narrows(node, i) and x in self._types else x
                 for i, x in enumerate(inputs)
             ]
-        for name, result in zip(node.output, writer.copy(node, inputs)):
+        for name, result in zip(node.output, self._computed(node, inputs)):
             if name in self._types:
                 self._types[result] = stand_in or self._types[name]
                 if stand_in == _SINGLE:
@@ -101,6 +101,15 @@ class DeviceModel:
             if name:
                 writer.rename(result, name)
 
+    def _computed(self, node: onnx.NodeProto, inputs: list[str]) -> list[str]:
+        writer, shortfall = self._writer, self._facts.reciprocal_shortfall
+        if node.op_type != "Div" or not shortfall or self._types.get(inputs[1]) != _SINGLE:
+            return writer.copy(node, inputs)
+        one = 1 if self._is_single_constant(node.input[1]) else 1 - shortfall
+        inverse = writer.emit("Div", writer.number(one, inputs[1]), inputs[1])
+        inverse = writer.through(writer.clip(inverse, -_LARGEST_HALF, _LARGEST_HALF), _HALF)
+        return [writer.emit("Mul", inputs[0], inverse)]
+
     def _hold(self, node: onnx.NodeProto, name: str, result: str, read: list[str]) -> str:
         """The result as the device holds it, in its declared type."""
         op, facts, own = node.op_type, self._facts, self._types[name]
@@ -110,7 +119,9 @@ class DeviceModel:
         elif own == _SINGLE and facts.casts_in_float32 and has(op, Trait.CASTS):
             return result  # it is rounded when another kind of node reads it
         elif not self._is_fused(node, name):
-            result = self._narrowed(result, facts.integer_results, peak)
+            enters = has(op, Trait.CASTS) and self._types.get(read[0]) in _UNSIGNED
+            way = facts.int64_inputs if enters else facts.integer_results
+            result = self._narrowed(result, way, peak)
         is_own = self._types[result] == own
         self._held[name] = result if own == _HALF and not is_own else name
         self._peaks[self._held[name]] = peak
@@ -142,8 +153,10 @@ class DeviceModel:
             return writer.through(x, _INT32)
         if code == _INT64 and integers == "clamp":
             return writer.clip(x, -(2**31), 2**31 - 1)
-        if code in _UNSIGNED and integers:
+        if code in _UNSIGNED and integers and facts.int64_inputs == "clamp":
             return writer.cast(writer.clip(writer.cast(x, _INT64), 0, 2**31 - 1), code)
+        if code == TensorProto.UINT64 and integers:
+            return writer.through(x, TensorProto.UINT32)
         if code not in _FLOATS or not facts.computes_in_float16:
             return writer.through(x, _SINGLE) if code == _DOUBLE and facts.float64_in_float32 else x
         if facts.saturates_at == math.inf:
@@ -182,7 +195,7 @@ class DeviceModel:
         """Whether its one reader only rescales this result, and the device does both at once."""
         if len(readers := self._readers[name]) != 1 or name in self._outputs:
             return False
-        reader, pairs = readers[0], (exclusion(text).steps for text in self._facts.fused)
+        reader, pairs = readers[0], (exclusion(text).steps[:2] for text in self._facts.fused)
         if not any(node.op_type in a.ops and reader.op_type in b.ops for a, b in pairs):
             return False
         data = reader.input[: info_of(reader.op_type).settings_from]

@@ -41,11 +41,19 @@ class ModelCheck:
     )  # of quantised results
     progress: Progress = silently
     proves: bool = False  # max_candidates: one more output tells whether the others are exact
+    narrowed: bool = False  # a float64 input or output may be float32 in `other`
     warnings: list[str] = dataclasses.field(default_factory=list)
 
     def references(self, given: Samples | None) -> list[tuple[Feeds, list[Any]]]:
         """Samples with the original's results. Raises RunFailure when it cannot be run."""
-        feeds = [] if given is None else samples.given(given, self.inputs, self.constants)
+        wide = {v.name: v.element for v in self.original.inputs if v.element == "float64"}
+        inputs = [
+            Value(wide[v.name], v.dims, v.name)
+            if self.narrowed and v.name in wide and not v.is_constant
+            else v
+            for v in self.inputs
+        ]
+        feeds = [] if given is None else samples.given(given, inputs, self.constants)
         self.original.load()
         if not feeds:
             return samples.generated(self.inputs, self._run_original)
@@ -179,6 +187,8 @@ class ModelCheck:
         )
 
     def _gap(self, want: Any, got: Any, leeway: Leeway) -> Gap:
+        if self.narrowed and agreement.is_float_array(got) and want.dtype == np.float64:
+            got = got.astype(np.float64)
         axis, count = self._excess(want, got)
         if count:
             self._warn_of_excess(count)

@@ -149,6 +149,7 @@ def _model_check(
         rows=int(options.max_detections or 0) if fitting.count else 0,
         proves=fitting.proof is not None,
         stated=stated,
+        narrowed=fitting.narrowed,
         coarsest=agreement.tolerance(types),
         scales=fitting.quantisation.results,
         progress=options.progress,

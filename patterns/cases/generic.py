@@ -91,6 +91,8 @@ def _indexing(d: Draw, data: Maker, shape: list[int]) -> Case:
             return d.case(x, positions(d, d.shape(0, 2), size), axis=axis)
         case "Pad":
             return d.case(x, Fixed(d.integers([2 * rank], 0, 1)), Fixed(data([])))
+        case "Reshape":
+            return d.case(x, fixed_ints(shape[::-1]))
         case "Slice":
             starts = [d.integer(0, shape[a] - 1) for a in axes]
             return d.case(x, fixed_ints(starts), fixed_ints([9] * len(axes)), fixed_ints(axes))

@@ -28,6 +28,15 @@ def _lookups(node: Node) -> int:
     )
 
 
+def _its_axis(node: Node) -> list[int]:
+    return [node.attributes["axis"]]
+
+
+def _tuple_axes(node: Node) -> range:
+    first = node.attributes.get("batch_dims", 0)
+    return range(first, first + node.operands[1].size(-1))
+
+
 def _gather_tuples(data: np.ndarray, indices: np.ndarray, batch_dims: int) -> np.ndarray:
     batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
     return data[(*batches, *np.moveaxis(indices, -1, 0))]
@@ -73,10 +82,19 @@ MOVES = (
         axes=axis_rules.gathered,
         fold=lambda data, indices, axis: np.take(data, indices, axis),
         lookups=_lookups,
+        indexed_axes=_its_axis,
         bounded=bounded_lookups.gather,
     ),
-    moving("GatherElements", _PICKS, bounded=bounded_lookups.gather_elements),
-    moving("GatherND", _PICKS, fold=_gather_tuples, bounded=bounded_lookups.gather_tuples),
+    moving(
+        "GatherElements", _PICKS, indexed_axes=_its_axis, bounded=bounded_lookups.gather_elements
+    ),
+    moving(
+        "GatherND",
+        _PICKS,
+        fold=_gather_tuples,
+        indexed_axes=_tuple_axes,
+        bounded=bounded_lookups.gather_tuples,
+    ),
     moving("ReverseSequence"),
     op_info(
         "Pad",
@@ -85,8 +103,10 @@ MOVES = (
         interval=interval_rules.padded,
         bounded=bounded.pad_rows,
     ),
-    op_info("ScatterElements", _EXACT, bounded=bounded_lookups.scatter_elements),
-    op_info("ScatterND", _EXACT, bounded=bounded_lookups.scatter_tuples),
+    op_info(
+        "ScatterElements", _EXACT, indexed_axes=_its_axis, bounded=bounded_lookups.scatter_elements
+    ),
+    op_info("ScatterND", _EXACT, indexed_axes=_tuple_axes, bounded=bounded_lookups.scatter_tuples),
     op_info("Trilu", _EXACT, bounded=bounded.keep_triangle),
     op_info("CenterCropPad Scatter", _EXACT),
 )

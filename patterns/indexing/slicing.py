@@ -205,6 +205,19 @@ def concat_by_padding(b: Builder, *parts: Tensor, axis: int) -> Tensor:
     return sum(padded[1:], padded[0])
 
 
+def _empty_part_case(d: Draw) -> Case:
+    x = d.array(d.shape(1), number_type(d))
+    return d.case(*d.choice([x[:0], x], [x, x[:0], x]), axis=0)
+
+
+@pattern("Concat", draw=_empty_part_case)
+def concat_without_empty_parts(b: Builder, *parts: Tensor, axis: int) -> Tensor:
+    """Concat of the parts that have any size along the axis."""
+    filled = [part for part in parts if (part.dims or ())[part.axis(axis)] != 0]
+    b.only_if(0 < len(filled) < len(parts))
+    return b.concat(filled, axis)
+
+
 @cases("Concat")
 def concat_cases(d: Draw) -> Case:
     shape, dtype = d.shape(1), number_type(d)

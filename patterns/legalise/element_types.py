@@ -26,7 +26,7 @@ _SUMMING = (
 )
 _OTHER_REAL = ("Ceil", "Floor", "Round", "Sqrt", "Exp", "Log", "Pow", "Sin", "Cos", "Reciprocal")
 _DATA_INPUTS = {"Where": slice(1, 3), "Pad": slice(0, 3, 2)} | dict.fromkeys(
-    ("Expand", "Gather", "Slice", "Split", "Tile", "TopK", "CumSum"), slice(1)
+    ("Expand", "Gather", "Reshape", "Slice", "Split", "Tile", "TopK", "CumSum"), slice(1)
 )
 FLOAT32_SUM_ERROR = 2e-4
 
@@ -116,6 +116,7 @@ def half_in_float32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> li
     "Mul",
     *_SIGNED,
     "Div",
+    "Reshape",
     draw=_drawing("int8", "uint8", "int16", "uint16"),
 )
 def narrow_integer_in_int32(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
@@ -126,13 +127,13 @@ def narrow_integer_in_int32(b: Builder, *inputs: Tensor | None, **attributes: An
     return _computed_in(b, np.int32, inputs, attributes)
 
 
-@pattern(*EXACT_OPS, *_WRAPPING, draw=_drawing("uint32", "uint64"))
+@pattern(*EXACT_OPS, *_WRAPPING, "Reshape", draw=_drawing("uint32", "uint64"))
 def unsigned_in_int64(b: Builder, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
     """Cast to int64; where order matters, uint64 has its top bit flipped."""
     x = _data(b.op, inputs)[0]
     b.only_if(x.dtype in (np.uint32, np.uint64))
     _require_filled(b, inputs)
-    if x.dtype == np.uint32 or b.op in (*_MOVING, *_WRAPPING):
+    if x.dtype == np.uint32 or b.op in (*_MOVING, *_WRAPPING, "Reshape"):
         return _computed_in(b, np.int64, inputs, attributes)
     top = np.uint64(2**63)
     return converted(

@@ -7,7 +7,7 @@ import operator
 
 import numpy as np
 
-from decompose.authoring import Builder, Case, Draw, Tensor, cases, dtypes, pattern
+from decompose.authoring import Builder, Case, Draw, Fixed, Tensor, cases, dtypes, pattern
 from decompose.patterns.support.elementwise import (
     SIGNED,
     constant_last,
@@ -126,6 +126,18 @@ def mul_by_div__power_of_two(b: Builder, x: Tensor, y: Tensor) -> Tensor:
 def div_by_mul__power_of_two(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     """x * (1 / c), for a constant power of two"""
     return x * _exact_inverse(b, y)
+
+
+def _shift_case(d: Draw) -> Case:
+    x = d.array(d.shape(), np.dtype(d.choice("int32", "int64")))
+    return d.case(x, Fixed(np.array(d.choice(2, 8, 256), x.dtype)))
+
+
+@pattern("Div", draw=_shift_case)
+def div_by_negated_divisor(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    """0 - x / -c, which no device takes for a shift: that would round a negative x down"""
+    b.only_if(x.dtype.kind == "i" and y.is_constant and np.all(y.value > 1))
+    return 0 - x / -y.value
 
 
 @pattern("Mul", error=2e-7, draw=with_scalar(3, -0.1, 255))

@@ -6,8 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from decompose.authoring import Builder, Case, Draw, Fixed, Tensor, cases, dtypes, pattern
+from decompose.authoring import (
+    Builder,
+    Case,
+    Draw,
+    Fixed,
+    Tensor,
+    bounds_of,
+    cases,
+    dtypes,
+    pattern,
+)
 from decompose.patterns.support.elementwise import number_type
+from decompose.patterns.support.index_math import extremes
 
 
 def _any_type(d: Draw) -> np.dtype:
@@ -90,9 +101,10 @@ def cast_from_bool_by_where(b: Builder, x: Tensor, *, to: int) -> Tensor:
 
 @pattern("Cast", draw=lambda d: _cast_case(d, np.dtype(d.choice("int8", "bool")), _any_type(d)))
 def cast_in_two_steps(b: Builder, x: Tensor, *, to: int) -> Tensor:
-    """Cast through int32 or float32, whichever holds the input exactly"""
+    """Cast through int32, int64 or float32, whichever holds the input exactly"""
     target = dtypes.from_code(to)
-    middle = np.dtype(np.int32 if x.dtype.kind in "biu" else np.float32)
+    whole = np.int64 if x.dtype == np.uint32 else np.int32
+    middle = np.dtype(whole if x.dtype.kind in "biu" else np.float32)
     b.require(_is_number(target) or target.kind == "b", "the result must be an ordinary number")
     b.require(np.can_cast(x.dtype, middle), f"{middle} must hold the input")
     b.require(middle not in (x.dtype, target), f"neither side may be {middle}")
@@ -113,6 +125,53 @@ def cast_narrowing_by_remainder(b: Builder, x: Tensor, *, to: int) -> Tensor:
     least, count = int(np.iinfo(target).min), 256**target.itemsize
     low = b.Mod(x, count).cast(np.float32)
     return (low - (low >= least + count).cast(np.float32) * count if least else low).cast(target)
+
+
+@pattern("Cast", draw=_narrowing_case)
+def cast_of_low_bits(b: Builder, x: Tensor, *, to: int) -> Tensor:
+    """Wrap round in int32 first, for a Cast that is right only within the new type's range."""
+    target = dtypes.from_code(to)
+    b.only_if(x.dtype.kind in "iu" and target.kind in "iu" and target.itemsize <= 2)
+    least, most = (int(end) for end in extremes(target))
+    bounds = bounds_of(x) or (least, most)
+    b.only_if(bounds[0] < least or most < bounds[1])
+    low = b.Mod(x.cast(np.int32), count := most - least + 1)
+    low = b.Where(low > most, low - count, low) if least else low
+    low.bounds = least, most
+    return low.cast(target)
+
+
+def _float_to_narrow_case(d: Draw) -> Case:
+    x = np.asarray(d.integers(d.shape(), 0, 500) / 4, d.float_type())
+    return d.case(x, to=dtypes.to_code(d.choice("int8", "uint8", "int16", "uint16")))
+
+
+@pattern("Cast", draw=_float_to_narrow_case)
+def cast_of_float_through_int32(b: Builder, x: Tensor, *, to: int) -> Tensor:
+    """Truncate to int32, and narrow that."""
+    target = dtypes.from_code(to)
+    b.only_if(dtypes.is_float(x.dtype) and target.kind in "iu" and target.itemsize <= 2)
+    return x.cast(np.int32).cast(target)
+
+
+def _codes_case(d: Draw) -> Case:
+    return _cast_case(
+        d, np.dtype(d.choice("int8", "uint16")), np.dtype(d.choice("float32", "int32"))
+    )
+
+
+@pattern("Cast", draw=_codes_case)
+def cast_by_dequantising(b: Builder, x: Tensor, *, to: int) -> Tensor:
+    """DequantizeLinear by a half, doubled: for a type that a device has only for its codes.
+
+    The sum keeps the next node from being taken for a quantised one.
+    """
+    target = dtypes.from_code(to)
+    b.only_if(x.dtype in (np.int8, np.uint16) and target in (np.float32, np.int32))
+    exact = x.dtype == np.int8 or target == np.float32 or not b.conditions.float16
+    b.require(exact, "float16 must hold every value")
+    half = b.DequantizeLinear(x, np.float32(0.5), x.dtype.type(0))
+    return (half + half).cast(target)
 
 
 @cases("Identity")

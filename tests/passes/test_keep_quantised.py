@@ -92,13 +92,20 @@ def test_a_chain_of_floats_between_codes_is_an_island():
     ("op", "kind", "target", "message"),
     [
         ("Relu", "int8", "snpe-dsp", "computes on uint8, and the model has int8"),
-        ("Relu", "int8", "tensorrt-8", "no zero point but 0"),
         ("Neg", "int8", "snpe", "refuses Neg in int8 or gets it wrong"),
     ],
 )
 def test_codes_that_the_target_lacks_get_a_warning(op, kind, target, message):
     (warning,) = decompose.analyze(quantised(f"r = {op} (x)", kind, zero=3), target).warnings
     assert message in warning
+
+
+def test_a_zero_point_that_the_parser_refuses_is_replaced_or_told(tmp_path):
+    model = quantised("r = Relu (x)", "int8", zero=3)
+    replaced = {item.op for item in decompose.analyze(model, "tensorrt-8").replaced}
+    assert replaced == {"DequantizeLinear", "QuantizeLinear"}
+    (target := tmp_path / "t.toml").write_text('extends = "snpe"\nsymmetric = true')
+    assert "no zero point but 0" in decompose.analyze(model, target).warnings[0]
 
 
 def test_inner_tensors_get_16_bits_where_8_are_too_coarse():

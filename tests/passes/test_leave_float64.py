@@ -6,7 +6,7 @@ import re
 import numpy as np
 import onnx
 import pytest
-from models import assert_same, nodes_of, normal, parse, session_of
+from models import assert_close, assert_same, nodes_of, normal, parse, run, session_of
 
 import decompose
 
@@ -135,7 +135,9 @@ def test_all_else_needs_only_approximate(steps, target):
     fitted = decompose.rewrite(model, target, approximate=True)
     assert_no_float64(fitted)
     for flag in (True, False):
-        assert_same(model, fitted, x=normal(2, 3), c=np.array(flag))
+        c = np.full([1] * (target == "rknn"), flag)  # it takes no scalar input
+        want, got = run(model, x=normal(2, 3), c=np.array(flag)), run(fitted, x=normal(2, 3), c=c)
+        assert_close(got[0], want[0], rtol=1e-5, atol=1e-5)
 
 
 def test_a_constant_beyond_float32_is_refused():
@@ -144,7 +146,7 @@ def test_a_constant_beyond_float32_is_refused():
         decompose.rewrite(model, TARGET, approximate=True, verify=False)
 
 
-def test_the_interface_keeps_its_types(tmp_path):
+def test_the_interface_keeps_its_types_where_the_target_can_cast_them(tmp_path):
     model = parse("(double[3] x) => (double[3] a, double[3] y) { a = Exp (x) y = Sqrt (a) }")
     (target := tmp_path / "narrow.toml").write_text(
         'format = 1\ntypes = ["float32"]\noperators = ["Add", "Exp", "Sqrt"]\n'
@@ -153,8 +155,27 @@ def test_the_interface_keeps_its_types(tmp_path):
     fitted = decompose.rewrite(model, target, approximate=True)
     assert [node.op_type for node in fitted.graph.node].count("Cast") == 3
     assert_same(model, fitted, x=normal(3, dtype=np.float64))
-    with pytest.raises(decompose.UnsupportedError, match="float64"):
-        decompose.rewrite(model, TARGET, approximate=True)
+
+
+@pytest.mark.parametrize("target", ["snpe", "rknn"])
+@pytest.mark.parametrize(
+    ("graph", "changed"),
+    [
+        ("(double[3] x) => (double[3] y) { y = Add (x, x) }", ["input 'x'", "output 'y'"]),
+        ("(double[3] x) => (float[3] y) { y = Cast <to = 1> (x) }", ["input 'x'"]),
+        ("(float[3] x) => (double[3] y) { s = Neg (x) y = Cast <to = 11> (s) }", ["output 'y'"]),
+    ],
+)
+def test_elsewhere_it_becomes_float32_and_the_report_says_so(graph, changed, target):
+    model, x = parse(graph), normal(3, dtype=np.float64) / 3
+    with pytest.raises(decompose.UnsupportedError, match="approximate=True"):
+        decompose.rewrite(model, target)
+    fitted = decompose.rewrite(model, target, approximate=True, inputs={"x": x})
+    assert_no_float64(fitted)
+    want = run(model, x=x if "(double[3] x" in graph else x.astype("f"))[0]
+    np.testing.assert_allclose(run(fitted, x=x.astype("f"))[0], want, rtol=1e-6)
+    told = decompose.analyze(model, target, approximate=True).interface
+    assert list(told) == [f"the {end} is now float32[3]." for end in changed]
 
 
 def test_a_target_with_float64_keeps_it():

@@ -13,6 +13,7 @@ import decompose
 from decompose.cli.main import main
 from decompose.runtime.child import LATE, Crashed, Refused
 from decompose.runtime.toolchain import Toolchain
+from decompose.targets.target import Rules
 from decompose.targets.vendors import Traits
 from decompose.tools.probe.campaign import Plan, probe_toolchain
 from decompose.tools.probe.end_to_end import rewritten
@@ -20,6 +21,7 @@ from decompose.tools.probe.judging import Judge, Outcome, Tolerance, Trial
 from decompose.tools.probe.probes import Probe
 from decompose.tools.probe.standard import standard_tests
 from decompose.tools.probe.survey import survey
+from decompose.verify.device_model import DeviceModel
 
 
 @pytest.fixture(autouse=True)
@@ -181,15 +183,29 @@ def test_integers_that_saturate_are_excluded():
         assert is_kept(graph.replace("T", "int32"), target)
 
 
-def test_integers_divided_as_floats_are_a_caveat():
+def test_integers_divided_as_floats_are_a_fact():
     def in_floats(model, feeds):
         if model.graph.node[0].op_type != "Div":
             return run(model, **feeds)
         x, y = feeds.values()
         return [(x.astype(np.float32) / y.astype(np.float32)).astype(x.dtype)]
 
-    caveats = survey(Judge(in_floats, Traits()), 17).caveats
-    assert caveats == ("Division of integers is not exact beyond 2**24.",)
+    facts = survey(Judge(in_floats, Traits()), 17)
+    assert (facts.integers_in_float32, facts.int64_inputs, facts.caveats) == (("Div",), "", ())
+
+
+def test_a_probe_writes_the_facts_that_a_simulated_device_follows():
+    stated = Rules("openvino").facts
+
+    def simulated(model, feeds):
+        return run(DeviceModel(model, stated).model, **feeds)
+
+    evidence = probe_toolchain("t", "1", Judge(simulated, Traits()), Plan(["Neg"], 2, 17))
+    Path("t.toml").write_text(evidence.as_toml())
+    found = Rules("t.toml").facts
+    integers = ("int64_inputs", "int64_constants", "integer_results", "integers_in_float32")
+    for key in (*integers, "float64_in_float32", "wrong_values"):
+        assert repr(getattr(found, key)) == repr(getattr(stated, key))
 
 
 def test_the_usual_form_of_an_operator_is_found_among_refusals(monkeypatch):

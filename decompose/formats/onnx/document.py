@@ -86,6 +86,10 @@ class OnnxDocument:
     def _interface_differs(self, graph: Graph) -> bool:
         source = self.model.graph
         given = {value.name: value.dims for value in graph.inputs}
+        narrow = {v.name for v in (*graph.inputs, *graph.outputs) if v.element == "float32"}
+        for info in (info for info in (*source.input, *source.output) if info.name in narrow):
+            if info.type.tensor_type.elem_type == onnx.TensorProto.DOUBLE:
+                return True
         stored = {tensor.name for tensor in source.initializer}
         for info in source.input:
             if info.name in stored:

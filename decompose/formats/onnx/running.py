@@ -98,12 +98,24 @@ class OnnxRunnable:
     def run(self, feeds: Feeds) -> list[Any]:
         session = self.load()
         try:
-            return session.run(feeds)
+            return session.run(self._as_declared(feeds))
         except RunFailure as failure:
             if self.lacking or not _is_gap(failure):
                 raise
             self.lacking, self._session = failure, None
         return self.run(feeds)
+
+    def _as_declared(self, feeds: Feeds) -> Feeds:
+        """A rewrite may narrow a float64 input or give a scalar an axis. Samples serve both."""
+        feeds = dict(feeds)
+        for info in self._model.graph.input:
+            if isinstance(array := feeds.get(info.name), np.ndarray):
+                value = schema.typed_value(info.type)
+                if {value.dims, array.shape} == {(), (1,)}:
+                    array = array.reshape(value.shape)
+                retyped = {str(value.element), str(array.dtype)} == {"float32", "float64"}
+                feeds[info.name] = array.astype(value.dtype) if retyped else array
+        return feeds
 
     def steps(self) -> list[Step]:
         return self._steps

@@ -197,9 +197,10 @@ class Writer:
     ) -> onnx.ValueInfoProto:
         if declared is None:
             return onnx.ValueInfoProto(name=name, type=schema.type_proto(value))
-        stated = schema.typed_value(declared.type).dims
-        dims = _reconcile(stated, value, self._refine)
-        if dims == stated or value.element is None:
+        stated = schema.typed_value(declared.type)
+        dims = _reconcile(stated.dims, value, self._refine)
+        narrowed = (str(stated.element), str(value.element)) == ("float64", "float32")
+        if (dims == stated.dims and not narrowed) or value.element is None:
             return declared
         info = onnx.ValueInfoProto()
         info.CopyFrom(declared)

@@ -1,4 +1,7 @@
-"""Computing in float32 all that a model computes in float64. Its interface keeps its types."""
+"""Computing in float32 all that a model computes in float64.
+
+An input or an output keeps its type if the target can cast it.
+"""
 
 from __future__ import annotations
 
@@ -16,15 +19,25 @@ _TYPE_ATTRIBUTES = ("dtype", "output_datatype", "stash_type", "softmax_precision
 
 def narrow(fitting: Fitting) -> None:
     graph = fitting.graph
-    ends = [cast(v, Value(_NARROW, v.dims)) for v in graph.inputs if v.element == "float64"]
-    ends += [cast(Value(_NARROW, v.dims), v) for v in graph.outputs if v.element == "float64"]
-    if any(map(fitting.dialect.why_illegal, ends)):
+    wide_inputs = [v for v in graph.inputs if v.element == "float64"]
+    wide_outputs = [v for v in graph.outputs if v.element == "float64"]
+    illegal = fitting.dialect.why_illegal
+    inputs = [v for v in wide_inputs if illegal(cast(v, Value(_NARROW, v.dims)))]
+    outputs = [v for v in wide_outputs if illegal(cast(Value(_NARROW, v.dims), v))]
+    if not set(inputs).issubset(fitting.fed) or not set(inputs).isdisjoint(graph.outputs):
         return
     narrowing = _Narrowing(fitting)
+    for old in inputs:
+        narrowing.nodes.append(cast(fitting.replace_input(old, narrowing.twin(old)), old))
     for node in graph.nodes:
         narrowing.add(node)
     graph.nodes = narrowing.nodes
-    if not narrowing.changed:
+    for old in dict.fromkeys(outputs):
+        new = Value(_NARROW, old.dims, old.name)
+        graph.nodes.append(Node("Identity", [narrowing.narrowed(old)], [new]))
+        graph.outputs, old.name = [new if v is old else v for v in graph.outputs], None
+        fitting.retyped.append(("output", new))
+    if not narrowing.changed and not outputs:
         return
     fitting.narrowed = True
     fitting.repairs.append(f"{len(narrowing.changed):,} float64 nodes compute in float32.")
@@ -54,13 +67,17 @@ class _Narrowing:
             self.nodes.append(node)
             return
         for value in node.operands:
-            if value.element == "float64" and not value.is_constant and value not in self._narrow:
-                self.nodes.append(cast(value, self._twin(value)))
+            self.narrowed(value)
         wide = node.results
         self._retype(node)
         self.nodes.append(node)
         # For an output, or a node that stays as it is. The others are never read, and go.
         self.nodes += [cast(new, old) for new, old in zip(node.results, wide) if new is not old]
+
+    def narrowed(self, value: Value) -> Value:
+        if value.element == "float64" and not value.is_constant and value not in self._narrow:
+            self.nodes.append(cast(value, self.twin(value)))
+        return self._read(value)
 
     def _retype(self, node: Node) -> None:
         if is_wide(node):
@@ -68,7 +85,7 @@ class _Narrowing:
         node.name = node.label
         node.inputs = [value and self._read(value) for value in node.inputs]
         for body in node.bodies:
-            body.inputs = list(map(self._twin, body.inputs))
+            body.inputs = list(map(self.twin, body.inputs))
             for inner in body.nodes:
                 if not _is_folded(inner):
                     self._retype(inner)
@@ -78,7 +95,7 @@ class _Narrowing:
                     outputs[index] = value.twin()  # a body must make its own outputs
                     body.nodes.append(Node("Identity", [value], [outputs[index]]))
             body.outputs = outputs
-        node.outputs = [value and self._twin(value) for value in node.outputs]
+        node.outputs = [value and self.twin(value) for value in node.outputs]
         attributes = {name: _attribute(name, value) for name, value in node.attributes.items()}
         is_idle = has(node.op, Trait.CASTS) and node.results[0].element == node.operands[0].element
         if is_idle or any(attributes[name] is not old for name, old in node.attributes.items()):
@@ -90,7 +107,7 @@ class _Narrowing:
             self._narrow[value].hint = value.hint
         return self._narrow.get(value, value)
 
-    def _twin(self, value: Value) -> Value:
+    def twin(self, value: Value) -> Value:
         if value.element != "float64":
             return value
         twin = self._narrow[value] = Value(_NARROW, value.dims)

@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from decompose.ir.node import Graph, Node
 from decompose.ir.op_info import Trait, has
 from decompose.ir.value import Value
 from decompose.passes.legalise.lowering import Legaliser
 from decompose.passes.state import Fitting
+from decompose.planning.planner import Planner
 
 
 def legalise(fitting: Fitting) -> None:
     fitting.steered = _steered_by_shapes(fitting.graph)  # before Shape itself is replaced
     Legaliser(fitting).run()
+    _replace_uncancelled(fitting)
+
+
+def _replace_uncancelled(fitting: Fitting) -> None:
+    planner = Planner(fitting.tracer, dataclasses.replace(fitting.planner.target, final=True))
+    plans = {
+        node: plan
+        for node in fitting.graph.walk()
+        if (why := fitting.rules.why_uncancelled(node)) and node not in fitting.kept
+        if isinstance(plan := planner.accepted(node, why), tuple)
+    }
+    if plans:
+        Legaliser(fitting, plans).run()
 
 
 def _steered_by_shapes(graph: Graph) -> set[Node]:

@@ -76,7 +76,10 @@ class Legaliser:
             else:
                 self._place(node, illegality, assembly)
         for copy in assembly.output_copies():
-            self._place(copy, self._dialect.why_illegal(copy), assembly)
+            self._place(copy, illegality := self._dialect.why_illegal(copy), assembly)
+            if illegality and self._aliases.pop(copy.results[0], None):  # its plan has no node
+                self._blocked[copy] = illegality
+                assembly.add_untouched(copy)
         assembly.finish()
 
     def _retype(self, node: Node) -> None:

@@ -13,6 +13,7 @@ import tomlkit
 
 from decompose.planning.registry import Use
 from decompose.targets import saving
+from decompose.targets.faults import WrongValues
 from decompose.targets.files import FORMAT, Facts
 from decompose.targets.limits import Limits
 from decompose.targets.target import Target
@@ -82,8 +83,7 @@ class Evidence:
         document, unstated = tomlkit.document().add("format", FORMAT), vars(Facts())
         for key, value in vars(self.facts).items():
             if value != unstated[key]:
-                listed = isinstance(value, tuple)
-                document[key] = tomlkit.item(list(value)).multiline(True) if listed else value
+                document[key] = _listed(value) if isinstance(value, tuple) else value
         if self.avoided:
             document["avoid"] = avoid = tomlkit.array().multiline(True)
             for entry, use in _entries(self.avoided).items():
@@ -108,6 +108,16 @@ class Evidence:
             inputs = ", ".join(repr(value) for value in probe.node.inputs if value is not None)
             remark += f" On {inputs} its result {verdict.detail}."
         return _wrapped(remark)
+
+
+def _listed(items: Iterable[Any]) -> tomlkit.items.Array:
+    rows = tomlkit.array().multiline(True)
+    for item in items:
+        if isinstance(fault := item, WrongValues):
+            item = tomlkit.inline_table()
+            item.update(op=fault.op, between=[fault.low, fault.high], gives=fault.value)
+        rows.append(item)
+    return rows
 
 
 def _entries(uses: Iterable[Use]) -> dict[str, Use]:

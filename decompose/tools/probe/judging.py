@@ -91,7 +91,7 @@ class Judge:
 
     def _leeway(self, trial: Trial) -> Leeway:
         types = [array.dtype for array in (*trial.feeds.values(), *trial.expected)]
-        # Toolchains commonly compute float64 in float32; a target's caveats say when.
+        # Toolchains commonly compute float64 in float32; a target's facts say when.
         types.append(np.dtype(np.float16 if self.traits.float16 else np.float32))
         return Leeway(
             agreement.WHOLE_MODEL_FACTOR if self.whole else 1,

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterator
+import functools
+import math
+from typing import Any
 
 import numpy as np
 
@@ -11,15 +12,18 @@ from decompose.errors import DecomposeError
 from decompose.ir import installed
 from decompose.ir.drawing import Case, Fixed
 from decompose.patterns.cases.basics import COMMON_FUNCTIONS, basics, ramp
+from decompose.runtime.child import Refused
+from decompose.targets.faults import WrongValues
 from decompose.targets.files import Facts
 from decompose.testing.case_models import model_of
 from decompose.tools.probe.drawn import with_reference
-from decompose.tools.probe.judging import Judge, Outcome, Tolerance, Trial, Verdict
+from decompose.tools.probe.judging import Judge, Outcome, Trial, Verdict
 from decompose.tools.probe.probes import at_opset
 
 _OPSETS = (9, 11, 13, 17, 18, 19, 21, 23)
 _USUAL_OLDEST = 11
 _HIGHEST_RANK = 8
+_ARITHMETIC = "Add", "Div"  # the other operators are not asked
 
 
 def survey(judge: Judge, max_opset: int | None) -> Facts:
@@ -43,7 +47,8 @@ def survey(judge: Judge, max_opset: int | None) -> Facts:
         stored_empty_outputs=_ask(judge, *nothing, opset).right,
         device=judge.traits.device or None,
         computes_in_float16=judge.traits.float16,
-        caveats=tuple(_caveats(judge, opset)),
+        **_integers(judge, opset),
+        **_floats(judge, opset),
     )
 
 
@@ -77,33 +82,48 @@ def _max_rank(judge: Judge, opset: int) -> int | None:
     return next((rank - 1 for rank in range(3, _HIGHEST_RANK + 1) if not works(rank)), None)
 
 
-def _caveats(judge: Judge, opset: int) -> Iterator[str]:
+def _wrong_result(judge: Judge, opset: int, op: str, *inputs: np.ndarray | Fixed) -> Any:
+    """The toolchain's answer, where it runs the node and that is wrong."""
+    if (trial := _trial(op, Case(inputs, {}), opset)) is None:
+        return None
+    try:
+        results = judge.run(trial.model, trial.feeds)
+    except Refused:
+        return None
+    if not results or results[0].size != (want := trial.expected[0]).size:
+        return None
+    got, floats = results[0].reshape(want.shape), want.dtype.kind == "f"
+    return None if np.allclose(got, want, 1e-2 * floats, 1e-30, equal_nan=True) else got
+
+
+def _integers(judge: Judge, opset: int) -> dict[str, Any]:
     """Failures that depend on values, which limits on nodes cannot exclude."""
-
-    def is_wrong(op: str, *inputs: np.ndarray) -> bool:
-        return _ask(judge, op, Case(inputs, {}), opset).outcome is Outcome.WRONG
-
-    for name, bits in (("int32", 24), ("int64", 24), ("int64", 31)):
-        if is_wrong("Add", np.array([2**bits + 1, 5], name), np.array([2, 5], name)):
-            yield f"Arithmetic on {name} is not exact beyond 2**{bits}."
-    large = np.arange(2**26, 2**26 + 16, dtype="int32")  # one alone may round the right way
-    if is_wrong("Div", large, np.full_like(large, 3)):
-        yield "Division of integers is not exact beyond 2**24."
-    near = np.array([1 + 1e-12, 2]), np.array([1.0, 2])
-    if (trial := _trial("Sub", Case(near, {}), opset)) is not None:
-        # Judged at the scale of the difference, and not at that of the inputs.
-        magnified = dataclasses.replace(judge, run=lambda *given: _scaled(judge.run(*given)))
-        expected = _scaled(list(trial.expected)) or []
-        if magnified(dataclasses.replace(trial, expected=expected)).outcome is Outcome.WRONG:
-            yield "float64 is computed in a narrower type."
-    if is_wrong("Mul", np.array([np.inf, 1], np.float32), np.array([1e-20, 1], np.float32)):
-        yield "Infinities are not kept."
-    ends = Case([np.array([0, np.inf, -np.inf, np.nan], np.float32)], {})
-    trials = {op: _trial(op, ends, opset) for op in COMMON_FUNCTIONS}
-    strict = {op: dataclasses.replace(t, tolerance=Tolerance()) for op, t in trials.items() if t}
-    if lax := [op for op, trial in strict.items() if judge(trial).outcome is Outcome.WRONG]:
-        yield f"On 0, infinity or NaN, these differ from onnxruntime: {', '.join(lax)}."
+    wrong = functools.partial(_wrong_result, judge, opset)
+    zeros, large, top = np.zeros(2, np.int64), np.full(2, 2**32 + 5), np.full(2, 2**31 - 64)
+    facts: dict[str, Any] = {}
+    for key, inputs, wrapped in (
+        ("int64_inputs", (large, zeros), 5),
+        ("int64_constants", (zeros, Fixed(large)), 5),
+        ("integer_results", (top, top), -128),
+    ):
+        if (got := wrong("Add", *inputs)) is not None:
+            facts[key] = "wrap" if got[0] == wrapped else "clamp"
+    odd = np.arange(2**26, 2**26 + 16, dtype=np.int32)  # one alone may round the right way
+    inexact = (op for op in _ARITHMETIC if wrong(op, odd, np.full_like(odd, 3)) is not None)
+    return facts | {"integers_in_float32": tuple(inexact)}
 
 
-def _scaled(results: list[np.ndarray] | None) -> list[np.ndarray] | None:
-    return results and [result.astype(np.float64) * 1e12 for result in results]
+def _floats(judge: Judge, opset: int) -> dict[str, Any]:
+    wrong = functools.partial(_wrong_result, judge, opset)
+    narrow = wrong("Sub", np.array([1 + 1e-12, 2]), np.array([1.0, 2])) is not None
+    facts: dict[str, Any] = {"float64_in_float32": narrow}
+    ends = np.array([np.inf, 1], np.float32)
+    if (got := wrong("Add", ends, ends)) is not None and 65504 <= got[0] < np.inf:
+        facts["saturates_at"] = float(got[0])
+    faults = [
+        WrongValues(op, 0, x, x, float(got[0]))
+        for op in COMMON_FUNCTIONS
+        for x in ((0.0,) if "saturates_at" in facts else (0.0, math.inf, -math.inf, math.nan))
+        if (got := wrong(op, np.full(4, x, np.float32))) is not None
+    ]
+    return facts | {"wrong_values": tuple(faults)}

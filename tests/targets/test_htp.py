@@ -1,0 +1,125 @@
+"""Forms that the HTP refuses or gets wrong as they are written, with their right values."""
+
+import numpy as np
+import pytest
+from models import ops_of, parse, run
+
+import decompose
+
+I4, I8, F4 = np.int32, np.int64, np.float32
+ROWS = F4([[1, 2], [3, 4], [5, 6]])
+CUT = "int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}"
+# The graph, its inputs, and its result.
+REPAIRED = {
+    "pixels": (
+        "(uint8[1,3] x) => (float[3,1] y) { t = Transpose(x) y = Cast<to = 1>(t) }",
+        {"x": np.uint8([[0, 7, 255]])},
+        [[0], [7], [255]],
+    ),
+    "audio": (
+        f"(int16[2] x) => (float[1,2] y) <{CUT}> {{ u = Unsqueeze(x, zero) y = Cast<to = 1>(u) }}",
+        {"x": np.int16([-2000, 3])},
+        [[-2000, 3]],
+    ),
+    "int8": (
+        "(int8[1,2] x) => (float[2,1] y) { t = Transpose(x) y = Cast<to = 1>(t) }",
+        {"x": np.int8([[-128, 127]])},
+        [[-128], [127]],
+    ),
+    "low bits": (
+        "(int32[3] x) => (uint8[3] y) { y = Cast<to = 2>(x) }",
+        {"x": I4([-1, 5, 257])},
+        [255, 5, 1],
+    ),
+    "truth": (
+        "(int32[3] x) => (int32[3] y) { b = Cast<to = 9>(x) y = Cast<to = 6>(b) }",
+        {"x": I4([-3, 0, 256])},
+        [1, 0, 1],
+    ),
+    "truncation": (
+        "(float[2] x) => (int64[2] y) { i = Cast<to = 6>(x) y = Cast<to = 7>(i) }",
+        {"x": F4([0.75, -1.5])},
+        [0, -1],
+    ),
+    "int64 output": (
+        "(float[2] x) => (int64[2] y) { y = Cast<to = 7>(x) }",
+        {"x": F4([0.75, -1.5])},
+        [0, -1],
+    ),
+    "halving": (
+        "(int32[2] x) => (int32[2] y) <int32 k = {2}> { y = Div(x, k) }",
+        {"x": I4([-7, 7])},
+        [-3, 3],
+    ),
+    "negative index": (
+        "(float[3,2] x, int32[2] i) => (float[2,2] y) { y = Gather(x, i) }",
+        {"x": ROWS, "i": I4([-1, 0])},
+        [[5, 6], [1, 2]],
+    ),
+    "negative element": (
+        "(float[3,2] x, int64[1,2] i) => (float[1,2] y) { y = GatherElements(x, i) }",
+        {"x": ROWS, "i": I8([[-1, -2]])},
+        [[5, 4]],
+    ),
+    "negative tuple": (
+        "(float[3,2] x, int64[1,2] i, float[1] u) => (float[3,2] y) { y = ScatterND(x, i, u) }",
+        {"x": ROWS, "i": I8([[-1, -2]]), "u": F4([9])},
+        [[1, 2], [3, 4], [9, 6]],
+    ),
+    "zeros after a cut": (
+        f"""(int32[1,4] x) => (int32[1,3] y) <{CUT}, int32[1,1] k = {{0}}> {{
+            s = Slice(x, zero, two, one) y = Concat<axis = 1>(s, k) }}""",
+        {"x": I4([[1, 2, 3, 4]])},
+        [[1, 2, 0]],
+    ),
+    "empty part": (
+        f"""(float[3,2] x) => (float[3,2] y) <{CUT}> {{
+            e = Slice(x, zero, zero) c = Concat<axis = 0>(e, x) y = Neg(c) }}""",
+        {"x": ROWS},
+        -ROWS,
+    ),
+    "padded axes": (
+        """(float[1,2] x) => (float[1,3] y) <int64[2] pads = {1, 0}, int64[1] axes = {1}> {
+            y = Pad(x, pads, "", axes) }""",
+        {"x": ROWS[:1]},
+        [[0, 1, 2]],
+    ),
+    "constant softmax": (
+        "(float[1,2] x) => (float[1,2] y) <float[1,2] k = {3, 3}> { s = Softmax(k) y = Mul(x, s) }",
+        {"x": ROWS[:1]},
+        [[0.5, 1]],
+    ),
+}
+
+
+@pytest.mark.parametrize("target", ["snpe", "snpe-htp"])
+@pytest.mark.parametrize("name", REPAIRED)
+def test_the_repair_is_right_on_the_emulator(name, target, htp):
+    graph, feeds, want = REPAIRED[name]
+    fitted = decompose.rewrite(parse(graph), target, inputs=feeds)
+    np.testing.assert_array_equal(run(fitted, **feeds)[0], want)
+    np.testing.assert_allclose(htp.run(fitted, feeds)[0], want, rtol=1e-6)
+
+
+def test_an_index_that_is_proven_not_negative_is_left_alone():
+    model = parse(
+        "(float[3,2] x) => (float[2,2] y) { i = ArgMax<keepdims = 0>(x) y = Gather(x, i) }"
+    )
+    assert decompose.rewrite(model, "snpe") == model
+
+
+def test_the_indices_that_a_pattern_computes_are_not_wrapped():
+    model = parse(
+        """(float[1,64,32,32] x, float[1,9,9,2] g) => (float[?,?,?,?] y) {
+            y = GridSample<mode = "nearest">(x, g) }""",
+        20,
+    )
+    report = decompose.analyze(model, "snpe")
+    assert "Gather" in ops_of(decompose.rewrite(model, "snpe", verify=False))
+    assert report.repairs == ()
+
+
+def test_an_output_of_a_type_that_the_device_cannot_give_is_refused():
+    model = parse("(int16[2] x) => (int16[2] y) { y = Add(x, x) }")
+    with pytest.raises(decompose.UnsupportedError, match="no Cast from int32 to int16"):
+        decompose.rewrite(model, "snpe")
