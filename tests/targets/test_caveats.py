@@ -86,8 +86,11 @@ def test_a_form_for_finite_values_is_not_chosen_where_others_are_seen(first, k, 
     assert_same(model, fitted, **feeds)
 
 
-def test_with_no_other_form_the_model_is_refused():
-    target = decompose.Target("t", ["Add", "Cast", "Equal", "Less", "MatMul", "Mul", "Reshape"])
+def test_with_no_other_form_the_model_is_refused(tmp_path):
+    (target := tmp_path / "t.toml").write_text(
+        'extends = "core"\nwithout = ["Gather"]\navoid = ["gather_by_masked_sum",'
+        ' "gather_by_gather_nd", "gather_by_gather_elements"]'
+    )
     feeds = {"x": np.full((8, 4), np.inf, np.float32), "i": np.arange(64) % 8}
     with pytest.raises(decompose.UnsupportedError, match="brings infinity"):
         decompose.rewrite(parse(LOOKUP), target, inputs=feeds)
