@@ -55,6 +55,7 @@ class DeviceModel:
             if value.element is not None:
                 self._types[name] = dtypes.to_code(value.element)
         self._varying = {info.name for info in graph.input} - {t.name for t in graph.initializer}
+        self._stored = {tensor.name: tensor for tensor in graph.initializer}
         self._held: dict[str, str] = {}  # as `constants`, for what varies
         self._peaks: dict[str, float] = {}  # the sizes at which tensors stop
         self._early = _PAST_HALF if facts.saturates_at < math.inf else math.inf
@@ -133,7 +134,7 @@ class DeviceModel:
         held = self._held if varies else self.constants
         if name in self._types and name not in held:
             x, peak = self._widened(name), facts.saturates_at if varies else self._early
-            is_mask = varies or self._declared[name].known_elements <= _LARGEST_MASK
+            is_mask = name not in self._stored or _may_be_infinite(self._stored[name])
             if facts.saturates_at < math.inf and self._types[x] in _FLOATS and is_mask:
                 x = self._writer.where(self._writer.emit("IsNaN", x), facts.saturates_at, x)
             if facts.infinite_constants and self._types[x] == _SINGLE and is_mask and not varies:
@@ -296,6 +297,14 @@ class _Writer:
                 tests.append(self.emit(op, x, self.number(float(outside), x)))
         inside = self.emit("And", *tests) if len(tests) == 2 else tests[0]
         return self.where(inside, fault.value, otherwise)
+
+
+def _may_be_infinite(tensor: TensorProto) -> bool:
+    if tensor.data_type not in _FLOATS or math.prod(tensor.dims) > _LARGEST_MASK:
+        return False
+    if tensor.data_location == TensorProto.EXTERNAL:
+        return True
+    return not (np.abs(arrays.to_array(tensor).astype(float)) < _NEARLY_INFINITE).all()
 
 
 def _declared(model: onnx.ModelProto) -> dict[str, Value]:
