@@ -7,7 +7,9 @@ from decompose.passes.bound_sizes import bound_sizes
 from decompose.passes.check_legality import check_legality
 from decompose.passes.choose_opset import choose_opset
 from decompose.passes.dissolve_sequences import dissolve_sequences
+from decompose.passes.fit_inputs import fit_inputs
 from decompose.passes.infer_types import infer_types
+from decompose.passes.keep_apart import keep_apart
 from decompose.passes.keep_nodes import keep_nodes
 from decompose.passes.keep_quantised import keep_quantised
 from decompose.passes.keep_quantised.islands import refuse_float_islands
@@ -19,10 +21,12 @@ from decompose.passes.rescale import rescale
 from decompose.passes.restore_domains import restore_domains
 from decompose.passes.state import Fitting
 from decompose.passes.straighten import straighten
+from decompose.passes.wrap_indices import wrap_indices
 from decompose.passes.write_defaults import write_defaults
 
 PASSES = (
     pin_inputs,
+    fit_inputs,
     restore_domains,
     straighten,
     infer_types,
@@ -32,6 +36,7 @@ PASSES = (
     choose_opset,  # from here on, `fitting.dialect` tells what the target takes
     keep_quantised,
     leave_float64,
+    wrap_indices,
     rescale,
     mark_precision,
     simplify,
@@ -39,6 +44,7 @@ PASSES = (
     legalise,  # a pass before this one may write any operator
     clean_up,
     avoid_faults,
+    keep_apart,
     write_defaults,
     refuse_float_islands,
     check_legality,

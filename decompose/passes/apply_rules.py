@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,10 +14,10 @@ from decompose.ir.editor import Editor
 from decompose.ir.node import Graph, Node, Source
 from decompose.passes.mark_precision import mark_precision
 from decompose.passes.state import Fitting
-from decompose.planning.planner import Lowering
+from decompose.planning.planner import Lowering, Planner
 from decompose.planning.replacement import Replacement
 from decompose.planning.rewriter import Applied, Proposal, Rewriter
-from decompose.planning.rules import Breaker, Matcher, Rule, as_replacement
+from decompose.planning.rules import Breaker, Matcher, Rule, as_replacement, lowered_to
 from decompose.targets.faults import exclusion
 
 _PRICED = [Purpose.RECOGNITION, Purpose.SPEED]
@@ -94,6 +95,15 @@ def avoid_faults(fitting: Fitting) -> None:
         proposal.source = proposal.root.source or Source("repairs", proposal.root.label)
         return not any(map(fitting.dialect.why_illegal, proposal.graph.nodes))
 
+    final = Planner(fitting.tracer, dataclasses.replace(fitting.planner.target, final=True))
+
+    def uncancelled(node: Node) -> Iterator[Proposal]:
+        why = fitting.rules.why_uncancelled(node)
+        if why and node not in kept and isinstance(plan := final.accepted(node, why), tuple):
+            yield lowered_to(node, *plan)
+
+    holding = [g for g in graphs if any(map(fitting.rules.why_uncancelled, g.nodes))]
+    _note(fitting, _run(fitting, holding, lambda editor: uncancelled))
     faulty = [Purpose.WRONG_VALUES] * bool(fitting.rules.facts.wrong_values)
     _note(fitting, _force(fitting, graphs, _serving(fitting, faulty), is_legal))
     entries = [entry for entry in map(exclusion, fitting.rules.facts.exclude) if entry.steps[1:]]
@@ -146,6 +156,7 @@ def _cheapen(
         if len(nodes) > 1 and any(value.quantisation for value in edges):
             return False  # its inner tensors would have no range
         proposal.handicap = planner.handicap(proposal.pattern, proposal.root)
+        proposal.favoured = optimize and proposal.pattern.name in fitting.rules.facts.favours
         lacking = [node for node in nodes if fitting.dialect.why_illegal(node)]
         fitting.wanted |= {node.op: node for node in lacking}
         if accepted := not (lowered and lacking) and any(map(may_change, proposal.parts)):

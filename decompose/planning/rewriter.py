@@ -32,6 +32,7 @@ class Proposal:
     source: Source | None  # for the new nodes
     forced: bool = False
     handicap: int = 0  # for being less accurate
+    favoured: bool = False  # it was measured to pay
     replacement: Replacement | None = None  # for the check
 
 
@@ -51,7 +52,7 @@ class Rewriter:
     proposals: Callable[[Node], Iterable[Proposal]]
     price: Callable[[Node], int]
     applied: list[Applied] = dataclasses.field(default_factory=list)
-    _explored: set[tuple[Node, Pattern]] = dataclasses.field(default_factory=set)
+    _explored: set[object] = dataclasses.field(default_factory=set)
 
     def run(self) -> list[Applied]:
         editor, pending = self.editor, dict.fromkeys(self.editor.places, False)
@@ -78,13 +79,14 @@ class Rewriter:
         return self._nearby(_REACH)
 
     def _improve(self, node: Node) -> list[Node]:
-        ranked = self._ranked(node)
+        ranked, seen = self._ranked(node), self._explored
         if ranked and (ranked[0].gain > 0 or ranked[0].proposal.forced):
             self._take(ranked[0].proposal)
             return self._nearby(_REACH)
         for proposal, _ in ranked:
-            if proposal.pattern.enables and (node, proposal.pattern) not in self._explored:
-                self._explored.add((node, proposal.pattern))
+            read = (any(self.editor.readers(value)) for value in node.results)
+            if proposal.pattern.enables and (key := (node, proposal.pattern, *read)) not in seen:
+                seen.add(key)
                 if nearby := self._explore(proposal):
                     return nearby
         return []
@@ -145,6 +147,8 @@ class Rewriter:
         editor.replace(root, nodes)
         before, after = (sum(map(self.price, side)) for side in (editor.removed, editor.added))
         gain = before - after - proposal.handicap
+        if proposal.favoured:
+            return max(gain, 1)
         # The same work in another shape is within what a table of costs can tell apart.
         same = proposal.pattern.enables and len(editor.added) >= len(editor.removed)
         return min(gain, 0) - 1 if same and gain < before * _CLEAR_GAIN else gain

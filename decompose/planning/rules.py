@@ -151,9 +151,14 @@ class Breaker:
                         ((cost.looseness, renames, cost.work - self._cost(node)), node, plan)
                     )
             if options:
-                _, node, (best, graph) = min(options, key=lambda option: option[0])
-                source = Source.of(node)
-                self._tried.update([(entry.text, source.label)] * (node not in self._first))
-                about = best.patterns[0], node.op, source
-                proposal = Proposal(node, graph, node.operands, [node], *about, forced=True)
-                yield dataclasses.replace(proposal, replacement=Replacement.of(node, best))
+                _, node, plan = min(options, key=lambda option: option[0])
+                self._tried.update(
+                    [(entry.text, Source.of(node).label)] * (node not in self._first)
+                )
+                yield lowered_to(node, *plan)
+
+
+def lowered_to(node: Node, plan: Lowering, graph: Graph) -> Proposal:
+    about = plan.patterns[0], node.op, Source.of(node)
+    replacement = Replacement.of(node, plan)
+    return Proposal(node, graph, node.operands, [node], *about, True, replacement=replacement)

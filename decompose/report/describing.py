@@ -6,7 +6,7 @@ import collections
 from collections.abc import Hashable, Iterator, Mapping
 
 from decompose.authoring import Purpose
-from decompose.diagnostics import Approximated, NotQuantised, Unused
+from decompose.diagnostics import Approximated, DeviceCaveat, NotQuantised, Unused
 from decompose.errors import Refusal, Remedy, UnsupportedError
 from decompose.formats.base import Document
 from decompose.ir.node import Node
@@ -22,6 +22,7 @@ from decompose.report.report import Blocker, Replaced, Report, Simplified
 from decompose.report.rounds import in_one_round
 from decompose.report.sketch import sketch
 from decompose.report.text import INPUT
+from decompose.targets.caveats import caveats_for
 
 _LARGE_NMS = 2000  # nodes
 
@@ -58,6 +59,7 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
             *_unused(fitting),
             *fitting.diagnostics,
             *_risks(fitting),
+            *map(DeviceCaveat, caveats_for(fitting.graph, rules.facts)),
             *integers.assumptions(fitting.quantisation),
             *integers.beyond_the_target(fitting),
             *map(NotQuantised, fragile if rules.facts.integer_only and not quantising else ()),
@@ -145,7 +147,11 @@ def _blockers(fitting: Fitting, advice: remedies.Remedies) -> Iterator[Blocker]:
 def _interface(fitting: Fitting) -> Iterator[str]:
     for value in fitting.pinned:
         now = "a constant" if value.is_constant else repr(value)
+        now = "gone, for it is empty" if value.is_constant and 0 in value.shape else now
         yield f"the input {value.name!r} is now {now}."
+    for side, value in fitting.retyped:
+        if value not in fitting.pinned:
+            yield f"the {side} {value.name!r} is now {value!r}."
     if count := fitting.count:
         yield f"detections have a fixed number of rows; the new output {count.name!r} counts them."
     if proof := fitting.proof:

@@ -68,6 +68,7 @@ class Original:
             rows=int(fitting.options.max_detections or 0) if fitting.count else 0,
             proves=fitting.proof is not None,
             stated=stated,
+            narrowed=fitting.narrowed,
             coarsest=agreement.tolerance(types),
             scales=fitting.quantisation.results,
             progress=fitting.options.progress,

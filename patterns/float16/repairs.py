@@ -135,5 +135,6 @@ def clipped_where_flat(b: Site, x: Tensor) -> Tensor:
     b.only_if(x.dtype in ("float32", "float16") and all(z < low or high < a for a, z in wrong))
     ends = clip.inputs[1:] if (clip := b.maybe_source(x, "Clip")) else []
     is_clipped = len(ends) == 2 and all(v is not None and low <= number(v) <= high for v in ends)
+    b.only_if(all(math.isfinite(min(map(abs, span))) for span in wrong))  # a Clip gives no infinity
     b.only_if(not is_clipped and (wrong or b.conditions.operators is None))
     return b.again(b.root, b.Clip(x, low, high))

@@ -54,7 +54,7 @@ def _distributions(d: Draw) -> Case:
 )
 def expectations_by_level(b: Site, y: Tensor, x: Tensor, w: Tensor, *, axis: int) -> Tensor:
     """the mean of each side's distribution, level by level"""
-    b.only_if(y.rank == 4 and w.shape == (1, y.size(1), 1, 1) and y.dims[2:] == b.result.dims[2:])
+    b.only_if(y.rank == 4 and w.shape == (1, y.size(1), 1, 1) and y.shape[2:] == b.result.shape[2:])
     b.only_if(y.dtype == np.float32 and y.size(0) == 1 and y.size(2) <= _MOST_ROWS)
     order = b.source(y).attributes.get("perm") or range(4)
     b.only_if(order[1] == x.axis(axis) and set(b.root.attributes.get("strides", ())) <= {1})
@@ -92,7 +92,7 @@ class _Mixing:
 
     def of(self, x: Tensor, depth: int) -> tuple[np.ndarray, np.ndarray]:
         b = self._b
-        b.only_if(depth and x.rank == 3 and x.dims[::2] == b.result.dims[::2])
+        b.only_if(depth and x.rank == 3 and x.shape[::2] == b.result.shape[::2])
         if step := b.maybe_source(x, "Add", "Div", "Mul", "Sub"):
             return self.through(step, depth - 1)
         source = (step := b.source(x, "Slice", "Split")).inputs[0]
@@ -108,7 +108,9 @@ class _Mixing:
         if step.op == "Concat":
             weights, shifts = zip(*(self.of(x, depth) for x in step.inputs))
             return np.concatenate(weights), np.concatenate(shifts, 1)
-        left, right = ((0, x.value) if x.is_constant else self.of(x, depth) for x in step.inputs)
+        left, right = (
+            (np.zeros((1, 1)), x.value) if x.is_constant else self.of(x, depth) for x in step.inputs
+        )
         if step.op in ("Add", "Sub"):
             sign = 1 if step.op == "Add" else -1
             self._b.only_if(

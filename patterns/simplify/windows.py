@@ -81,7 +81,7 @@ def convs_merge(
     """a 1 x 1 Conv in the weights of the Conv after it"""
     (w, bias), strides = own, b.source(y).attributes.get("strides", ())
     b.only_if(first.shape == (w.size(1), x.size(1), 1, 1) and conv["group"] == 1)
-    b.only_if(x.dims[2:] == y.dims[2:] and set(strides) <= {1} and x.dtype == np.float32)
+    b.only_if(x.shape[2:] == y.shape[2:] and set(strides) <= {1} and x.dtype == np.float32)
     if shift is not None:  # it would be missing from the padding
         b.only_if(conv["auto_pad"] == "NOTSET" and not any(conv.get("pads", ())))
         bias = w.value.sum((2, 3)) @ shift.value + (0 if bias is None else bias.value)

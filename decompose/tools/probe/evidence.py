@@ -78,6 +78,10 @@ class Evidence:
         table = {"format": FORMAT} | {k: v for k, v in vars(self.facts).items() if v != unstated[k]}
         if avoided := _entries(self.avoided).items():
             table["avoid"] = [saving.Noted(entry, self.avoided[use]) for entry, use in avoided]
+        if faults := self.facts.wrong_values:
+            table["wrong_values"] = [
+                {"op": f.op, "between": [f.low, f.high], "gives": f.value} for f in faults
+            ]
         taken = [op for op in sorted(self.observations) if self.limits(op)]
         left = "".join(map(self._remark, sorted(self.observations.keys() - taken)))
         sections = [saving.as_toml(table), *([f"# Left out:\n{left}"] if left else [])]
