@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Collection, Hashable, Iterator, Sequence
@@ -33,7 +34,7 @@ class Matcher:
         self._tracer, self._rules, self._editor, self._kept = tracer, rules, editor, kept
         self._roots = {op for _, text in rules for op in terms.parse(text).ops}
         self._possible = functools.cache(self._possible_at)
-        self._traces: dict[Hashable, tuple[Graph, list[int]] | None] = {}
+        self._traces = _Branch()
 
     def __call__(self, root: Node) -> Iterator[Proposal]:
         if root.op not in self._roots or root in self._kept or root.bodies:
@@ -58,41 +59,64 @@ class Matcher:
         return None if not node or value.is_constant or node in self._kept or node.bodies else node
 
     def _proposal(self, pattern: Pattern, text: str, match: Match) -> Proposal | None:
-        """A trace that looked at nothing but the match serves every match of its kind."""
-        root, parts = match.nodes[-1], list(match.nodes)
-        edges = [value for node in parts for value in (*node.operands, *node.results)]
-        places = {value: index for index, value in enumerate(edges)}
-        key = pattern, text, *(n.signature for n in parts), *map(places.get, edges)
-        if key in self._traces:
-            if (known := self._traces[key]) is None:
-                return None
-            graph, operands = known[0], [edges[index] for index in known[1]]
-            return Proposal(root, graph, operands, parts, pattern, text, root.source)
-        looked = []
+        """A trace serves every match at which it would see the same."""
+        root, start = match.nodes[-1], self._traces[pattern, text]
+        trail = _Trail(start, match.nodes)
+        while (asked := trail.branch.asks) is not None:
+            trail.meet(self._producer(trail.edges[asked]))
+        if not trail.branch.is_traced:
+            self._trace(pattern, text, match, trail := _Trail(start, match.nodes))
+        if (graph := trail.branch.graph) is None:
+            return None
+        operands = [trail.edges[index] for index in trail.branch.operands]
+        parts = [trail.nodes[index] for index in trail.branch.parts]
+        return Proposal(root, graph, operands, parts, pattern, text, root.source)
 
+    def _trace(self, pattern: Pattern, text: str, match: Match, trail: _Trail) -> None:
         def producer(value: Value) -> Node | None:
-            looked.append(node := self._producer(value))
+            trail.branch.asks = trail.edges.index(value)
+            trail.meet(node := self._producer(value))
             return node
 
-        site = Site(self._tracer.inference, self._tracer.conditions, root, producer)
+        site = Site(self._tracer.inference, self._tracer.conditions, match.nodes[-1], producer)
         site.op = text
-        try:
-            graph = self._tracer.trace_match(pattern, site, root, match)
-        except Refusal:
-            self._traces |= {key: None} if all(node in parts for node in looked) else {}
-            return None
-        operands = [site.values[tensor] for tensor in graph.inputs]  # type: ignore[index]
-        if all(node in parts for node in looked):
-            self._traces[key] = graph, [places[value] for value in operands]
-        return Proposal(
-            root,
-            graph,
-            operands,
-            [*{**site.seen, **dict.fromkeys(parts)}],
-            pattern,
-            text,
-            root.source,
-        )
+        with contextlib.suppress(Refusal):
+            graph = self._tracer.trace_match(pattern, site, match.nodes[-1], match)
+            end = trail.branch
+            end.graph = graph
+            end.operands = [trail.edges.index(site.values[x]) for x in graph.inputs]  # type: ignore[index]
+            end.parts = [*map(trail.nodes.index, site.seen | dict.fromkeys(match.nodes))]
+        trail.branch.is_traced = True
+
+
+class _Branch(dict[Hashable, "_Branch"]):
+    """What a rule did next when it had seen this much: it asked for a producer, or it ended."""
+
+    asks: int | None = None
+    is_traced = False
+    graph: Graph | None = None
+    operands: Sequence[int] = ()
+    parts: Sequence[int] = ()
+
+    def __missing__(self, seen: Hashable) -> _Branch:
+        return self.setdefault(seen, _Branch())
+
+
+class _Trail:
+    """The nodes that a rule has met, and their tensors, by position."""
+
+    def __init__(self, start: _Branch, nodes: Sequence[Node]) -> None:
+        self.branch, self.nodes, self.edges = start, list[Node](), list[Value]()
+        self._places: dict[Value, int] = {}
+        for node in nodes:
+            self.meet(node)
+
+    def meet(self, node: Node | None) -> None:
+        own = [*node.operands, *node.results] if node else []
+        places = [self._places.setdefault(v, at) for at, v in enumerate(own, len(self.edges))]
+        self.nodes += [node] if node else []
+        self.edges += own
+        self.branch = self.branch[(node and node.signature, *places)]
 
 
 def as_replacement(proposal: Proposal, plan: Lowering | None = None) -> Replacement:

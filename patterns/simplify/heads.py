@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Site, Tensor, pattern
@@ -69,6 +71,27 @@ def expectations_by_level(b: Site, y: Tensor, x: Tensor, w: Tensor, *, axis: int
         parts = (image[:, side * bins : (side + 1) * bins] for side in range(sides))
         means.append(b.Conv(b.concat([b.Softmax(part, axis=1) for part in parts], 1), weights))
     return _end_to_end(b, means).reshape(*b.result.shape)
+
+
+def _some_rows(d: Draw) -> Case:
+    def build(b: Builder, *images: Tensor) -> Any:
+        x = _end_to_end(b, list(images))
+        return x[:, 1:] if "Slice" in d.op else b.Split(x, [1, 2], axis=1, outputs=2)
+
+    return d.graph(build, *(d.array([1, 3, size, 2]) for size in (2, 1)))
+
+
+@pattern("Slice(Concat(*_, **_), *_)", "Split(Concat(*_, **_), *_, **_)", draw=_some_rows)
+def rows_by_level(b: Site) -> list[Tensor]:
+    """the scores of each level from its own Conv"""
+    x, parts = b.root.inputs[0], []
+    b.only_if(x.is_static and x.known_elements and None not in b.root.outputs)
+    for y in b.root.outputs:
+        b.only_if(y.known_elements and y.shape[::2] == x.shape[::2] and x.rank == 3)
+        found = moved(b.root, y, [IndexMap.of(x)])
+        b.only_if(np.array_equal(found.offsets[2], np.arange(x.size(2))))
+        parts.append(_end_to_end(b, _levels(b, x, (found.offsets[1] + found.start) // x.size(2))))
+    return parts
 
 
 def _mixed_rows(d: Draw) -> Case:
