@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -105,6 +106,36 @@ def product_by_level(b: Site, w: Tensor, x: Tensor) -> Tensor:
     b.only_if(w.rank == 2 and x.rank == 3 and x.dtype == np.float32)
     weights = w.value[..., None, None]
     return _end_to_end(b, [b.Conv(own, weights) for own in _levels(b, x, np.arange(x.size(1)))])
+
+
+def _steps_on_levels(d: Draw) -> Case:
+    other, images = d.array([d.choice(1, 2), 6]), (d.array([1, 2, size, 2]) for size in (2, 1))
+    op = "Sigmoid" if d.op.startswith("Sigmoid") else d.choice("Add", "Mul", "Sub")
+    others = [other] * (op != "Sigmoid")
+    return d.graph(lambda b, *images: b.emit(op, _end_to_end(b, list(images)), *others), *images)
+
+
+@pattern(
+    "(Add | Mul | Sub)(x := Concat(*_, **_), _)", "Sigmoid(x := Concat(*_, **_))", draw=_steps_on_levels
+)
+def step_by_level(b: Site, x: Tensor) -> Tensor:
+    """a step with the anchors or the strides on each level"""
+    b.only_if(x.rank == 3 and x.dims == b.result.dims)
+    others = [np.broadcast_to(own.value, x.shape) for own in b.root.inputs if own is not x]
+    results = []
+    for image in _levels(b, x, np.arange(x.size(1))):
+        places = math.prod(image.shape[2:])
+        own = [_least(values[..., :places].reshape(image.shape)) for values in others]
+        others = [values[..., places:] for values in others]
+        b.only_if(len(own) == len(b.root.inputs) - 1)
+        results.append(b.again(b.root, image, *own))
+    return _end_to_end(b, results)
+
+
+def _least(values: np.ndarray) -> np.ndarray:
+    """What broadcasts to them: one for each channel, if that is all that varies."""
+    firsts = values[..., :1, :1]
+    return firsts if np.all(values == firsts) else values
 
 
 class _Mixing:

@@ -72,6 +72,17 @@ def constants_merge(b: Site, y: Tensor, x: Tensor, first: Tensor, second: Tensor
     return b.again(b.root, x, both)
 
 
+@pattern("Mul(Add(x, shift), scale)", rounds=True, enables=True)
+def scale_rises_past_shift(b: Site, x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+    """a scale before a shift, where it may meet weights"""
+    b.only_if(shift.is_constant and scale.is_constant and x.dtype == np.float32)
+    b.only_if(x.dims == b.result.dims and b.maybe_source(x, "Conv", "Gemm", "MatMul", "Mul"))
+    both = shift * scale
+    b.only_if(both.known_elements <= max(shift.known_elements, scale.known_elements))
+    b.only_if(max(abs(tensor.value).max(initial=0) for tensor in (shift, scale, both)) <= 2**12)
+    return x * scale + both
+
+
 @pattern(
     "(Add | Div | Mul | Sub)(x, neutral)",
     draw=lambda d: d.graph(lambda b, x: b.Mul(x, 1), d.array(d.shape())),
