@@ -54,6 +54,7 @@ class Purpose(enum.Enum):
 
     RECOGNITION = "where that costs less, before other rules can take it apart"
     SPEED = "where that costs less"
+    LAYOUT = "where the target favours it, once the other rules are done"
     FLOAT16 = "for float16"
     QUANTISING = "before quantising"
     WRONG_VALUES = "for a fault of the device"

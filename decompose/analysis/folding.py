@@ -15,7 +15,7 @@ from decompose.ir import dtypes, installed, schema
 from decompose.ir.arrays import from_array
 from decompose.ir.constant import EAGER_ELEMENTS, Constant
 from decompose.ir.node import Node
-from decompose.ir.op_info import Trait, has, info_of
+from decompose.ir.op_info import Trait, has, info_of, is_random
 
 _MAX_PENDING = 32  # waiting results in a chain, each of which takes stack to compute
 MAX_GROWTH_BYTES = 1 << 20  # a result may pass this only by widening its inputs' type
@@ -57,6 +57,27 @@ def fold(node: Node) -> None:
             result.constant = Constant(array)
     except DecomposeError:
         return  # it may sit in a branch that never runs
+
+
+def fold_in_onnxruntime(node: Node) -> None:
+    """For any operator with constant inputs. Where it fails, the node stays to be judged."""
+    tensors = (*node.operands, *node.results)
+    if node.bodies or is_random(node) or node.op.endswith("uantizeLinear") or not node.operands:
+        return
+    if node.op not in schema.standard_ops() or any(value.is_constant for value in node.results):
+        return
+    if not all(v.is_static and v.element in _PLAIN and not v.quantisation for v in tensors):
+        return
+    if sum(value.known_bytes for value in node.results) > MAX_GROWTH_BYTES:
+        return
+    names = ["" if value is None else f"i{index}" for index, value in enumerate(node.inputs)]
+    feeds = {name: value.value for name, value in zip(names, node.inputs) if value is not None}
+    with contextlib.suppress(Exception):  # onnxruntime's errors share no other class
+        arrays = _by_onnxruntime(node, names, feeds) or ()
+        pairs = [(value, array) for value, array in zip(node.outputs, arrays) if value is not None]
+        if all((value.shape, value.dtype) == (array.shape, array.dtype) for value, array in pairs):
+            for value, array in pairs:
+                value.constant = Constant(array)
 
 
 def evaluate(node: Node, arrays: Sequence[np.ndarray | None]) -> list[np.ndarray]:

@@ -70,20 +70,23 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _learn_costs(arguments: argparse.Namespace, output: Path, outputs: Outputs) -> int:
-    from decompose.tools.probe import placement, pricing
+    from decompose.tools.probe import fusing, placement, pricing
 
     rules, toolchain = Rules(arguments.costs_for), toolchain_of(arguments)
     assert toolchain is not None
     document = saving.extending(rules, output)
     with toolchain:
         document["source"] = f"Costs from the estimates of {toolchain.version}."
+        document["favours"] = fused = [*fusing.fused(toolchain, rules, shared.progress_bar)]
         if toolchain.traits.estimates == "placement":
             document["chip"] = chip = toolchain.version.rpartition(" ")[2]
             document["on_cpu"] = {chip: [*placement.on_cpu(toolchain, rules, shared.progress_bar)]}
         else:
             draws, seed = arguments.draws, arguments.seed
             races = pricing.races(toolchain, rules, draws, seed, shared.progress_bar)
-            table = pricing.fitted_costs([plan for _, plans in races for plan in plans])
+            table = pricing.fitted_costs(
+                [plan for _, plans in races for plan in plans if plan.pattern not in fused]
+            )
             document["costs"] = table.pop("") | table
     with outputs:
         outputs.write(output, saving.TARGET, saving.as_toml(document))

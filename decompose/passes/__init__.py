@@ -8,6 +8,7 @@ from decompose.passes.check_legality import check_legality
 from decompose.passes.choose_opset import choose_opset
 from decompose.passes.dissolve_sequences import dissolve_sequences
 from decompose.passes.fit_inputs import fit_inputs
+from decompose.passes.fold_constants import fold_constants
 from decompose.passes.infer_types import infer_types
 from decompose.passes.keep_apart import keep_apart
 from decompose.passes.keep_nodes import keep_nodes
@@ -35,6 +36,7 @@ PASSES = (
     bound_sizes,
     choose_opset,  # from here on, `fitting.dialect` tells what the target takes
     keep_quantised,
+    fold_constants,
     leave_float64,
     wrap_indices,
     rescale,

@@ -20,7 +20,7 @@ from decompose.planning.rewriter import Applied, Proposal, Rewriter
 from decompose.planning.rules import Breaker, Matcher, Rule, as_replacement, lowered_to
 from decompose.targets.faults import exclusion
 
-_PRICED = [Purpose.RECOGNITION, Purpose.SPEED]
+_PRICED = [Purpose.RECOGNITION, Purpose.SPEED, Purpose.LAYOUT]
 Offer = Callable[[Editor], Callable[[Node], Iterable[Proposal]]]
 
 
@@ -147,6 +147,7 @@ def _cheapen(
 ) -> list[Applied]:
     """Without `optimize`, what the user wrote stays if the target takes it."""
     rules, kept, planner = _serving(fitting, purposes), set(fitting.kept), fitting.planner
+    kept |= fitting.spelled if lowered else set()
 
     def may_change(node: Node) -> bool:
         return node not in kept and (optimize or not node.origin or not planner.takes(node))

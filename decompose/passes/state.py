@@ -9,7 +9,7 @@ from decompose.authoring import Pattern
 from decompose.diagnostics import DecomposeWarning
 from decompose.errors import Refusal, Remedy
 from decompose.formats.base import Dialect, Document, Straightened
-from decompose.ir.node import Node
+from decompose.ir.node import Node, Source
 from decompose.ir.quantisation import QuantisationRecord
 from decompose.ir.value import Value
 from decompose.options import Options
@@ -54,7 +54,6 @@ class Fitting:
         self.narrowed = False  # float64 is computed in float32
         self.diagnostics: list[DecomposeWarning] = []
         self.wanted: dict[str, Node] = {}  # by operator: what rules wrote, and the dialect lacks
-        self.rebate = 0  # what the parts of nodes that the toolchain fuses cost more than those
         self.gains: dict[Pattern, list[int]] = {}  # of each use of a built-in rule
         self.instances: dict[Pattern, tuple[int, Replacement]] = {}  # the smallest, with its size
         self.folded: list[Node] = []
@@ -85,9 +84,17 @@ class Fitting:
     @functools.cached_property
     def price(self) -> int:
         """Of the finished graph."""
-        return (
-            sum(self.planner.price(node, lowers=False) for node in self.graph.walk()) - self.rebate
+        return sum(self.planner.price(node, lowers=False) for node in self.graph.walk())
+
+    @property
+    def spelled(self) -> set[Node]:
+        """The parts of what the toolchain fuses, which it knows only as they stand."""
+        favours = self.rules.facts.favours
+        fused = (
+            r for r in self.replacements if any(p.name in favours for p in r.lowering.patterns)
         )
+        labels = {Source.of(node).label for item in fused for node in item.nodes}
+        return {n for n in self.graph.walk() if n.source and n.source.label in labels}
 
     @property
     def fed(self) -> list[Value]:

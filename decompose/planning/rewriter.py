@@ -11,6 +11,7 @@ from decompose.authoring import Pattern
 from decompose.ir import schema
 from decompose.ir.editor import Editor
 from decompose.ir.node import Graph, Node, Source, attributes_key, instantiate
+from decompose.ir.op_info import info_of
 from decompose.ir.value import Value
 from decompose.planning.replacement import Replacement
 
@@ -114,8 +115,8 @@ class Rewriter:
             if (total := total + self._take(proposal)) > best[0]:
                 best = total, editor.mark, len(self.applied)
             changed += self._nearby(_REACH)
-            # Beside the new nodes, only the same step is tried: it may free what they all read.
-            new = set(editor.added)
+            # Beside them and their readers, only the same step is tried. It may free what all read.
+            new = {*editor.added, *self._readers(v for n in editor.added for v in n.results)}
             pending += [(n, None if n in new else proposal.pattern) for n in self._nearby(1)]
             proposal = None
             while pending and not proposal:
@@ -147,11 +148,18 @@ class Rewriter:
         editor.replace(root, nodes)
         before, after = (sum(map(self.price, side)) for side in (editor.removed, editor.added))
         gain = before - after - proposal.handicap
+        if not proposal.pattern.enables and self._repeats_a_product(proposal):
+            return min(gain, 0)
         if proposal.favoured:
             return max(gain, 1)
         # The same work in another shape is within what a table of costs can tell apart.
         same = proposal.pattern.enables and len(editor.added) >= len(editor.removed)
         return min(gain, 0) - 1 if same and gain < before * _CLEAR_GAIN else gain
+
+    def _repeats_a_product(self, proposal: Proposal) -> bool:
+        """Its weights would be stored twice, which no table prices."""
+        left = {part.op for part in proposal.parts if part in self.editor.places}
+        return any(node.op in left and info_of(node.op).products for node in self.editor.added)
 
     def _nearby(self, reach: int) -> list[Node]:
         """Those that may match anew, or that are now the last readers of a tensor."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import heapq
+import math
 from collections.abc import Hashable, Iterable, Iterator, Set
 
 from decompose.authoring import Pattern
@@ -62,13 +63,14 @@ class Option:
     trace: Trace
     goals: list[Goal]  # one for each node of the trace
     counts: collections.Counter[Goal]
+    ceiling: float = math.inf  # its work, if the toolchain fuses it again
 
     def cost(self) -> Cost:
         looseness = max([self.looseness, *(goal.cost.looseness for goal in self.counts)])
         # The 1 makes a goal dearer than its parts, so no best plan holds a cycle.
         work = sum(goal.cost.work * n for goal, n in self.counts.items())
         doubt = _FINITE_MARGIN if self.pattern.finite and not self.looseness else 1
-        return Cost(looseness, 1 + work * self.trace.scale * doubt)
+        return Cost(looseness, 1 + min(work * self.trace.scale * doubt, self.ceiling))
 
 
 class Search:
@@ -130,8 +132,10 @@ class Search:
                 continue
             goals = [self.goal(node) for node in trace.graph.nodes]
             looseness = self._target.rank(looseness_of(pattern, goal.node))
+            favoured = pattern.name in self._target.dialect.rules.facts.favours
+            ceiling = self._target.cost(goal.node) if favoured else math.inf
             goal.options.append(
-                Option(pattern, looseness, trace, goals, collections.Counter(goals))
+                Option(pattern, looseness, trace, goals, collections.Counter(goals), ceiling)
             )
 
 

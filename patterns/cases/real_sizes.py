@@ -136,3 +136,10 @@ PRICED: dict[str, Callable[[Draw], Case]] = {
     "RMSNormalization": _norm,
     "Resize": _resize,
 }
+_ROWS, _GAINS = np.zeros((1, 128, 256), np.float32), Fixed(np.linspace(1, 2, 256, dtype=np.float32))
+FUSIBLE = [  # what compilers know from its parts
+    *(("Gelu", Case([_ROWS], {"approximate": form})) for form in ("none", "tanh")),
+    *((op, Case([_ROWS], {})) for op in ("HardSwish", "LpNormalization", "Mish")),
+    ("LayerNormalization", Case([_ROWS, _GAINS, _GAINS], {})),
+    ("RMSNormalization", Case([_ROWS, _GAINS], {})),
+]

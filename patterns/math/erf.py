@@ -42,6 +42,15 @@ def erf_by_tanh(b: Builder, x: Tensor) -> Tensor:
     return b.Tanh(x * in_powers(x * (x * 0.25), fitted, unit=4))
 
 
+@pattern("Gelu", error=4e-7, wide=True)
+def gelu_by_sigmoid(b: Builder, x: Tensor, *, approximate: str) -> Tensor:
+    """x * Sigmoid(x * P(x^2)), with P of degree 6"""
+    b.require(approximate == "none" and x.dtype != np.float64, "it is the exact form, in float32")
+    fitted = fit(_tanh_argument_over_x, 0, _FLAT_IN_FLOAT32**2, 6, _sensitivity) * math.sqrt(2)
+    near = b.Clip(x, -8, 8)  # the fit rises on to there, and Sigmoid is then flat
+    return x * b.Sigmoid(near * in_powers(near * (near * 0.125), fitted, unit=4))
+
+
 def _erf_over_x(square: float) -> float:
     return math.erf(math.sqrt(square)) / math.sqrt(square)
 

@@ -176,3 +176,11 @@ def gelu_by_tanh(b: Builder, x: Tensor, *, approximate: str) -> Tensor:
     # The standard gives both constants as float32, whatever the type of x.
     scale, cubic = math.sqrt(np.float32(2 / math.pi)), float(np.float32(0.044715))
     return x * 0.5 * (b.Tanh(x * (x * x * (cubic * scale) + scale)) + 1)
+
+
+@pattern("Gelu", wide=True)
+def gelu_by_tanh_of_cube(b: Builder, x: Tensor, *, approximate: str) -> Tensor:
+    """The same with Pow(x, 3), step by step as compilers know it"""
+    b.require(approximate == "tanh", "approximate must be 'tanh'")
+    inner = (x + b.Pow(x, 3) * float(np.float32(0.044715))) * math.sqrt(np.float32(2 / math.pi))
+    return x * 0.5 * (b.Tanh(inner) + 1)

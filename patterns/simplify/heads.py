@@ -77,7 +77,7 @@ def expectations_by_level(b: Site, y: Tensor, x: Tensor, w: Tensor, *, axis: int
 def _some_rows(d: Draw) -> Case:
     def build(b: Builder, *images: Tensor) -> Any:
         x = _end_to_end(b, list(images))
-        return x[:, 1:] if "Slice" in d.op else b.Split(x, [1, 2], axis=1, outputs=2)
+        return x[:, 1:] if "Slice" in d.op else b.emit_many("Split", 2, x, [1, 2], axis=1)
 
     return d.graph(build, *(d.array([1, 3, size, 2]) for size in (2, 1)))
 
@@ -116,7 +116,9 @@ def _steps_on_levels(d: Draw) -> Case:
 
 
 @pattern(
-    "(Add | Mul | Sub)(x := Concat(*_, **_), _)", "Sigmoid(x := Concat(*_, **_))", draw=_steps_on_levels
+    "(Add | Mul | Sub)(x := Concat(*_, **_), _)",
+    "Sigmoid(x := Concat(*_, **_))",
+    draw=_steps_on_levels,
 )
 def step_by_level(b: Site, x: Tensor) -> Tensor:
     """a step with the anchors or the strides on each level"""

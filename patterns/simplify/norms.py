@@ -123,6 +123,17 @@ def layer_norm_from_moments(
 _NORM = "(LayerNormalization | RMSNormalization)(x, scale, bias=None, **norm)"
 
 
+@pattern("(Add | Mul)(y := InstanceNormalization(x, scale, bias, **_), constant)", rounds=True)
+def affine_joins_instance_norm(
+    b: Site, y: Tensor, x: Tensor, scale: Tensor, bias: Tensor, constant: Tensor
+) -> Tensor:
+    """a gain or a shift in the InstanceNormalization before it"""
+    b.only_if(x.dims == b.result.dims and scale.is_constant and bias.is_constant)
+    values = per_channel(b, constant, 1)
+    gain = scale * values if b.root.op == "Mul" else scale
+    return b.again(b.source(y), x, gain, b.again(b.root, bias, values))
+
+
 @pattern(f"(Add | Mul)(y := {_NORM}, constant)", rounds=True)
 def affine_joins_norm(
     b: Site, y: Tensor, x: Tensor, scale: Tensor, bias: Tensor | None, constant: Tensor, **norm: Any

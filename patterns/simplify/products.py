@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -12,6 +13,7 @@ from decompose.patterns.float16.squares import number
 from decompose.patterns.simplify.weights import factors_of, per_channel, scaled
 from decompose.patterns.support.index_maps import index_map
 
+_MOST_STEPS = 20
 _GEMM = "Gemm(x, w, bias=None, alpha=1.0, beta=1.0, **gemm)"
 
 
@@ -60,12 +62,43 @@ def gain_joins_product(b: Site, x: Tensor, gain: Tensor, w: Tensor) -> Tensor:
     return x @ scaled(b, w, np.broadcast_to(gain.value, w.size(0)), 0)
 
 
-@pattern("(Div | Mul)(MatMul(x, y), constant)", rounds=True, enables=True)
-def scale_rises_past_product(b: Site, x: Tensor, y: Tensor, constant: Tensor) -> Tensor:
-    """the scale of a product on one factor"""
-    b.only_if(not (x.is_constant or y.is_constant) and 2**-6 <= abs(number(constant)) <= 2**6)
-    b.only_if((abs(number(constant)) <= 1) == (b.root.op == "Mul") and x.dtype == np.float32)
-    return b.again(b.root, x, constant.reshape()) @ y
+def _scaled_scores(d: Draw) -> Case:
+    w, bias, turns = d.array([3, 4]), d.array([4]), d.flag()
+
+    def build(b: Builder, x: Tensor, keys: Tensor, sine: Tensor) -> Tensor:
+        q = b.Gemm(x, w, bias).reshape(2, 2, 2).transpose(1, 0, 2)
+        q = q * sine + b.concat([-q[..., 1:], q[..., :1]], 2) if turns else q
+        return b.emit(d.choice("Div", "Mul"), q @ keys, 0.3)
+
+    return d.graph(build, d.array([2, 3]), d.array([2, 2, 3]), d.array([2]))
+
+
+@pattern(
+    "(Div | Mul)(y := (MatMul | Reshape | Transpose)(*_, **_), constant)",
+    rounds=True,
+    draw=_scaled_scores,
+)
+def scale_joins_projection(b: Site, y: Tensor, constant: Tensor) -> Tensor:
+    """the scale of attention in the weights of its queries"""
+    b.only_if(2**-6 <= abs(number(constant)) <= 2**6 and y.dtype == np.float32)
+    b.only_if(y.dims == b.result.dims)
+    factor = number(constant) ** (1 if b.root.op == "Mul" else -1)
+
+    @functools.cache
+    def scale(x: Tensor) -> Tensor:
+        step = b.source(
+            x, "Add", "Concat", "Gemm", "MatMul", "Mul", "Neg", "Reshape", "Slice", "Transpose"
+        )
+        first, *rest = step.inputs
+        if step.op in ("Gemm", "MatMul") and rest[0].is_constant:
+            b.only_if(abs(factor) <= 1 or x is y)  # or else what lies between could overflow
+            b.only_if(all(own is None or own.is_constant for own in rest))
+            return b.again(step, first, *(None if own is None else own * factor for own in rest))
+        b.only_if(len(b.seen) < _MOST_STEPS and step.op != "Gemm")
+        alike = step.inputs if step.op in ("Add", "Concat") else [first]
+        return b.again(step, *(scale(own) for own in alike))
+
+    return scale(y)
 
 
 def _columns(d: Draw) -> Case:

@@ -36,6 +36,25 @@ def idle_view_goes(b: Site, x: Tensor) -> Tensor:
     return x
 
 
+def _idle_moves(d: Draw) -> Case:
+    forms = {
+        "Concat": lambda b, x: b.Concat(x, axis=0),
+        "Expand": lambda b, x: b.Expand(x, [1]),
+        "Pad": lambda b, x: b.Pad(x, [0, 0, 0, 0]),
+        "Slice": lambda b, x: b.Slice(x, [0], [9], [1], [d.choice(1, 1, -1)]),
+    }
+    return d.graph(forms[d.choice(*forms)], d.array(d.shape(2, 2)))
+
+
+@pattern("(Concat | Expand | Pad | Slice | Tile)(x, *settings, **_)", draw=_idle_moves)
+def idle_move_goes(b: Site, x: Tensor, settings: list[Tensor]) -> Tensor:
+    """no Pad of nothing, and no Slice of everything"""
+    b.only_if(x.is_static and x.dims == b.result.dims)
+    b.only_if(b.root.op != "Pad" or not settings[0].value.any())
+    b.only_if(b.root.op != "Slice" or all(s is None or s.value.min() > 0 for s in settings[3:]))
+    return x
+
+
 @pattern("Transpose(Transpose(x, perm=p), perm=q)")
 def transposes_merge(b: Site, x: Tensor, *, p: tuple[int, ...], q: tuple[int, ...]) -> Tensor:
     """one Transpose for two"""

@@ -13,6 +13,8 @@ from decompose.patterns.simplify.sinking import UNARY
 from decompose.patterns.simplify.weights import is_moderate
 
 _CONV = "Conv({}, w, bias=None, **conv)"
+_ROWS = 8, 7, 15, 6, 10, 5, 9, 11, 13  # those first that best fill tiles of 8
+_SHORT, _LONG = 64, 384  # steps from which rows pay, and from which they pay for a Pad too
 
 
 @pattern(_CONV.format("Pad(x, pads, value=None)"))
@@ -74,7 +76,9 @@ def _two_convs(d: Draw) -> Case:
     return d.graph(lambda b, x: b.Conv(b.Conv(x, first, bias), second), d.array([1, 2, 3, 3]))
 
 
-@pattern(_CONV.format("y := Conv(x, first, shift=None, **_)"), rounds=True, draw=_two_convs)
+@pattern(
+    _CONV.format("y := Conv(x, first, shift=None, **_)"), rounds=True, draw=_two_convs, enables=True
+)
 def convs_merge(
     b: Site, y: Tensor, x: Tensor, first: Tensor, shift: Tensor | None, *own: Tensor, **conv: Any
 ) -> Tensor:
@@ -98,7 +102,9 @@ def _some_channels(d: Draw) -> Case:
 @pattern("Gather(x, order, axis=1)", finite=True, draw=_some_channels, enables=True)
 def order_as_conv(b: Site, x: Tensor, order: Tensor) -> Tensor:
     """an order of channels as a 1 x 1 Conv"""
-    b.only_if(x.rank == 4 and order.rank == 1 and x.dtype in ("float32", "float16") and x.size(1) <= 2048)
+    b.only_if(
+        x.rank == 4 and order.rank == 1 and x.dtype in ("float32", "float16") and x.size(1) <= 2048
+    )
     b.only_if(is_image(b, x))
     return b.Conv(x, np.eye(x.size(1), dtype=x.dtype)[order.value][..., None, None])
 
@@ -147,6 +153,84 @@ def strides_as_depth(b: Site, x: Tensor, w: Tensor, bias: Tensor | None, **conv:
     b.only_if(after.min() >= 0)
     weights = blocks.transpose(0, 3, 5, 1, 2, 4).reshape(outputs, -1, *kernel)
     return b.Conv(b.SpaceToDepth(x, blocksize=stride), weights, bias, pads=[*before, *after])
+
+
+def _long_signal(d: Draw) -> Case:
+    stride, kernel, pads = d.integer(1, 3), d.integer(1, 5), d.shape(2, 2, low=0, high=2)
+    w, length = d.array([2, 2, kernel]), stride * d.choice(64, 72, 389) + d.choice(0, 0, 1)
+    given = {"strides": [stride], "pads": d.choice(pads, [kernel // 2] * 2)}
+
+    def build(b: Builder, x: Tensor) -> Tensor:
+        y = b.Conv(x, w, dilations=[d.choice(1, 1, 2)], **given)
+        return b.Relu(y) if "Relu" in d.op else y
+
+    return d.graph(build, d.array([1, 2, length]))
+
+
+@pattern(
+    _CONV.format("x"),
+    f"{UNARY}({_CONV.format('x')}, *_, **_)",
+    draw=_long_signal,
+    rounds=True,
+)
+def time_as_rows(b: Site, x: Tensor, w: Tensor, bias: Tensor | None, **conv: Any) -> Tensor:
+    """a 1-D Conv on an image whose rows are stretches of time, each with its neighbours' ends"""
+    b.only_if(x.rank == 3 and conv["auto_pad"] == "NOTSET" and w.is_constant)
+    y = b.result
+    (stride,), (dilation,) = conv.get("strides", (1,)), conv.get("dilations", (1,))
+    length, before = x.size(2), conv.get("pads", (0,))[0]
+    steps, after = (
+        max(y.size(2), -(-length // stride)),
+        (w.size(2) - 1) * dilation + 1 - stride - before,
+    )
+    exact = steps == y.size(2) and length == steps * stride
+    rows = next((n for n in _ROWS if exact and not steps % n), 0)
+    b.only_if(steps >= (_SHORT if rows else _LONG))
+    width = -(-steps // (rows := rows or _ROWS[0])) * stride
+    b.only_if(max(before, after) * 2 <= width)
+    image = _padded(b, x, 2, 0, rows * width - length).reshape(*x.shape[:2], rows, width)
+    parts = [_padded(b, image[..., :-1, -before:], 2, 1, 0)] if before else []
+    parts += [image, *([_padded(b, image[..., 1:, :after], 2, 0, 1)] if after > 0 else [])]
+    given = {"strides": [1, stride], "dilations": [1, dilation], "group": conv["group"]}
+    result = b.Conv(b.concat(parts, 3), w.unsqueeze(2), bias, **given)[..., : width // stride]
+    result = result if b.root.op == "Conv" else b.again(b.root, result)
+    return result.reshape(*y.shape[:2], -1)[..., : y.size(2)]
+
+
+def _padded(b: Builder, x: Tensor, axis: int, before: int, after: int) -> Tensor:
+    pads = np.zeros((2, x.rank), np.int64)
+    pads[:, axis] = before, after
+    return b.Pad(x, pads.ravel()) if pads.any() else x
+
+
+def _refilled(d: Draw) -> Case:
+    cut = d.integer(1, 2)
+    return d.graph(lambda b, x: _padded(b, x[:, :-cut], 1, 0, cut), d.array([2, 4]))
+
+
+@pattern(
+    "Pad(Slice(x, starts, ends, axes, steps=None), pads, value=None)",
+    finite=True,
+    draw=_refilled,
+    enables=True,
+)
+def refill_as_mask(
+    b: Site,
+    x: Tensor,
+    starts: Tensor,
+    ends: Tensor,
+    axes: Tensor,
+    steps: Tensor | None,
+    pads: Tensor,
+    value: Tensor | None,
+) -> Tensor:
+    """zeros in the place of what a Slice cut off, as a product with a mask"""
+    b.only_if(x.dims == b.result.dims and x.dtype == np.float32 and not starts.value.any())
+    b.only_if(
+        axes.value.tolist() in ([-1], [x.rank - 1]) and (steps is None or steps.value.item() == 1)
+    )
+    b.only_if(not pads.value[:-1].any() and (value is None or not value.value.any()))
+    return x * np.float32(np.arange(x.size(-1)) < x.size(-1) - pads.value[-1])
 
 
 def _wide_pool(d: Draw) -> Case:

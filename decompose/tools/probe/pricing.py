@@ -9,16 +9,17 @@ import random
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import onnx
 
 from decompose.errors import DecomposeError, Refusal
 from decompose.fitting import tracer_for
 from decompose.ir import schema
-from decompose.ir.drawing import Draw
+from decompose.ir.drawing import Case, Draw
 from decompose.ir.node import Graph
 from decompose.options import Options, Progress
 from decompose.passes.infer_types import infer_graph
 from decompose.patterns.cases.real_sizes import PRICED
-from decompose.planning.cost import Looseness, amounts_of, tiled_elements
+from decompose.planning.cost import amounts_of, tiled_elements
 from decompose.planning.planner import Lowering, Planner
 from decompose.planning.target_model import TargetModel
 from decompose.planning.tracing import builtin_definition
@@ -44,32 +45,41 @@ class Priced:
     predicted: float  # by the target's present costs
 
 
+class Rivals:
+    """One node, and the equally accurate plans for it."""
+
+    def __init__(self, rules: Rules, op: str, case: Case) -> None:
+        self._tracer = tracer_for(rules, Options(max_nodes=_MAX_NODES))
+        document = model_of(op, case)[0]
+        self.graph = document.read(rules)
+        infer_graph(self.graph, self._tracer.inference, open_branches=False)
+        self._target = TargetModel(document.dialects(rules, self.graph)[0])
+
+    def plans(self) -> dict[str, tuple[Graph, float]]:
+        """The cheapest few, with their work, by their first pattern. The node's own has no name."""
+        (node,), planner = self.graph.nodes, Planner(self._tracer, self._target)
+        tiers = self._tracer.registry.tiers(node.op)
+        tried = (planner.plan_with(pattern, node) for tier in tiers for pattern in tier)
+        exact = (p for p in tried if isinstance(p, Lowering) and not p.cost.looseness)
+        plans = sorted(exact, key=lambda plan: plan.cost)[:_MAX_RIVALS]
+        found = {plan.patterns[0].name: (plan.graph, plan.cost.work) for plan in plans}
+        own = {"": (self.graph, self._target.cost(node))}
+        return found if self._target.why_illegal(node) else found | own
+
+    def model(self, plan: Graph) -> onnx.ModelProto:
+        return self._target.dialect.export(plan, builtin_definition)
+
+
 def races(
     toolchain: Toolchain, rules: Rules, draws: int, seed: int, progress: Progress
 ) -> Iterator[tuple[str, list[Priced]]]:
-    """For each drawn node, its equally accurate plans with their estimates."""
-    tracer = tracer_for(rules, Options(max_nodes=_MAX_NODES))
+    """For each drawn node, its rival plans with their estimates."""
     for op, number in progress([(op, n) for op in PRICED for n in range(draws)], "pricing"):
         case = PRICED[op](Draw(op, random.Random(f"{seed} {op} {number}").randint))
-        document = model_of(op, case)[0]
-        graph = document.read(rules)
-        infer_graph(graph, tracer.inference, open_branches=False)
-        (node,), target = graph.nodes, TargetModel(document.dialects(rules, graph)[0])
-        planner = Planner(tracer, target)
-        tried = (planner.plan_with(p, node) for tier in tracer.registry.tiers(op) for p in tier)
-        plans = [
-            p for p in tried if isinstance(p, Lowering) and p.cost.looseness is Looseness.EXACT
-        ]
-        plans.sort(key=lambda plan: plan.cost)
-        rivals = {
-            plan.patterns[0].name: (plan.graph, plan.cost.work) for plan in plans[:_MAX_RIVALS]
-        }
-        if target.why_illegal(node) is None:
-            rivals[""] = graph, target.cost(node)
-        priced = []
-        for name, (plan, work) in rivals.items():
+        rivals, priced = Rivals(rules, op, case), []
+        for name, (plan, work) in rivals.plans().items():
             with contextlib.suppress(Refused, Refusal):
-                found = toolchain.estimate(target.dialect.export(plan, builtin_definition))
+                found = toolchain.estimate(rivals.model(plan))
                 priced.append(Priced(name, _amounts(plan), found.weight, found.unpriced, work))
         yield op, priced
 
