@@ -80,6 +80,7 @@ def repair(fitting: Fitting) -> None:
 def clean_up(fitting: Fitting) -> None:
     """Where replacements meet."""
     if fitting.replacements or fitting.folded or fitting.repairs:
+        fitting.unpolished = not (fitting.options.polish or fitting.blocked)
         graphs = list(fitting.graph.graphs())
         _note(
             fitting,
@@ -147,6 +148,7 @@ def _cheapen(
 ) -> list[Applied]:
     """Without `optimize`, what the user wrote stays if the target takes it."""
     rules, kept, planner = _serving(fitting, purposes), set(fitting.kept), fitting.planner
+    rules = [rule for rule in rules if not (fitting.unpolished and rule[0].enables)]
 
     def may_change(node: Node) -> bool:
         return node not in kept and (optimize or not node.origin or not planner.takes(node))

@@ -51,6 +51,7 @@ class Fitting:
         self.quantisation = QuantisationRecord()
         self.replacements: list[Replacement] = []
         self.repairs: list[str] = []  # changes to nodes that the target takes, for the report
+        self.unpolished = False  # the clean-up left out its slow part
         self.narrowed = False  # float64 is computed in float32
         self.diagnostics: list[DecomposeWarning] = []
         self.wanted: dict[str, Node] = {}  # by operator: what rules wrote, and the dialect lacks

@@ -126,7 +126,7 @@ def _targets(fits: Sequence[TargetFit]) -> str:
         )
         for fit in fits
     )
-    return _table(("Target", "Facts", "Verdict", "Replaced", "Nodes after", "Blocked by"), rows)
+    return _table(("Target", "Facts", "Verdict", "Replaced", "Nodes, about", "Blocked by"), rows)
 
 
 def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -61,7 +61,7 @@ class TargetFit:
     evidence: str
     fits: bool
     replaced: int
-    nodes_after: int
+    nodes_after: int  # before the slowest steps of the clean-up
     blocked: dict[str, int]
 
 

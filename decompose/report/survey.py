@@ -22,7 +22,9 @@ def survey(source: Document, framework: str, options: Options) -> Iterator[Targe
     targets = [rules for rules in map(Rules, shipped()) if rules.facts.framework == framework]
     for rules in options.progress(targets, "other targets"):
         try:
-            fitting = fit(source, rules, quiet)
+            fitting = fit(source, rules, dataclasses.replace(quiet, polish=False))
+            if fitting.blocked and fitting.unpolished:  # only a whole attempt may say no
+                fitting = fit(source, rules, quiet)
         except DecomposeError:  # a node that only this target has to read is invalid
             yield TargetFit(rules.name, rules.facts.evidence, False, 0, 0, {"invalid node": 1})
             continue

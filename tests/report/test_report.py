@@ -45,6 +45,15 @@ def test_a_refusal_still_writes_the_report_with_every_target(tmp_path):
     assert len(stored["ways_out"]) == 4
 
 
+def test_the_survey_says_of_each_target_what_analyze_says(tmp_path):
+    given = parse("(float[2,5] x) => (int64[2,1] y) { a = Mish (x)  y = ArgMax <axis = 1> (a) }")
+    fits = decompose.analyze(given, "core", report=tmp_path / "r.json").targets
+    assert {fit.fits for fit in fits} == {True, False}
+    for fit in fits:
+        own = decompose.analyze(given, fit.target)
+        assert (fit.fits, {*fit.blocked}) == (own.fits, {blocker.op for blocker in own.blockers})
+
+
 def test_the_page_stays_small_for_a_large_model():
     large = parse("(float[2] t0) => (float[2] t5000) { t1 = Elu (t0) }")
     large.graph.node.extend(
