@@ -116,10 +116,10 @@ class ShapeSearch:
         return None
 
     def _why_it_fails(self, trial: Fitting) -> str | None:
-        """Where nothing here can load the model, its graph has the last word."""
+        """Where the model cannot or is not to be run, its graph has the last word."""
         stored = {value for node in trial.graph.nodes for value in node.operands if value.constant}
         try:
-            if sum(value.known_bytes for value in stored) > _MAX_RUN_BYTES:
+            if not trial.options.verify or sum(v.known_bytes for v in stored) > _MAX_RUN_BYTES:
                 return None
             self._model.load()
         except RunFailure:
