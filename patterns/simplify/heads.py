@@ -116,7 +116,9 @@ def _steps_on_levels(d: Draw) -> Case:
 
 
 @pattern(
-    "(Add | Mul | Sub)(x := Concat(*_, **_), _)", "Sigmoid(x := Concat(*_, **_))", draw=_steps_on_levels
+    "(Add | Mul | Sub)(x := Concat(*_, **_), _)",
+    "Sigmoid(x := Concat(*_, **_))",
+    draw=_steps_on_levels,
 )
 def step_by_level(b: Site, x: Tensor) -> Tensor:
     """a step with the anchors or the strides on each level"""

@@ -98,7 +98,9 @@ def _some_channels(d: Draw) -> Case:
 @pattern("Gather(x, order, axis=1)", finite=True, draw=_some_channels, enables=True)
 def order_as_conv(b: Site, x: Tensor, order: Tensor) -> Tensor:
     """an order of channels as a 1 x 1 Conv"""
-    b.only_if(x.rank == 4 and order.rank == 1 and x.dtype in ("float32", "float16") and x.size(1) <= 2048)
+    b.only_if(
+        x.rank == 4 and order.rank == 1 and x.dtype in ("float32", "float16") and x.size(1) <= 2048
+    )
     b.only_if(is_image(b, x))
     return b.Conv(x, np.eye(x.size(1), dtype=x.dtype)[order.value][..., None, None])
 
