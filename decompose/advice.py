@@ -28,7 +28,7 @@ def advise(fitting: Fitting) -> None:
     for node, refusal in blocked.items():
         if refusal.remedy is Remedy.MAX_DETECTIONS and options.max_detections:
             blocked[node] = Refusal(refusal.reason)
-        elif refusal.remedy is Remedy.CONSTANTS and node in fitting.steered:
+        elif refusal.remedy is Remedy.CONSTANTS and node in fitting.legality.steered:
             blocked[node] = Refusal(refusal.reason, Remedy.SHAPES)
     if not options.advise:
         return
@@ -37,12 +37,12 @@ def advise(fitting: Fitting) -> None:
         _try_float32(fitting)
     if not fitting.unpinned and not options.max_detections:
         _try_padding(fitting)
-    fitting.limits = _limits_that_suffice(blocked, fitting.dialect, fitting.tracer)
+    fitting.legality.limits = _limits_that_suffice(blocked, fitting.dialect, fitting.tracer)
 
 
 def _try_padding(fitting: Fitting) -> None:
     """Suggest max_detections for every node that it would clear."""
-    if not fitting.sized_by_data or all(
+    if not fitting.padding.sized_by_data or all(
         refusal.remedy is Remedy.MAX_DETECTIONS for refusal in fitting.blocked.values()
     ):
         return
@@ -53,7 +53,7 @@ def _try_padding(fitting: Fitting) -> None:
         return
     left = {node.label for node in trial.blocked}
     for node, refusal in fitting.blocked.items():
-        if trial.count and node.label not in left:
+        if trial.interface.count and node.label not in left:
             fitting.blocked[node] = Refusal(refusal.reason, Remedy.MAX_DETECTIONS)
 
 

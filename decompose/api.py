@@ -16,7 +16,8 @@ from decompose.diagnostics import DecomposeWarning
 from decompose.files import PathLike
 from decompose.formats.opening import open_model
 from decompose.options import Options, declared_for, progress_bar
-from decompose.report.report import Comparison, Report
+from decompose.report.records import Comparison
+from decompose.report.report import Report
 from decompose.targets.target import Target
 from decompose.tools.split.chain import Chain
 from decompose.verify.comparing import compare_models

@@ -22,7 +22,8 @@ from decompose.quantise.quantiser import quantised
 from decompose.quantise.scheme import rules_for, usual_type
 from decompose.report import integers, text
 from decompose.report.describing import describe, refusal
-from decompose.report.report import Finding, Report
+from decompose.report.records import Finding
+from decompose.report.report import Report
 from decompose.targets.target import Rules
 from decompose.verify.verification import Original, Verification
 
@@ -111,6 +112,8 @@ def shortlist_advice(candidate: Candidate) -> str:
         if (longer := _refitted(original.document, options, fitting.rules, True)) is None:
             break
         model, length = longer[1].runnable(), options.max_candidates
-        if longer[0].proof is None or all(np.all(model.run(x)[-1]) for x, _ in references):
+        if longer[0].interface.proof is None or all(
+            np.all(model.run(x)[-1]) for x, _ in references
+        ):
             return f"Pass max_candidates={length} (--max-candidates {length}), which is enough."
     return "No shortlist was found that is exact: leave max_candidates (--max-candidates) out."

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from decompose.candidates import candidate_for, described, shortlist_advice
+from decompose.device import tuning
 from decompose.device.judgement import Candidate, Cure, Simulated
 from decompose.device.on_toolchain import OnToolchain
 from decompose.diagnostics import DecomposeWarning
@@ -21,12 +23,13 @@ from decompose.options import Options
 from decompose.quantise import overrides
 from decompose.report import text
 from decompose.report.describing import describe
-from decompose.report.report import Finding, Report
+from decompose.report.records import Estimated, Finding
+from decompose.report.report import Report
 from decompose.report.survey import survey
 from decompose.runtime import samples
 from decompose.runtime.session import release_weights
 from decompose.runtime.toolchain import Toolchain
-from decompose.targets import saving
+from decompose.targets import saving, vendors
 from decompose.targets.target import Rules
 from decompose.verify.models import ShortlistTooShort
 from decompose.verify.verification import Original, Verification, verify
@@ -92,9 +95,9 @@ class Job:
         finally:
             release_weights()
 
-    def settle(self, build: Build[Product]) -> Round[Product]:
+    def settle(self, build: Build[Product], start: tuning.Choice | None = None) -> Round[Product]:
         """The best round. A judgement that fails offers cures, and the first new one is taken."""
-        rules, options = self.rules, self.options
+        rules, options = start or (self.rules, self.options)
         if self.toolchain and self.toolchain.version and self.toolchain.traits.float16:
             rules = rules.with_facts(computes_in_float16=True)
         product, candidates = build(rules, options)
@@ -135,12 +138,31 @@ class Job:
         def build(rules: Rules, options: Options) -> tuple[None, list[Candidate]]:
             return None, [candidate_for(self._original, rules, options)]
 
-        best = self.settle(build)
-        (judged,) = best.judged
-        report = described(judged.candidate, judged.checked, judged.device, best.findings)
+        with self._compiler() as compiler:
+            one, start = (
+                functools.partial(candidate_for, self._original),
+                (self.rules, self.options),
+            )
+            best = self.settle(build, tuning.tuned(one, start, compiler) if compiler else start)
+            (judged,) = best.judged
+            report = described(judged.candidate, judged.checked, judged.device, best.findings)
+            if compiler and (after := tuning.estimate(judged.candidate.shipped, compiler)):
+                before = tuning.estimate(self.source, compiler)
+                unit = "CPU layers" if after.cycles is None else "cycles"
+                found = Estimated(
+                    before.weight if before else None, after.weight, f"{compiler.name}'s {unit}"
+                )
+                report = dataclasses.replace(report, estimate=found)
         with _reported(report):
             report = report.warning_of(judged.device.conclude())
         return judged.candidate, report
+
+    def _compiler(self) -> contextlib.AbstractContextManager[Toolchain | None]:
+        """One that only counts layers is slow, and is asked only where `measure` names it."""
+        if isinstance(name := self.options.measure, str) and vendors.is_estimator(name):
+            return Toolchain(name)
+        prices = self.toolchain and self.toolchain.traits.estimates == "cycles"
+        return contextlib.nullcontext(self.toolchain if prices else None)
 
     def finish(self, report: Report) -> Report:
         with _reported(report):

@@ -75,7 +75,9 @@ def _with_values_heeded(best: Fitting) -> Fitting:
     originals = (*best.graph.walk(), *(node for r in best.replacements for node in r.nodes))
     if given is not None or any(map(sightings.at, originals)):
         nodes = [node for _, node in uses]
-        sightings.watch(nodes, model, best.graph.inputs, given, constant_arrays(best.pinned))
+        sightings.watch(
+            nodes, model, best.graph.inputs, given, constant_arrays(best.interface.pinned)
+        )
     if not any(plan.why_unfit(node, sightings) for plan, node in uses):
         return best
     attempt = run_passes(dataclasses.replace(best, sightings=sightings))
@@ -90,9 +92,13 @@ def _selects_finite_only(replacement: Replacement) -> bool:
 def _best_attempt(document: Document, rules: Rules, options: Options, tracer: Tracer) -> Fitting:
     best = run_passes(Fitting(document, rules, options, tracer))
     asked = options.max_detections or options.max_candidates
-    if best.blocked and best.sized_by_data and not asked:
+    if best.blocked and best.padding.sized_by_data and not asked:
         attempt = run_passes(Fitting(document, rules, options, tracer, bounds_unasked=True))
-        best = attempt if attempt.bounded and len(attempt.blocked) < len(best.blocked) else best
+        best = (
+            attempt
+            if attempt.padding.bounded and len(attempt.blocked) < len(best.blocked)
+            else best
+        )
         _name_cause(best, attempt)
     for dialect in (dialects := best.dialects[1:]):
         if not dialect.is_redundant and _would_help(dialect, best):
@@ -103,11 +109,11 @@ def _best_attempt(document: Document, rules: Rules, options: Options, tracer: Tr
 
 def _where_it_pays(best: Fitting) -> Fitting:
     """The nearest newer opset that has the most of what rules would have written."""
-    if not (best.options.optimize and best.fits and best.wanted):
+    if not (best.options.optimize and best.fits and best.tally.wanted):
         return best
 
     def lacking(dialect: Dialect) -> int:
-        return sum(bool(dialect.why_illegal(node)) for node in best.wanted.values())
+        return sum(bool(dialect.why_illegal(node)) for node in best.tally.wanted.values())
 
     if (dialect := min([best.dialect, *best.dialect.newer()], key=lacking)) is best.dialect:
         return best
@@ -133,11 +139,11 @@ def _with_wider_codes(best: Fitting, dialects: list[Dialect]) -> Fitting:
 
 def _name_cause(fitting: Fitting, padded: Fitting) -> None:
     """Tell with the first size that depends on the data why padding did not help."""
-    if padded.unpadded is None or (cause := padded.blocked[padded.unpadded]).remedy:
+    if padded.padding.unpadded is None or (cause := padded.blocked[padded.padding.unpadded]).remedy:
         return
     for node, refusal in fitting.blocked.items():
         if not all(value.is_static for value in node.results):
-            where = f"{schema.plain(padded.unpadded.op)} {padded.unpadded.label!r}"
+            where = f"{schema.plain(padded.padding.unpadded.op)} {padded.padding.unpadded.label!r}"
             reason = f"{refusal.reason}. Padding stops at {where}: {cause.reason}"
             fitting.blocked[node] = Refusal(reason, refusal.remedy, refusal.amount)
             return

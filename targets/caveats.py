@@ -6,6 +6,7 @@ import re
 
 from decompose.ir import dtypes, schema
 from decompose.ir.node import Graph
+from decompose.ir.op_info import Trait, has
 from decompose.targets.files import Facts
 
 
@@ -14,6 +15,7 @@ def caveats_for(graph: Graph, facts: Facts) -> list[str]:
     kinds = {
         (schema.parts(node.op)[1], str(value.element))
         for node in (graph.walk() if facts.caveats else ())
+        if not (node.source and has(node.op, Trait.RANKS))  # patterns know of a device's ties
         for value in (*node.operands, *node.results)
     }
     known = schema.standard_ops() | {op for op, _ in kinds}

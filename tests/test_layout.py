@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import networkx
 import onnx
 import pytest
 from models import parse
@@ -47,7 +48,7 @@ def imports(tree):
     for node in ast.iter_child_nodes(tree):
         if isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
-        elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        else:
             yield from imports(node)
 
 
@@ -65,6 +66,16 @@ def test_a_layer_imports_only_those_below_it(index):
         if name.startswith("decompose.")
     }
     assert used <= set(LAYERS[: index + 1])
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    paths = {module.removesuffix(".__init__"): path for module, path in modules()}
+    graph = networkx.DiGraph(
+        (module, name if name in paths else name.rpartition(".")[0])
+        for module, path in paths.items()
+        for name in imports(ast.parse(path.read_text(encoding="utf-8")))
+    )
+    assert [part for part in networkx.strongly_connected_components(graph) if len(part) > 1] == []
 
 
 def test_every_module_is_in_a_layer():

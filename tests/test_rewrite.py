@@ -13,7 +13,7 @@ import decompose
 LEAKY = "(float[2,3] x) => (float[2,3] y) { [act] y = LeakyRelu <alpha = 0.2> (x) }"
 
 
-def test_a_model_that_fits_comes_back_equal():
+def test_without_optimize_a_model_that_fits_comes_back_equal():
     model = parse(
         """(float[n,3] x) => (float[n,3] y) <float[3] w = {1, 2, 3}, float unused = {0}> {
         k = Constant <value = float {2}> ()
@@ -21,7 +21,7 @@ def test_a_model_that_fits_comes_back_equal():
         spare = Neg (x)
         y = Add (x, scaled) }"""
     )
-    result = decompose.rewrite(model, "core")
+    result = decompose.rewrite(model, "core", optimize=False)
     assert result == model
     assert result is not model
 

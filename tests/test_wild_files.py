@@ -208,8 +208,8 @@ def test_samples_that_agree_give_the_shapes():
 
 def test_one_argument_takes_every_stored_default_and_a_refusal_lists_them_all():
     model = parse(
-        """(float[6] x, int64[2] first, int64[1] second) => (float[?] y)
-        <int64[2] first = {2, 3}, int64[1] second = {6}>
+        """(float[6] x, int64[2] first, int64[2] second) => (float[?,?] y)
+        <int64[2] first = {2, 3}, int64[2] second = {3, 2}>
         { a = Reshape (x, first) b = Relu (a) y = Reshape (b, second) }"""
     )
     assert '"first": ..., "second": ...' in str(decompose.analyze(model, "rknn"))

@@ -13,7 +13,7 @@ from decompose.ir import dtypes, schema
 from decompose.ir.ordering import names_read
 from decompose.ir.quantisation import DEQUANTISE, QUANTISE
 from decompose.passes.state import Fitting
-from decompose.report.report import Finding
+from decompose.report.records import Finding
 from decompose.targets.files import QUANTISED_TYPES
 
 _LONGEST_CHAIN = 8

@@ -24,7 +24,7 @@ from decompose.passes.rescale import TOO_LARGE
 from decompose.passes.state import Fitting
 from decompose.quantise.errors import rounded_names
 from decompose.quantise.job import Form
-from decompose.report.report import Finding
+from decompose.report.records import Finding
 from decompose.runtime.runnable import Runnable
 from decompose.runtime.session import Feeds, RunFailure
 from decompose.verify import accuracy

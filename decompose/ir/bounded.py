@@ -6,15 +6,12 @@ import dataclasses
 import enum
 import itertools
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Protocol
+from typing import Any, Protocol
 
 from typing_extensions import Self
 
-if TYPE_CHECKING:
-    from decompose.ir.value import Value
-
 UNBOUNDED = 2**31 - 1
-Lazy = Callable[[], "Value"]  # it emits its nodes when it is first called
+Lazy = Callable[[], Any]  # of a Value. It emits its nodes when it is first called
 _numbers = itertools.count()
 
 
@@ -51,10 +48,10 @@ NOTHING, EVERY_ROW = Need(0), Need()
 class Search(Protocol):
     """What can be proven about tensors that are computed from the rows of an NMS."""
 
-    def is_score(self, keys: Value, fixed: int) -> bool:
+    def is_score(self, keys: Any, fixed: int) -> bool:
         """Whether `keys` holds each row's score, beside `fixed` other values."""
 
-    def narrowed(self, mask: Value) -> tuple[Search, frozenset[int]] | None:
+    def narrowed(self, mask: Any) -> tuple[Search, frozenset[int]] | None:
         """For a mask that keeps whole classes: the rows that are left, and those classes."""
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -15,11 +15,18 @@ from decompose.ir import control_flow, dtypes, schema
 from decompose.ir.budget import Budget
 from decompose.ir.conditions import Conditions
 from decompose.ir.constant import EAGER_ELEMENTS, Constant
-from decompose.ir.decomposer import Typer
 from decompose.ir.node import Graph, Mapping, Node, copy_node
 from decompose.ir.seeds import reseed
 from decompose.ir.tensor import Extent, Operand, Tensor
 from decompose.ir.value import Exactness, Value
+
+
+class Typer(Protocol):
+    def infer(self, node: Node) -> str | None:
+        """Update the node's results in place. Returns why the node is invalid, if it is."""
+
+    def definition(self, node: Node) -> Graph | None:
+        """By the first pattern that holds."""
 
 
 class Builder:

@@ -3,24 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from decompose.errors import Refusal
+from decompose.ir.builder import Builder, Typer
 from decompose.ir.conditions import Conditions
 from decompose.ir.node import Graph, Node
 
-if TYPE_CHECKING:
-    from decompose.ir.builder import Builder
-
 Definition = Callable[[Node], Graph | None]
-
-
-class Typer(Protocol):
-    def infer(self, node: Node) -> str | None:
-        """Update the node's results in place. Returns why the node is invalid, if it is."""
-
-    def definition(self, node: Node) -> Graph | None:
-        """By the first pattern that holds."""
 
 
 class Decomposer(Protocol):

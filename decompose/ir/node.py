@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from decompose.ir.constant import array_key
-from decompose.ir.links import Links
 from decompose.ir.value import Value
 
 Mapping = dict[Value, Value]
@@ -205,3 +204,31 @@ def redirect(node: Node, mapping: Mapping) -> None:
 def _renew(value: Value, mapping: Mapping) -> Value:
     mapping[value] = value.twin()
     return mapping[value]
+
+
+class Links:
+    """Use-def links. Readers are found when first asked for. A body's node reads for itself too."""
+
+    def __init__(self, nodes: Iterable[Node] = ()) -> None:
+        self._producers: dict[Value, Node] = {}
+        self._readers: dict[Value, list[Node]] = {}
+        self._unread: list[Node] = []
+        for node in nodes:
+            self.add(node)
+
+    def add(self, node: Node) -> None:
+        self._unread.append(node)
+        for value in node.outputs:
+            if value is not None:
+                self._producers[value] = node
+
+    def producer(self, value: Value) -> Node | None:
+        return self._producers.get(value)
+
+    def readers(self, value: Value) -> Sequence[Node]:
+        """A node that reads the tensor twice is there twice."""
+        for node in self._unread:
+            for operand in node.operands:
+                self._readers.setdefault(operand, []).append(node)
+        self._unread.clear()
+        return self._readers.get(value, ())

@@ -8,18 +8,14 @@ import functools
 import importlib
 import pkgutil
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
 
 from decompose.errors import DecomposeError
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from decompose.ir.interval import Interval
-    from decompose.ir.node import Node
-    from decompose.ir.padder import Padder
-    from decompose.ir.sequences import Sequences
-    from decompose.ir.value import Value
+from decompose.ir.interval import Interval
+from decompose.ir.node import Node
+from decompose.ir.value import Value
 
 T = TypeVar("T")
 
@@ -81,9 +77,9 @@ class OpInfo:
     lookups: Callable[[Node], int] | None = None  # how many separate rows it fetches
     matrices: Callable[[Node], int] | None = None  # how many separate matrix products it starts
     # Emits the node for inputs with a bounded axis. False leaves that to `axes` and `neutral`.
-    bounded: Callable[[Padder, Node], bool] | None = None
+    bounded: Callable[[Any, Node], bool] | None = None  # it gets a Padder
     # The tensors that stand for its results, once the items of its sequences are known.
-    dissolve: Callable[[Sequences, Node], list[Value] | None] | None = None
+    dissolve: Callable[[Any, Node], list[Value] | None] | None = None  # it gets Sequences
 
 
 def op_info(ops: str, traits: Trait = Trait.NONE, **facts: Any) -> OpInfo:

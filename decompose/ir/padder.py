@@ -15,9 +15,8 @@ from decompose.ir import schema
 from decompose.ir.bounded import EVERY_ROW, UNBOUNDED, BoundedDim, Lazy, Need, Order, Size
 from decompose.ir.builder import Builder
 from decompose.ir.decomposer import Decomposer
-from decompose.ir.links import Links
 from decompose.ir.needs import Needs, Plan
-from decompose.ir.node import Node, attributes_key, instantiate
+from decompose.ir.node import Links, Node, attributes_key, instantiate
 from decompose.ir.op_info import Trait, has, is_random
 from decompose.ir.tensor import Tensor
 from decompose.ir.value import Dim, Dims, Value

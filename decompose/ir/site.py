@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from decompose.errors import Refusal
-from decompose.ir.builder import Builder
+from decompose.ir.builder import Builder, Typer
 from decompose.ir.conditions import Conditions
-from decompose.ir.decomposer import Typer
 from decompose.ir.node import Node
 from decompose.ir.tensor import Operand, Tensor
 from decompose.ir.terms import Producer

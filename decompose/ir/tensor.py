@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from decompose.ir import dtypes
 from decompose.ir.value import Value
-
-if TYPE_CHECKING:
-    from decompose.ir.builder import Builder
 
 Operand: TypeAlias = "Tensor | np.ndarray | np.generic | float | Sequence[float]"
 Extent: TypeAlias = "int | Tensor"  # a size: fixed, or an int64[1] computed at run time
@@ -30,7 +27,7 @@ class Tensor(Value):
     __slots__ = ("_b",)
     __array_ufunc__ = None  # so that `array * tensor` comes here
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: Any) -> None:
         super().__init__()
         self._b = builder
 

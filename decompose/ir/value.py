@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from typing_extensions import Self
@@ -13,9 +13,6 @@ from typing_extensions import Self
 from decompose.errors import Refusal, Remedy
 from decompose.ir.bounded import BoundedDim
 from decompose.ir.constant import Constant
-
-if TYPE_CHECKING:
-    from decompose.ir.quantisation import QuantParams
 
 Dim = int | str | None  # fixed, named or unknown; a BoundedDim is a named one
 Dims = tuple[Dim, ...]
@@ -65,7 +62,7 @@ class Value:
         # These follow from the graph around the tensor, so `learn` leaves them alone.
         self.exactness = Exactness.FREE
         self.not_finite = NotFinite.NEVER
-        self.quantisation: QuantParams | None = None  # of a float that stands for integer codes
+        self.quantisation: Any = None  # its QuantParams, if it stands for codes
 
     @classmethod
     def of(cls, array: np.ndarray) -> Self:

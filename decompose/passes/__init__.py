@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from decompose.passes.apply_rules import avoid_faults, clean_up, repair, simplify
+from decompose.passes.apply_rules import avoid_faults, clean_up, price_as_given, repair, simplify
 from decompose.passes.bound_sizes import bound_sizes
 from decompose.passes.check_legality import check_legality
 from decompose.passes.choose_opset import choose_opset
@@ -36,6 +36,7 @@ PASSES = (
     bound_sizes,
     choose_opset,  # from here on, `fitting.dialect` tells what the target takes
     keep_quantised,
+    price_as_given,
     fold_constants,
     leave_float64,
     wrap_indices,

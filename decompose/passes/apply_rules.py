@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from decompose.authoring import Purpose
+from decompose.diagnostics import Unused
 from decompose.errors import Refusal
 from decompose.ir import schema, terms
 from decompose.ir.editor import Editor
 from decompose.ir.node import Graph, Node, Source
 from decompose.passes.mark_precision import mark_precision
 from decompose.passes.state import Fitting
-from decompose.planning.planner import Lowering, Planner
+from decompose.planning.planner import Lowering, Planner, work_in
 from decompose.planning.replacement import Replacement
 from decompose.planning.rewriter import Applied, Proposal, Rewriter
 from decompose.planning.rules import Breaker, Matcher, Rule, as_replacement, lowered_to
@@ -22,6 +24,12 @@ from decompose.targets.faults import exclusion
 
 _PRICED = [Purpose.RECOGNITION, Purpose.SPEED, Purpose.LAYOUT]
 Offer = Callable[[Editor], Callable[[Node], Iterable[Proposal]]]
+
+
+def price_as_given(fitting: Fitting) -> None:
+    """As if the target had every operator."""
+    varying = (n for n in fitting.graph.walk() if not all(v.is_constant for v in n.results))
+    fitting.tally.given = round(sum(map(fitting.planner.target.cost, varying)))
 
 
 def simplify(fitting: Fitting, body: Graph | None = None) -> None:
@@ -48,7 +56,8 @@ def _replace_expressions(fitting: Fitting, graphs: list[Graph]) -> None:
 
     own = [rule for rule in registry.rules if rule[0] in registry.own_set]
     _note(fitting, _force(fitting, graphs, own, lowered))
-    for term in (terms.parse(text) for text in avoided if terms.is_term(text)):
+    for text in filter(terms.is_term, avoided):
+        term = terms.parse(text)
 
         def covers(proposal: Proposal, term: terms.Term = term) -> bool:
             made = {value: node for node in proposal.parts for value in node.results}
@@ -57,6 +66,9 @@ def _replace_expressions(fitting: Fitting, graphs: list[Graph]) -> None:
         parts = {part.ops[0] for part in term.walk()}
         holding = [graph for graph in graphs if parts <= {node.op for node in graph.nodes}]
         _note(fitting, _force(fitting, holding, _serving(fitting, _PRICED), covers))
+        if any(any(terms.matches(term, n, g.links.producer)) for g in holding for n in g.nodes):
+            said = f"the target avoids {text}, and no rule replaces it"
+            fitting.notes.diagnostics.append(Unused(f"{said}: pass a pattern for it."))
 
 
 def repair(fitting: Fitting) -> None:
@@ -73,14 +85,17 @@ def repair(fitting: Fitting) -> None:
 
     applied = _force(fitting, list(fitting.graph.graphs()), _serving(fitting, purposes), harmless)
     _note(fitting, applied[::-1])
-    if fitting.gains or fitting.replacements:
+    if fitting.tally.gains or fitting.replacements:
         mark_precision(fitting)
 
 
 def clean_up(fitting: Fitting) -> None:
     """Where replacements meet."""
-    if fitting.replacements or fitting.folded or fitting.repairs:
-        fitting.unpolished = not (fitting.options.polish or fitting.blocked)
+    for item in fitting.fused:
+        parts = sum(map(fitting.planner.target.cost, item.lowering.graph.nodes))
+        fitting.tally.rebate += max(round(parts - item.lowering.cost.work), 0) * len(item.nodes)
+    if fitting.replacements or fitting.notes.folded or fitting.notes.repairs:
+        fitting.tally.unpolished = not (fitting.options.polish or fitting.blocked)
         graphs = list(fitting.graph.graphs())
         _note(
             fitting,
@@ -148,8 +163,9 @@ def _cheapen(
 ) -> list[Applied]:
     """Without `optimize`, what the user wrote stays if the target takes it."""
     rules, kept, planner = _serving(fitting, purposes), set(fitting.kept), fitting.planner
-    kept |= fitting.spelled if lowered else set()
-    rules = [rule for rule in rules if not (fitting.unpolished and rule[0].enables)]
+    if fused := lowered and {Source.of(n).label for item in fitting.fused for n in item.nodes}:
+        kept |= {n for n in fitting.graph.walk() if n.source and n.source.label in fused}
+    rules = [rule for rule in rules if not (fitting.tally.unpolished and rule[0].enables)]
 
     def may_change(node: Node) -> bool:
         return node not in kept and (optimize or not node.origin or not planner.takes(node))
@@ -161,7 +177,8 @@ def _cheapen(
         proposal.handicap = planner.handicap(proposal.pattern, proposal.root)
         proposal.favoured = optimize and proposal.pattern.name in fitting.rules.facts.favours
         lacking = [node for node in nodes if fitting.dialect.why_illegal(node)]
-        fitting.wanted |= {node.op: node for node in lacking}
+        for node in (node for node in lacking if node.op not in fitting.tally.wanted):
+            fitting.tally.wanted |= {own.op: own for own in (node, *_favoured_parts(fitting, node))}
         if accepted := not (lowered and lacking) and any(map(may_change, proposal.parts)):
             _keep_for_the_check(fitting, proposal)
         return accepted
@@ -172,6 +189,13 @@ def _cheapen(
 
     price = functools.cache(functools.partial(planner.price, lowers=not lowered))
     return _run(fitting, graphs, offer, price, may_change)
+
+
+def _favoured_parts(fitting: Fitting, node: Node) -> Iterator[Node]:
+    for pattern in (own for tier in fitting.tracer.registry.tiers(node.op) for own in tier):
+        if pattern.name in fitting.rules.facts.favours:
+            with contextlib.suppress(Refusal):
+                yield from fitting.tracer.trace(pattern, node).graph.nodes
 
 
 def _run(
@@ -187,7 +211,7 @@ def _run(
         applied += Rewriter(editor, offer(editor), price).run()
     fitting.graph.relink()
     if applied and fitting.blocked:
-        gone = fitting.judged.difference(fitting.graph.walk())
+        gone = fitting.legality.judged.difference(fitting.graph.walk())
         fitting.blocked = {node: why for node, why in fitting.blocked.items() if node not in gone}
     return applied
 
@@ -200,10 +224,11 @@ def _note(fitting: Fitting, applied: list[Applied]) -> None:
             key = item.lowering.uses, *(node.signature for node in item.original.nodes)
             kinds.setdefault(key, item).nodes.append(root)
             continue
-        fitting.gains.setdefault(pattern, []).append(gain)
+        fitting.tally.gains.setdefault(pattern, []).append(gain)
+        fitting.tally.rebate += work_in(proposal.allowance)
         if pattern.purpose in (Purpose.FLOAT16, Purpose.WRONG_VALUES) and not root.source:
             said = f"{schema.plain(root.op)} {root.label!r}, {pattern.purpose.value}"
-            fitting.repairs.append(f"{said}: {pattern.formula}")
+            fitting.notes.repairs.append(f"{said}: {pattern.formula}")
     fitting.replacements += kinds.values()
 
 
@@ -213,5 +238,5 @@ def _keep_for_the_check(fitting: Fitting, proposal: Proposal) -> None:
     # A generated operand would break the promise that a tensor holds only whole numbers.
     if any(node.op == schema.WHOLE for node in proposal.parts):
         return
-    if size < fitting.instances.get(proposal.pattern, (math.inf,))[0] / 2:
-        fitting.instances[proposal.pattern] = size, as_replacement(proposal)
+    if size < fitting.tally.instances.get(proposal.pattern, (math.inf,))[0] / 2:
+        fitting.tally.instances[proposal.pattern] = size, as_replacement(proposal)

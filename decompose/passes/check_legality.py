@@ -9,7 +9,7 @@ def check_legality(fitting: Fitting) -> None:
     kept, earlier, fitting.blocked = set(fitting.kept), fitting.blocked, {}
     for node in (node for node in fitting.graph.walk() if node not in kept):
         refusal = earlier.get(node) or fitting.rules.why_left_illegal(node)
-        if refusal is None and node not in fitting.judged:
+        if refusal is None and node not in fitting.legality.judged:
             refusal = fitting.dialect.why_illegal(node)
         if refusal:
             fitting.blocked[node] = refusal

@@ -12,13 +12,13 @@ def choose_opset(fitting: Fitting) -> None:
     """Runtimes forgive some faults, so one counts only where the rewrite depends on the node."""
     if not fitting.dialects:
         fitting.dialects = list(fitting.document.dialects(fitting.rules, fitting.graph))
-    given = " with the shapes and constants given" if fitting.pinned else ""
+    given = " with the shapes and constants given" if fitting.interface.pinned else ""
     for node in fitting.graph.nodes:
         if (why := why_unrunnable(node)) and node in fitting.graph.live_nodes():
             raise DecomposeError(f"{node.op} {node.label!r} cannot run{given}: {why}")
-    for node in fitting.graph.live_nodes() if fitting.faults else ():
-        fault = fitting.faults.get(node)
-        if fault and (fitting.pinned or fitting.dialect.why_illegal(node)):
+    for node in fitting.graph.live_nodes() if fitting.legality.faults else ():
+        fault = fitting.legality.faults.get(node)
+        if fault and (fitting.interface.pinned or fitting.dialect.why_illegal(node)):
             raise DecomposeError(f"{node.op} {node.label!r} is invalid{given}: {fault}")
 
 

@@ -32,9 +32,9 @@ def dissolve_sequences(fitting: Fitting) -> None:
     for inner in reversed(list(graph.graphs())):
         inner.nodes = inner.live_nodes()
     left = set(graph.walk())
-    fitting.folded += [node for node in seen if node.origin and node not in left]
+    fitting.notes.folded += [node for node in seen if node.origin and node not in left]
     cause = _why_left(graph, sequences)
-    fitting.causes |= {node: cause for node in left if _touches_sequences(node)}
+    fitting.legality.causes |= {node: cause for node in left if _touches_sequences(node)}
 
 
 def _touches_sequences(node: Node) -> bool:

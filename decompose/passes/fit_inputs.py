@@ -16,7 +16,7 @@ def fit_inputs(fitting: Fitting) -> None:
     if not facts.empty_inputs:
         empty = [v for v in graph.inputs if v.is_static and not v.known_elements]
         dropped = pin(graph, {}, {v.name or "": np.zeros(v.shape, v.dtype) for v in empty})
-        fitting.pinned = list(dict.fromkeys([*fitting.pinned, *dropped]))
+        fitting.interface.pinned = list(dict.fromkeys([*fitting.interface.pinned, *dropped]))
     for old in [] if facts.scalar_inputs else [v for v in fitting.fed if v.dims == ()]:
         new = fitting.replace_input(old, Value(old.element, (1,)))
         no_sizes = Value.of(np.zeros(0, np.int64))

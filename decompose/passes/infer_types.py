@@ -14,8 +14,10 @@ Expansion = Callable[[Node], list[Node] | None]
 
 def infer_types(fitting: Fitting, expand: Expansion | None = None) -> None:
     """A pass that adds nodes, or changes a size, calls this again."""
-    open_branches = bool(fitting.pinned) or "If" not in fitting.rules.limits
-    fitting.faults = infer_graph(fitting.graph, fitting.tracer.inference, open_branches, expand)
+    open_branches = bool(fitting.interface.pinned) or "If" not in fitting.rules.limits
+    fitting.legality.faults = infer_graph(
+        fitting.graph, fitting.tracer.inference, open_branches, expand
+    )
 
 
 def infer_graph(

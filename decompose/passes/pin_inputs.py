@@ -20,7 +20,9 @@ from decompose.targets.target import Rules
 
 
 def pin_inputs(fitting: Fitting) -> None:
-    fitting.pinned = pin_as_asked(fitting.graph, fitting.document, fitting.rules, fitting.options)
+    fitting.interface.pinned = pin_as_asked(
+        fitting.graph, fitting.document, fitting.rules, fitting.options
+    )
 
 
 def pin_as_asked(graph: Graph, document: Document, rules: Rules, options: Options) -> list[Value]:

@@ -42,7 +42,7 @@ def rescale(fitting: Fitting) -> None:
     graph.assign(scaling.nodes)
     infer_types(fitting)
     first = next(iter(exponents))
-    fitting.repairs.append(
+    fitting.notes.repairs.append(
         f"{len(exponents):,} tensors are held at a smaller scale, since they or their terms"
         f" overflow float16 on the samples, such as {first.hint!r} at 1/{2 ** exponents[first]:,}."
     )

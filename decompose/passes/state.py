@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from dataclasses import field
 
 from decompose.authoring import Pattern
 from decompose.diagnostics import DecomposeWarning
 from decompose.errors import Refusal, Remedy
 from decompose.formats.base import Dialect, Document, Straightened
-from decompose.ir.node import Node, Source
+from decompose.ir.node import Node
 from decompose.ir.quantisation import QuantisationRecord
 from decompose.ir.value import Value
 from decompose.options import Options
@@ -21,6 +22,66 @@ from decompose.planning.tracing import Tracer
 from decompose.targets.target import Rules
 
 
+@dataclasses.dataclass
+class Interface:
+    """How the model's inputs and outputs were changed."""
+
+    pinned: list[Value] = field(default_factory=list)  # by `shapes` and `constants`
+    retyped: list[tuple[str, Value]] = field(default_factory=list)  # by the target
+    count: Value | None = None  # the output that max_detections added
+    proof: Value | None = None  # and the one that max_candidates added
+
+
+@dataclasses.dataclass
+class Padding:
+    sized_by_data: bool = False  # the model has a size that depends on the data
+    bounded: bool = False  # and such sizes are fixed now
+    unpadded: Node | None = None  # what kept them from being fixed
+
+
+@dataclasses.dataclass
+class Legality:
+    """What a refusal is worded from."""
+
+    faults: dict[Node, str] = field(default_factory=dict)  # why each invalid node is so
+    steered: set[Node] = field(
+        default_factory=set
+    )  # with an input that `shapes` would make a constant
+    judged: set[Node] = field(default_factory=set)  # whose legality is settled
+    causes: dict[Node, Refusal] = field(
+        default_factory=dict
+    )  # what to say of a node, should it be blocked
+    limits: dict[Remedy, int] = field(default_factory=dict)  # those that would lift the refusals
+
+
+@dataclasses.dataclass
+class Tally:
+    """Of the built-in rules."""
+
+    given: int = 0  # the model's work before them
+    rebate: int = 0  # what the costs charge too much for forms that the target favours
+    gains: dict[Pattern, list[int]] = field(default_factory=dict)  # of each use
+    instances: dict[Pattern, tuple[int, Replacement]] = field(
+        default_factory=dict
+    )  # the smallest, with its size
+    wanted: dict[str, Node] = field(
+        default_factory=dict
+    )  # by operator: what they wrote, and the dialect lacks
+    unpolished: bool = False  # the clean-up left out its slow part
+
+
+@dataclasses.dataclass
+class Notes:
+    """For the report and the check."""
+
+    nodes_before: int
+    straightened: Straightened = field(default_factory=Straightened)
+    repairs: list[str] = field(default_factory=list)  # changes to nodes that the target takes
+    folded: list[Node] = field(default_factory=list)
+    narrowed: bool = False  # float64 is computed in float32
+    diagnostics: list[DecomposeWarning] = field(default_factory=list)
+
+
 @dataclasses.dataclass(eq=False)
 class Fitting:
     """One attempt to fit a model. Given `dialects`, it writes the first of them."""
@@ -29,40 +90,20 @@ class Fitting:
     rules: Rules
     options: Options
     tracer: Tracer
-    dialects: list[Dialect] = dataclasses.field(default_factory=list)
+    dialects: list[Dialect] = field(default_factory=list)
     bounds_unasked: bool = False  # sizes that depend on the data are bounded, with no argument
     sightings: Sightings | None = None
 
     def __post_init__(self) -> None:
         self.graph = self.document.read(self.rules, self.options.keep)
-        self.nodes_before = sum(1 for _ in self.graph.walk())
-        self.pinned: list[Value] = []  # the inputs that `shapes` and `constants` changed
-        self.retyped: list[tuple[str, Value]] = []  # inputs and outputs that the target changed
-        self.straightened = Straightened()
-        self.count: Value | None = None  # the output that max_detections added
-        self.proof: Value | None = None  # and the one that max_candidates added
-        self.sized_by_data = False  # the model has a size that depends on the data
-        self.bounded = False  # and such sizes are fixed now
-        self.unpadded: Node | None = None  # what kept them from being fixed
-        self.faults: dict[Node, str] = {}  # why each invalid node is so
         self.kept: list[Node] = []
         self.acceptances: list[Acceptance] = []  # what a finished plan must pass
         self.concessions: list[Acceptance] = []  # what may stand in where no plan does
-        self.quantisation = QuantisationRecord()
         self.replacements: list[Replacement] = []
-        self.repairs: list[str] = []  # changes to nodes that the target takes, for the report
-        self.unpolished = False  # the clean-up left out its slow part
-        self.narrowed = False  # float64 is computed in float32
-        self.diagnostics: list[DecomposeWarning] = []
-        self.wanted: dict[str, Node] = {}  # by operator: what rules wrote, and the dialect lacks
-        self.gains: dict[Pattern, list[int]] = {}  # of each use of a built-in rule
-        self.instances: dict[Pattern, tuple[int, Replacement]] = {}  # the smallest, with its size
-        self.folded: list[Node] = []
-        self.steered: set[Node] = set()  # with an input that `shapes` would make a constant
-        self.judged: set[Node] = set()  # whose legality is settled
-        self.causes: dict[Node, Refusal] = {}  # what to say of a node, should it be blocked
         self.blocked: dict[Node, Refusal] = {}
-        self.limits: dict[Remedy, int] = {}  # those that would lift the refusals
+        self.interface, self.padding, self.legality = Interface(), Padding(), Legality()
+        self.quantisation, self.tally = QuantisationRecord(), Tally()
+        self.notes = Notes(sum(1 for _ in self.graph.walk()))
 
     @property
     def dialect(self) -> Dialect:
@@ -85,17 +126,14 @@ class Fitting:
     @functools.cached_property
     def price(self) -> int:
         """Of the finished graph."""
-        return sum(self.planner.price(node, lowers=False) for node in self.graph.walk())
+        prices = (self.planner.price(node, lowers=False) for node in self.graph.walk())
+        return sum(prices) - self.tally.rebate
 
     @property
-    def spelled(self) -> set[Node]:
-        """The parts of what the toolchain fuses, which it knows only as they stand."""
-        favours = self.rules.facts.favours
-        fused = (
-            r for r in self.replacements if any(p.name in favours for p in r.lowering.patterns)
-        )
-        labels = {Source.of(node).label for item in fused for node in item.nodes}
-        return {n for n in self.graph.walk() if n.source and n.source.label in labels}
+    def fused(self) -> list[Replacement]:
+        """Those whose parts the toolchain knows, though only as they stand."""
+        favours = set(self.rules.facts.favours)
+        return [r for r in self.replacements if favours & {p.name for p in r.lowering.patterns}]
 
     @property
     def fed(self) -> list[Value]:
@@ -107,8 +145,8 @@ class Fitting:
         """`new` takes its place and its name. A node must then compute `old`, if it is read."""
         new.name, new.hint, old.name = old.name, old.hint, None
         self.graph.inputs[self.graph.inputs.index(old)] = new
-        self.retyped.append(("input", new))
-        self.pinned = [new if value is old else value for value in self.pinned]
+        self.interface.retyped.append(("input", new))
+        self.interface.pinned = [new if value is old else value for value in self.interface.pinned]
         return new
 
     @property

@@ -7,5 +7,5 @@ from decompose.passes.state import Fitting
 
 def straighten(fitting: Fitting) -> None:
     found = fitting.document.straighten(fitting.graph, fitting.rules, fitting.tracer)
-    fitting.straightened = found
-    fitting.causes |= found.causes
+    fitting.notes.straightened = found
+    fitting.legality.causes |= found.causes

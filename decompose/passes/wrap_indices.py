@@ -45,7 +45,7 @@ def _wrapping(node: Node, fitting: Fitting) -> list[Node]:
     wrapped.bounds = 0, (bounds_of(wrapped) or (0, 0))[1]
     for new in nodes:
         new.name = f"{node.label}/{new.op}"
-    fitting.repairs.append(
+    fitting.notes.repairs.append(
         f"{schema.plain(node.op)} {node.label!r} counts its negative indices from the front."
     )
     return nodes

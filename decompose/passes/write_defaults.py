@@ -13,6 +13,6 @@ def write_defaults(fitting: Fitting) -> None:
         if complete and schema.plain(node.op) in fitting.rules.facts.explicit:
             node.origin, names = complete()
             if names:
-                fitting.repairs.append(
+                fitting.notes.repairs.append(
                     f"{schema.plain(node.op)} {node.label!r} now states its {', '.join(names)}."
                 )

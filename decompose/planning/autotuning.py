@@ -25,7 +25,7 @@ class Autotuner:
 
     def __init__(self, provider: str | bool, dialect: Dialect) -> None:
         named = provider if isinstance(provider, str) else CPU
-        self._toolchain = Toolchain(named) if is_estimator(named) else None
+        self._toolchain = Toolchain(named) if vendors.is_estimator(named) else None
         if self._toolchain is None:
             coarse = sys.platform == "win32"  # its processor time ticks at about 16 ms
             clock = "cpu" if named == CPU and not coarse else "wall"
@@ -65,8 +65,3 @@ class Autotuner:
         if ours.unpriced > usual.unpriced:  # its work may hide there
             return 1
         return (ours.weight + 1) / (usual.weight + 1)
-
-
-def is_estimator(name: str) -> bool:
-    adapter = name.partition(":")[0].lower()
-    return adapter in vendors.adapters() and bool(vendors.traits_of(adapter).estimates)

@@ -34,6 +34,7 @@ class Proposal:
     forced: bool = False
     handicap: int = 0  # for being less accurate
     favoured: bool = False  # it was measured to pay
+    allowance: int = 0  # what it is then forgiven
     replacement: Replacement | None = None  # for the check
 
 
@@ -151,7 +152,8 @@ class Rewriter:
         if not proposal.pattern.enables and self._repeats_a_product(proposal):
             return min(gain, 0)
         if proposal.favoured:
-            return max(gain, 1)
+            proposal.allowance = max(1 - gain, 0)
+            return gain + proposal.allowance
         # The same work in another shape is within what a table of costs can tell apart.
         same = proposal.pattern.enables and len(editor.added) >= len(editor.removed)
         return min(gain, 0) - 1 if same and gain < before * _CLEAR_GAIN else gain

@@ -133,7 +133,8 @@ class Search:
             goals = [self.goal(node) for node in trace.graph.nodes]
             looseness = self._target.rank(looseness_of(pattern, goal.node))
             favoured = pattern.name in self._target.dialect.rules.facts.favours
-            ceiling = self._target.cost(goal.node) if favoured else math.inf
+            whole = favoured and not any(part.illegality for part in goals)
+            ceiling = self._target.cost(goal.node) if whole else math.inf
             goal.options.append(
                 Option(pattern, looseness, trace, goals, collections.Counter(goals), ceiling)
             )

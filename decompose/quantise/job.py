@@ -90,7 +90,7 @@ class Quantising:
         Repairs for float16 add nodes that integers do not need, unless they are short of range too.
         """
         self._first = fitting
-        if fitting.repairs and (unrepaired := refit(fitting.rules, False)):
+        if fitting.notes.repairs and (unrepaired := refit(fitting.rules, False)):
             form = self._in_integers(*unrepaired, refit)
             own = (node for node in form.plan.islands if not form.roles.owner(node))
             if all(form.plan.reasons.get(node.name) == EXACT for node in own):
@@ -144,7 +144,7 @@ class Quantising:
 
     def _network(self, document: OnnxDocument, skipped: bool) -> Network:
         """`skipped` tells whether the inputs that became constants are gone from the model."""
-        constants = constant_arrays(self._first.pinned)
+        constants = constant_arrays(self._first.interface.pinned)
         inputs = [value for value in document.runnable().inputs if value.name not in constants]
         feeds = samples.given(self._inputs, inputs, constants)
         for name in (v.name for v in inputs if v.is_constant and any(v.name in f for f in feeds)):

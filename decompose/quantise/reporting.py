@@ -10,7 +10,8 @@ from decompose.diagnostics import RangeUnknown
 from decompose.quantise.extents import Extent
 from decompose.quantise.job import Form
 from decompose.quantise.scheme import Precision
-from decompose.report.report import Blocker, Quantised, Report
+from decompose.report.records import Blocker, Quantised
+from decompose.report.report import Report
 
 Errors = dict[str, float]
 

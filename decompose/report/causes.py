@@ -14,12 +14,14 @@ _WAITING = "; the nodes after it wait for its shape"
 def root_causes(fitting: Fitting) -> dict[Node, Refusal]:
     """A GraphDef states no shapes, so one node can leave all that follow it without any."""
     blocked = fitting.blocked
-    if fitting.unpadded in blocked and not fitting.unpinned:  # padding would clear the open shapes
+    if (
+        fitting.padding.unpadded in blocked and not fitting.unpinned
+    ):  # padding would clear the open shapes
         sized = (n for n in blocked if all(v.is_static for v in (*n.operands, *n.results)))
-        return {node: blocked[node] for node in (fitting.unpadded, *sized)}
+        return {node: blocked[node] for node in (fitting.padding.unpadded, *sized)}
     if not blocked or fitting.rules.facts.framework != "tensorflow":
         return blocked
-    shared = fitting.straightened.causes
+    shared = fitting.notes.straightened.causes
     first: dict[Refusal, Node] = {}
     for node in (node for node in shared if node in blocked):
         first.setdefault(shared[node], node)

@@ -16,7 +16,7 @@ def costly(fitting: Fitting) -> Iterator[str]:
     def work(nodes: Iterable[Node]) -> float:
         return sum(work_of(node, fitting.rules.costs_of(node)) for node in nodes)
 
-    if not fitting.replacements or not fitting.fits or fitting.nodes_before < 2:
+    if not fitting.replacements or not fitting.fits or fitting.notes.nodes_before < 2:
         return
     before: dict[str, float] = collections.defaultdict(float)
     after: dict[str, float] = collections.defaultdict(float)

@@ -18,7 +18,8 @@ from decompose.planning.replacement import Replacement
 from decompose.report import integers, remedies, text
 from decompose.report.causes import root_causes
 from decompose.report.costly import costly
-from decompose.report.report import Blocker, Replaced, Report, Simplified
+from decompose.report.records import Blocker, Estimated, Replaced, Simplified
+from decompose.report.report import Report
 from decompose.report.rounds import in_one_round
 from decompose.report.sketch import sketch
 from decompose.report.text import INPUT
@@ -39,25 +40,30 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
         target=rules.name,
         evidence=rules.facts.evidence,
         fits=fitting.fits,
-        nodes_before=fitting.nodes_before,
+        nodes_before=fitting.notes.nodes_before,
         nodes_after=sum(1 for _ in fitting.graph.walk()),
         version_before=source.version,
         version_after=fitting.dialect.version,
         replaced=tuple(_replaced(fitting, errors)),
-        folded=dict(collections.Counter(plain(n.op) for n in fitting.folded if n.origin)),
-        removed=fitting.straightened.removed,
+        folded=dict(collections.Counter(plain(n.op) for n in fitting.notes.folded if n.origin)),
+        removed=fitting.notes.straightened.removed,
         blockers=blockers,
         ways_out=remedies.ways_out(rules.facts.framework) if stuck else (),
         kept=tuple(node.label for node in fitting.kept),
         interface=tuple(_interface(fitting)),
         costly=(*costly(fitting), *_growth(fitting), *integers.concessions(fitting.quantisation)),
-        repairs=tuple(fitting.repairs),
+        repairs=tuple(fitting.notes.repairs),
         simplified=tuple(sorted(_simplified(fitting), key=lambda item: -item.gain)),
+        estimate=Estimated(
+            fitting.tally.given, work_in(fitting.price), f"the costs of {rules.name}"
+        )
+        if fitting.fits and all(value.is_static for value in fitting.graph.inputs)
+        else None,
         fragile=fragile,
         diagnostics=(
             *map(Unused, fitting.tracer.registry.idle_entries()),
             *_unused(fitting),
-            *fitting.diagnostics,
+            *fitting.notes.diagnostics,
             *_risks(fitting),
             *map(DeviceCaveat, caveats_for(fitting.graph, rules.facts)),
             *integers.assumptions(fitting.quantisation),
@@ -101,8 +107,8 @@ def _replaced(fitting: Fitting, errors: Mapping[Replacement, float]) -> Iterator
 
 
 def _simplified(fitting: Fitting) -> Iterator[Simplified]:
-    for pattern, gains in fitting.gains.items():
-        if pattern.purpose in (Purpose.RECOGNITION, Purpose.SPEED):
+    for pattern, gains in fitting.tally.gains.items():
+        if pattern.purpose in (Purpose.RECOGNITION, Purpose.SPEED, Purpose.LAYOUT):
             yield Simplified(pattern.name, pattern.formula, len(gains), sum(map(work_in, gains)))
 
 
@@ -145,16 +151,16 @@ def _blockers(fitting: Fitting, advice: remedies.Remedies) -> Iterator[Blocker]:
 
 
 def _interface(fitting: Fitting) -> Iterator[str]:
-    for value in fitting.pinned:
+    for value in fitting.interface.pinned:
         now = "a constant" if value.is_constant else repr(value)
         now = "gone, for it is empty" if value.is_constant and 0 in value.shape else now
         yield f"the input {value.name!r} is now {now}."
-    for side, value in fitting.retyped:
-        if value not in fitting.pinned:
+    for side, value in fitting.interface.retyped:
+        if value not in fitting.interface.pinned:
             yield f"the {side} {value.name!r} is now {value!r}."
-    if count := fitting.count:
+    if count := fitting.interface.count:
         yield f"detections have a fixed number of rows; the new output {count.name!r} counts them."
-    if proof := fitting.proof:
+    if proof := fitting.interface.proof:
         yield f"the new output {proof.name!r} is true when the shortlist of NMS changed nothing."
 
 

@@ -5,19 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from decompose.report import sketch, text
-
-if TYPE_CHECKING:
-    from decompose.report.report import Blocker, Finding, Replaced, Report, Simplified, TargetFit
+from decompose.report.records import Blocker, Finding, Record, Replaced, Simplified, TargetFit
 
 _MAX_LISTED = 200  # groups of a section, and names of a group; the JSON form has them all
 _MAX_OPENED = 4
 _MAX_BARS = 8
 
 
-def page(report: Report) -> str:
+def page(report: Record) -> str:
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -26,7 +23,7 @@ def page(report: Report) -> str:
     )
 
 
-def fragment(report: Report) -> str:
+def fragment(report: Record) -> str:
     """Its styles touch nothing around it, so it can stand in a notebook."""
     check = " ".join(text.checks(report)) or "The whole model was not run."
     opened = len(report.replaced) <= _MAX_OPENED
@@ -40,7 +37,7 @@ def fragment(report: Report) -> str:
         _section("Warnings", _bullets(text.warnings(report.diagnostics))),
         _section("Changes to the interface", _bullets(report.interface)),
         _section("Found on the toolchain", [_finding(item) for item in report.findings]),
-        _section("What may dominate the running time", _bullets(report.costly)),
+        _section("Running time", _bullets(text.costs(report))),
         _section("Quantising", _bullets(text.quantisation(report))),
         _section("Simplifications", [_simplified(report.simplified)] * bool(report.simplified)),
         _section("Repairs", _bullets(report.repairs)),

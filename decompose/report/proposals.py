@@ -105,7 +105,7 @@ class ShapeSearch:
             for apply in PASSES[: PASSES.index(infer_types) + 1]:
                 apply(trial)
             for index, node in enumerate(nodes := trial.graph.live_nodes()):
-                if why := trial.faults.get(node) or why_unrunnable(node):
+                if why := trial.legality.faults.get(node) or why_unrunnable(node):
                     before = Graph([], nodes, list(node.results)).live_nodes()
                     read = {value.name for earlier in before for value in earlier.operands}
                     return _Fault(index, _suggested(node, why) + usual, read)
@@ -125,7 +125,7 @@ class ShapeSearch:
         except RunFailure:
             return None
         self._runs += 1
-        constants = constant_arrays(trial.pinned)
+        constants = constant_arrays(trial.interface.pinned)
         try:
             samples.generated(trial.graph.inputs, lambda feeds: self._model.run(feeds | constants))
         except RunFailure as failure:

@@ -43,7 +43,7 @@ class Remedies:
         self._limits: dict[Remedy, int] = {}  # not among them: trying those could take minutes
 
     def of(self, nodes: Sequence[Node], refusal: Refusal, fitting: Fitting) -> str | None:
-        graph, limits = fitting.graph, fitting.limits
+        graph, limits = fitting.graph, fitting.legality.limits
         if refusal.remedy is Remedy.SHAPES:
             if unpinned := [value for value in _inputs_behind(nodes, graph) if not value.is_static]:
                 return self.pin_shapes(unpinned)

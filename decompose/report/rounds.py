@@ -11,8 +11,8 @@ from decompose.ir.value import constant_arrays
 from decompose.options import Options, silently
 from decompose.passes.pin_inputs import with_defaults
 from decompose.passes.state import Fitting
+from decompose.report.records import Blocker
 from decompose.report.remedies import Remedies
-from decompose.report.report import Blocker
 
 _MAX_ROUNDS, _MAX_SHOWN = 8, 3
 

@@ -11,7 +11,7 @@ from decompose.fitting import fit
 from decompose.formats.base import Document
 from decompose.ir.schema import plain
 from decompose.options import Options, silently
-from decompose.report.report import TargetFit
+from decompose.report.records import TargetFit
 from decompose.report.text import INPUT
 from decompose.targets.files import shipped
 from decompose.targets.target import Rules
@@ -23,7 +23,7 @@ def survey(source: Document, framework: str, options: Options) -> Iterator[Targe
     for rules in options.progress(targets, "other targets"):
         try:
             fitting = fit(source, rules, dataclasses.replace(quiet, polish=False))
-            if fitting.blocked and fitting.unpolished:  # only a whole attempt may say no
+            if fitting.blocked and fitting.tally.unpolished:  # only a whole attempt may say no
                 fitting = fit(source, rules, quiet)
         except DecomposeError:  # a node that only this target has to read is invalid
             yield TargetFit(rules.name, rules.facts.evidence, False, 0, 0, {"invalid node": 1})

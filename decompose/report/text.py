@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from decompose.report.report import Comparison, Finding, Replaced, Report
+from decompose.report.records import Comparison, Finding, Record, Replaced
 
 INPUT = "Input"  # stands for the operator of a blocker that is an input
 _MAX_NAMED, _MAX_REPAIRS = 3, 8
@@ -14,7 +12,7 @@ VERBS = {"refused": "refuses", "crashed": "crashes on", "wrong": "is wrong on"}
 REMOVED = "Inlined, unrolled or dropped"
 
 
-def summary(report: Report) -> str:
+def summary(report: Record) -> str:
     lines = [verdict(report), *_blockers(report)]
     if report.replaced:
         lines += ["Replacements:", *map(_replacement, report.replaced)]
@@ -25,7 +23,7 @@ def summary(report: Report) -> str:
         lines.append(
             f"Simplified: {counts({item.rule: item.count for item in report.simplified})}."
         )
-    lines += [f"Cost: {note}" for note in report.costly]
+    lines += [f"Cost: {note}" for note in costs(report)]
     lines += [f"Quantising: {note}" for note in quantisation(report)]
     lines += [f"Found: {finding(item)}" for item in report.findings]
     if report.folded:
@@ -39,7 +37,18 @@ def summary(report: Report) -> str:
     return "\n".join(lines + warnings(report.diagnostics))
 
 
-def checks(report: Report) -> list[str]:
+def costs(report: Record) -> list[str]:
+    if (found := report.estimate) is None or found.before == found.after:
+        return list(report.costly)
+    work = f"{found.after:,}, and the model as given is refused"
+    if found.before:
+        work = (
+            f"{found.after / found.before:.2f} times the work, {found.after:,} for {found.before:,}"
+        )
+    return [f"by {found.by}, {work}.", *report.costly]
+
+
+def checks(report: Record) -> list[str]:
     before = "Before quantising: " * bool(report.quantised)
     lines = [before + comparison(report.check)] if report.check else []
     devices = (None if report.quantised else report.simulated, report.on_toolchain)
@@ -51,7 +60,7 @@ def warnings(diagnostics: Iterable[Warning]) -> list[str]:
     return [f"Warning ({type(item).__name__}): {item}" for item in diagnostics]
 
 
-def refusal(report: Report) -> str:
+def refusal(report: Record) -> str:
     return "\n".join([verdict(report), *_blockers(report)])
 
 
@@ -68,7 +77,7 @@ def _samples(check: Comparison) -> str:
     return f"{check.samples:,} sample{'s' * (check.samples != 1)}"
 
 
-def quantisation(report: Report) -> list[str]:
+def quantisation(report: Record) -> list[str]:
     if (done := report.quantised) is None:
         return list(report.fragile)
     types = ", ".join(f"{count:,} in {name}" for name, count in done.nodes.items())
@@ -90,7 +99,7 @@ def finding(item: Finding) -> str:
     return f"{item.toolchain} {VERBS[item.outcome]} {_names(item.nodes)}: {item.detail}.{cure}"
 
 
-def verdict(report: Report) -> str:
+def verdict(report: Record) -> str:
     if not report.fits:
         count = sum(len(item.nodes) for item in report.blockers if item.op != INPUT)
         total = report.nodes_before if count <= report.nodes_before else report.nodes_after
@@ -111,7 +120,7 @@ def verdict(report: Report) -> str:
     )
 
 
-def _blockers(report: Report) -> Iterator[str]:
+def _blockers(report: Record) -> Iterator[str]:
     for blocker in report.blockers:
         yield f"  {blocker.op} {_names(blocker.nodes)}: {blocker.reason}."
         if blocker.remedy:

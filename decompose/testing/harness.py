@@ -52,7 +52,7 @@ def _drawn(draw: strategies.DrawFn, op: str, cases: Cases) -> _Drawn:
 
 
 def check_pattern(
-    pattern: Pattern,
+    pattern: Pattern | tuple[Pattern, ...],
     *,
     draw: Callable[[Draw], Case] | None = None,
     reference: Callable[..., Any] | None = None,
@@ -70,6 +70,11 @@ def check_pattern(
     reference: `f(*arrays, **attributes)` in numpy, for an operator that onnxruntime lacks.
     target: also lower what the pattern emits to this target.
     """
+    if isinstance(pattern, tuple):  # an equation
+        given = {"reference": reference, "target": target, "examples": examples, "seed": seed}
+        for part in pattern:
+            check_pattern(part, draw=draw, **given)
+        return
     rules = Rules(schema.standard_ops() if target is None else target)
     trial = _Trial(pattern, rules, {op: _cases(pattern, op, draw, reference) for op in pattern.ops})
     unchecked = [op for op in pattern.ops if not _holds_on_some(trial, op, examples, seed)]

@@ -56,7 +56,7 @@ class Original:
     def check(self, result: Document, fitting: Fitting) -> ModelCheck:
         types = {value.element for item in fitting.replacements for value in item.node.operands}
         stated = sum(item.lowering.error * len(item.nodes) for item in fitting.replacements)
-        if fitting.narrowed:
+        if fitting.notes.narrowed:
             types.add(np.dtype(np.float32))
             stated += FLOAT32_SUM_ERROR
         other = self.runnable if result is self.document else result.runnable()
@@ -64,11 +64,11 @@ class Original:
             self.runnable,
             other,
             other.inputs,
-            constant_arrays(fitting.pinned),
-            rows=int(fitting.options.max_detections or 0) if fitting.count else 0,
-            proves=fitting.proof is not None,
+            constant_arrays(fitting.interface.pinned),
+            rows=int(fitting.options.max_detections or 0) if fitting.interface.count else 0,
+            proves=fitting.interface.proof is not None,
             stated=stated,
-            narrowed=fitting.narrowed,
+            narrowed=fitting.notes.narrowed,
             coarsest=agreement.tolerance(types),
             scales=fitting.quantisation.results,
             progress=fitting.options.progress,
@@ -84,7 +84,7 @@ class Original:
             except RunFailure as failure:
                 self._references, self.failure = [], failure
                 if self._is_rejected(failure) and _must_run(fitting):
-                    given = " with the shapes and constants given" * bool(fitting.pinned)
+                    given = " with the shapes and constants given" * bool(fitting.interface.pinned)
                     raise DecomposeError(
                         f"{self.document.label} does not run{given}: {failure}. If it needs"
                         " particular values, pass a real sample with inputs= (--inputs)."
@@ -103,7 +103,9 @@ def _must_run(fitting: Fitting) -> bool:
     """Elsewhere the engine, or the sizes of the generated inputs, may be at fault."""
     written = (node for item in fitting.replacements for node in item.original.walk())
     ops = {schema.plain(node.op) for node in (*fitting.graph.walk(), *written)}
-    fixed = all(value.is_static for value in fitting.graph.inputs) and not fitting.sized_by_data
+    fixed = (
+        all(value.is_static for value in fitting.graph.inputs) and not fitting.padding.sized_by_data
+    )
     return fixed and ops <= schema.standard_ops()
 
 
@@ -148,7 +150,9 @@ def _check_alone(
     """Returns the operators on which onnxruntime was shown to be wrong."""
     unchecked: dict[str, str] = {}
     overruled: list[str] = []
-    rules = [item for rule, (_, item) in fitting.instances.items() if rule in fitting.gains]
+    rules = [
+        item for rule, (_, item) in fitting.tally.instances.items() if rule in fitting.tally.gains
+    ]
     operands = operands_of(original.runnable, pieces := [*fitting.replacements, *rules], feeds)
     for replacement in fitting.options.progress(pieces, "checking replacements"):
         op, first = schema.plain(replacement.node.op), replacement.lowering.patterns[0]

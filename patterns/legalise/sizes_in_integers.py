@@ -14,8 +14,7 @@ import numpy as np
 
 from decompose.authoring import Builder, Tensor, bounds_of
 from decompose.errors import Refusal
-from decompose.ir.links import Links
-from decompose.ir.node import Node
+from decompose.ir.node import Links, Node
 from decompose.ir.op_info import Trait, has, info_of
 from decompose.ir.value import Value
 

@@ -74,3 +74,8 @@ def generator(name: str) -> ModuleType:
 def override_writers() -> list[ModuleType]:
     folders = sorted(path.parent.name for path in _FOLDER.glob("*/overrides.py"))
     return [importlib.import_module(f"{__name__}.{folder}.overrides") for folder in folders]
+
+
+def is_estimator(name: str) -> bool:
+    adapter = name.partition(":")[0].lower()
+    return adapter in adapters() and bool(traits_of(adapter).estimates)

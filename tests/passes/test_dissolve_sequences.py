@@ -12,7 +12,7 @@ MODEL = """(float[2] a, float[2] b) => (float[4] y)
 def test_a_sequence_with_known_items_is_gone():
     fitting = after(dissolve_sequences, parse(MODEL))
     assert ops_in(fitting) == ["Concat", "Identity"]
-    assert len(fitting.folded) == 2
+    assert len(fitting.notes.folded) == 2
 
 
 def test_a_target_that_has_sequences_keeps_them():

@@ -101,13 +101,19 @@ def test_a_lack_of_memory_is_an_error_and_never_picks_another_plan():
         ("mod_of_integrs", "mod_of_integers"),
         ("mod_of_integers for mod on int32", "Mod"),
         ("mod_of_integers for Mod on int32, int46", "int64"),
-        ("Cast(Cast(x,to=6),to=1)", "Cast(Cast(x, to=6), to=1)"),
     ],
 )
 def test_an_entry_of_avoid_that_names_nothing_gets_the_nearest(entry, nearest, tmp_path):
     (path := tmp_path / "t.toml").write_text(f'extends = "core"\navoid = ["{entry}"]')
     (warning,) = decompose.analyze(parse(NEG), path).warnings
     assert f"Did you mean {nearest!r}?" in warning
+
+
+def test_an_avoided_expression_that_no_rule_replaces_is_told(tmp_path):
+    (path := tmp_path / "t.toml").write_text('extends = "core"\navoid = ["Exp(Abs(x))"]')
+    model = parse("(float[2] x) => (float[2] y) { a = Abs (x) y = Exp (a) }")
+    (warning,) = decompose.analyze(model, path).warnings
+    assert "avoids Exp(Abs(x)), and no rule" in warning
 
 
 def test_a_pattern_can_be_avoided_for_one_operator(tmp_path):

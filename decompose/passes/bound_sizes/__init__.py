@@ -20,7 +20,7 @@ from decompose.planning.tracing import Tracer
 def bound_sizes(fitting: Fitting) -> None:
     graph, options = fitting.graph, fitting.options
     asked = options.max_detections or options.max_candidates
-    fitting.sized_by_data = any(map(_is_sized_by_data, graph.walk()))
+    fitting.padding.sized_by_data = any(map(_is_sized_by_data, graph.walk()))
     if not (asked or fitting.bounds_unasked):
         return
     if any(map(_searches, fitting.kept)):
@@ -45,15 +45,15 @@ def bound_sizes(fitting: Fitting) -> None:
     for optional in _choices(fitting):
         try:
             if interface := pad_graph(graph, start, optional, native):
-                fitting.count, fitting.proof = interface.count, interface.proof
-                fitting.bounded = True
+                fitting.interface.count, fitting.interface.proof = interface.count, interface.proof
+                fitting.padding.bounded = True
             elif refusals and fitting.rules.facts.static_shapes:
                 continue
             break
         except Blocked as blocked:
             refusals.append(blocked)
     else:
-        fitting.unpadded = refusals[0].node
+        fitting.padding.unpadded = refusals[0].node
         fitting.blocked[refusals[0].node] = refusals[0].refusal
     infer_types(fitting)
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from decompose.ir.links import Links
-from decompose.ir.node import Graph, Node
+from decompose.ir.node import Graph, Links, Node
 from decompose.ir.op_info import Trait, has
 from decompose.ir.value import Value
 from decompose.passes.infer_types import opened

@@ -25,7 +25,9 @@ def keep_quantised(fitting: Fitting) -> None:
         with contextlib.suppress(Refusal):
             floats.quantisation = floats.quantisation or QuantParams.of(node)
     _keep_codes_writable(fitting, {node.results[0].element for node in nodes if _is_foreign(node)})
-    observe = functools.partial(observed, fitting.document, fitting.options, fitting.pinned)
+    observe = functools.partial(
+        observed, fitting.document, fitting.options, fitting.interface.pinned
+    )
     quantiser = Quantiser(fitting.graph, fitting.dialect, observe, fitting.quantisation)
     fitting.acceptances.append(quantiser.for_any_input)
     integer_only = fitting.rules.facts.integer_only

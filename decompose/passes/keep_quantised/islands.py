@@ -6,8 +6,7 @@ from collections.abc import Iterable
 
 from decompose.errors import Refusal
 from decompose.ir import dtypes
-from decompose.ir.links import Links
-from decompose.ir.node import Graph, Node
+from decompose.ir.node import Graph, Links, Node
 from decompose.ir.op_info import Trait, has
 from decompose.ir.quantisation import is_dequantise, is_quantise
 from decompose.ir.value import Value

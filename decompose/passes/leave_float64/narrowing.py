@@ -37,13 +37,13 @@ def narrow(fitting: Fitting) -> None:
         new = Value(_NARROW, old.dims, old.name)
         graph.nodes.append(Node("Identity", [narrowing.narrowed(old)], [new]))
         graph.outputs, old.name = [new if v is old else v for v in graph.outputs], None
-        fitting.retyped.append(("output", new))
+        fitting.interface.retyped.append(("output", new))
     if not narrowing.changed and not outputs:
         return
-    fitting.narrowed = True
-    fitting.repairs.append(f"{len(narrowing.changed):,} float64 nodes compute in float32.")
+    fitting.notes.narrowed = True
+    fitting.notes.repairs.append(f"{len(narrowing.changed):,} float64 nodes compute in float32.")
     if jumps := [node for node in narrowing.changed if _jumps(node)]:
-        fitting.diagnostics.append(
+        fitting.notes.diagnostics.append(
             Approximated(
                 f"{schema.plain(jumps[0].op)} {jumps[0].label!r} rounds or compares a float64"
                 " that is now computed in float32, so a size or an index that follows may be off"

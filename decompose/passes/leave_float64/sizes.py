@@ -53,7 +53,7 @@ def _in_integers(node: Node, sizes: set[Value], fitting: Fitting) -> list[Node]:
     nodes = instantiate(graph, list(site.inputs), node.results)
     for new in nodes:
         new.name = f"{node.label}/{new.op}"
-    fitting.repairs.append(f"{node.op} {node.label!r} computes its sizes without float64.")
+    fitting.notes.repairs.append(f"{node.op} {node.label!r} computes its sizes without float64.")
     return nodes
 
 

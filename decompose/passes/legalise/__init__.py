@@ -10,7 +10,7 @@ from decompose.passes.state import Fitting
 
 
 def legalise(fitting: Fitting) -> None:
-    fitting.steered = _steered_by_shapes(fitting.graph)  # before Shape itself is replaced
+    fitting.legality.steered = _steered_by_shapes(fitting.graph)  # before Shape itself is replaced
     Legaliser(fitting).run()
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from decompose.formats.base import Dialect
-from decompose.ir.links import Links
-from decompose.ir.node import Graph, Mapping, Node
+from decompose.ir.node import Graph, Links, Mapping, Node
 from decompose.ir.value import Value
 
 

@@ -25,7 +25,9 @@ class Legaliser:
         self._blocked: dict[Node, Refusal] = {}
         self._inference, self._dialect = fitting.tracer.inference, fitting.dialect
         self._aliases: dict[Value, Value] = {}
-        self._newly_known = set(fitting.pinned)  # constants that the model computed at run time
+        self._newly_known = set(
+            fitting.interface.pinned
+        )  # constants that the model computed at run time
         self._retyped: set[Value] = set()
         self._outputs = {value for graph in fitting.graph.graphs() for value in graph.outputs}
 
@@ -35,8 +37,10 @@ class Legaliser:
         last = {value: node for node in graph.nodes for value in node.results if value in outputs}
         self._lower(graph, fitting.options.progress, nested=False)
         fitting.replacements += self._replacements.values()
-        fitting.judged = set(graph.walk())
-        blocked = {node: why for node, why in self._blocked.items() if node in fitting.judged}
+        fitting.legality.judged = set(graph.walk())
+        blocked = {
+            node: why for node, why in self._blocked.items() if node in fitting.legality.judged
+        }
         for value, node in last.items():
             if 0 not in (value.dims or ()):
                 continue
@@ -94,12 +98,12 @@ class Legaliser:
             return True
         if self._fitting.options.optimize and node.op != "Constant" and not _widens_weights(node):
             return self._outputs.isdisjoint(node.results)
-        return bool(self._fitting.pinned) and has(node.op, Trait.READS_SHAPE)
+        return bool(self._fitting.interface.pinned) and has(node.op, Trait.READS_SHAPE)
 
     def _fold(self, node: Node, assembly: Assembly, nested: bool) -> None:
         if node.op != "Constant":
             self._newly_known.update(node.results)
-        self._fitting.folded.append(node)
+        self._fitting.notes.folded.append(node)
         assembly.store(node.results, keep_names=not nested)
 
     def _place(self, node: Node, illegality: Refusal | None, assembly: Assembly) -> None:
@@ -112,7 +116,7 @@ class Legaliser:
         if isinstance(plan, tuple):
             return self._replace(node, *plan, assembly)
         if plan is not None:
-            self._blocked[node] = self._fitting.causes.get(node, plan)
+            self._blocked[node] = self._fitting.legality.causes.get(node, plan)
         too_large = plan is not None and plan.remedy is Remedy.MAX_NODES
         for body in node.bodies if self._fitting.options.partial or not too_large else ():
             self._lower(body, silently, nested=True)

@@ -55,7 +55,7 @@ def measure(
 
 
 def _sample(result: OnnxDocument, fitting: Fitting, options: Options) -> Feeds:
-    constants = constant_arrays(fitting.pinned)
+    constants = constant_arrays(fitting.interface.pinned)
     model = result.runnable()
     given = samples.given(options.inputs or (), model.inputs, constants)
     return (given[0] if given else samples.generated(model.inputs, model.run, 1)[0][0]) | constants

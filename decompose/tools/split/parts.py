@@ -50,7 +50,7 @@ def partition(source: OnnxDocument, rules: Rules, options: Options) -> Partition
         raise UnsupportedError(text.refusal(report), report)
     if whole.fits and not whole.kept:
         only = Part(source, source.write(whole.graph, whole.dialect), whole.graph, whole)
-        return Partition(whole.graph.inputs, whole.graph.outputs, whole.pinned, [only])
+        return Partition(whole.graph.inputs, whole.graph.outputs, whole.interface.pinned, [only])
     graph = _typed_graph(source, rules, options)
     reasons = dict(_left_by(whole, graph.nodes))
     reasons = dict(_unfit_tensors(graph, rules)) | reasons
@@ -71,7 +71,7 @@ def partition(source: OnnxDocument, rules: Rules, options: Options) -> Partition
                 every = dict.fromkeys(stage.nodes, "it is in a part that does not fit")
                 blocked |= dict(_left_by(fitting, stage.nodes)) or every
         if not blocked:
-            return Partition(graph.inputs, graph.outputs, whole.pinned, parts)
+            return Partition(graph.inputs, graph.outputs, whole.interface.pinned, parts)
         reasons |= blocked
 
 

@@ -72,7 +72,7 @@ def split(job: Job) -> tuple[Chain, list[str]]:
         files = (part["file"] for part in manifest["parts"] if part["device"] != manifests.CPU)
         for file, item in zip(files, best.judged):
             own = (
-                *item.candidate.fitting.diagnostics,
+                *item.candidate.fitting.notes.diagnostics,
                 *item.checked.diagnostics,
                 *item.device.conclude(),
             )

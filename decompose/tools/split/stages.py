@@ -10,8 +10,7 @@ import dataclasses
 import itertools
 from collections.abc import Hashable, Sequence, Set
 
-from decompose.ir.links import Links
-from decompose.ir.node import Graph, Node
+from decompose.ir.node import Graph, Links, Node
 from decompose.ir.value import Value
 from decompose.planning.cost import work_of
 from decompose.targets.devices import Costs
