@@ -181,7 +181,7 @@ def _cheapen(
             fitting.tally.wanted |= {own.op: own for own in (node, *_favoured_parts(fitting, node))}
         if accepted := not (lowered and lacking) and any(map(may_change, proposal.parts)):
             _keep_for_the_check(fitting, proposal)
-        return accepted
+        return accepted and (proposal.favoured or proposal.pattern.purpose is not Purpose.LAYOUT)
 
     def offer(editor: Editor) -> Callable[[Node], Iterator[Proposal]]:
         matcher = Matcher(fitting.tracer, rules, editor, kept)

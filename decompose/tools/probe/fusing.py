@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 
 from decompose.errors import Refusal
@@ -15,20 +16,18 @@ from decompose.runtime.toolchain import Toolchain
 from decompose.targets.target import Rules
 from decompose.tools.probe.pricing import Rivals
 
-_FEWEST_PARTS, _ALIKE = 4, 1.3
+_FEWEST_PARTS, _ALIKE = 4, 0.02
 
 
 def fused(toolchain: Toolchain, rules: Rules, progress: Progress) -> Iterator[str]:
-    """The patterns of several steps that cost no more than their operator, or else than a Relu."""
+    """The patterns of several steps that cost just what their operator does, or else a Relu."""
     for op, case in progress(FUSIBLE, "fusing"):
         whole, relu = Rivals(rules, op, case), Rivals(rules, "Relu", Case(case.inputs[:1], {}))
         sizes = (_size(toolchain, own) for own in (whole, relu))
         least = next(filter(None, sizes), 0)
-        for name, (plan, _) in whole.plans().items():
-            if (
-                len(plan.nodes) >= _FEWEST_PARTS
-                and 0 < _size(toolchain, whole, plan) <= least * _ALIKE
-            ):
+        for name, (plan, _) in whole.plans().items() if least else ():
+            size = _size(toolchain, whole, plan) if len(plan.nodes) >= _FEWEST_PARTS else 0
+            if math.isclose(size, least, rel_tol=_ALIKE):
                 yield name
 
 
