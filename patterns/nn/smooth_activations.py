@@ -182,5 +182,6 @@ def gelu_by_tanh(b: Builder, x: Tensor, *, approximate: str) -> Tensor:
 def gelu_by_tanh_of_cube(b: Builder, x: Tensor, *, approximate: str) -> Tensor:
     """The same with Pow(x, 3), step by step as compilers know it"""
     b.require(approximate == "tanh", "approximate must be 'tanh'")
-    inner = (x + b.Pow(x, 3) * float(np.float32(0.044715))) * math.sqrt(np.float32(2 / math.pi))
+    b.require(x.dtype != np.float64, "its constants are float32's")
+    inner = (x + b.Pow(x, 3) * 0.044715) * math.sqrt(2 / math.pi)  # they know it to the last bit
     return x * 0.5 * (b.Tanh(inner) + 1)

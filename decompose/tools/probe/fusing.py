@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 from decompose.errors import Refusal
 from decompose.ir.drawing import Case
-from decompose.ir.node import Graph
+from decompose.ir.node import Graph, Node
+from decompose.ir.value import Value
 from decompose.options import Progress
 from decompose.patterns.cases.real_sizes import FUSIBLE
 from decompose.runtime.child import Refused
@@ -31,9 +32,17 @@ def fused(toolchain: Toolchain, rules: Rules, progress: Progress) -> Iterator[st
                 yield name
 
 
+def _embedded(graph: Graph) -> Graph:
+    """A compiler may fuse nothing that touches an input or an output."""
+    (x,), (y,) = [v for v in graph.inputs if not v.is_constant], graph.outputs
+    first, last = Value(x.element, x.dims), Value(y.element, y.dims)
+    nodes = [Node("Sigmoid", [first], [x]), *graph.nodes, Node("Sigmoid", [y], [last])]
+    return Graph([first], nodes, [last])
+
+
 def _size(toolchain: Toolchain, rivals: Rivals, plan: Graph | None = None) -> int:
     """0 if it is not known."""
     with contextlib.suppress(Refused, Refusal):
-        found = toolchain.estimate(rivals.model(plan or rivals.graph))
+        found = toolchain.estimate(rivals.model(_embedded(plan or rivals.graph)))
         return 0 if found.unpriced else found.cycles or found.layers or 0
     return 0
