@@ -1,4 +1,4 @@
-"""Measure every figure of docs/benchmarks.md, and write its tables and plots in place.
+"""Measure the figures of docs/benchmarks.md and docs/npu.md, and write them in place.
 
 python benchmarks/figures.py [SECTION ...] [--models FOLDER] [--clock cpu]
 """
@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import latency
+import on_npus
 import onnxruntime
 import own_cost
 import peers
@@ -36,6 +37,7 @@ SECTIONS = {
     "weights": (tables.weights_table, None),
     "start": (tables.start_table, None),
     "check": (tables.cost_table, None),
+    "npu": (tables.npu_table, tables.npu_plot),
 }
 
 
@@ -45,6 +47,8 @@ def _rows(
     if section == "operators":
         rivals = {"function body": peers.by_function_bodies} | peers.installed()
         return (latency.timed(work, watch, rivals) for work in operators())
+    if section == "npu":
+        return on_npus.rows()
     if section == "cost":
         return own_cost.own_cost(arguments.models, arguments.repeats)
     if section == "check":
@@ -73,6 +77,7 @@ def _measure(section: str, arguments: argparse.Namespace) -> dict[str, Any]:
         print(f"{section}: {row['name']}", flush=True)
         rows.append(row)
     how = method(setup) if "tools" in rows[0] else "Processor time"
+    how = on_npus.METHOD if section == "npu" else how
     return {"method": how, "machine": _machine(), "rows": rows}
 
 
@@ -85,7 +90,7 @@ def _publish(section: str, found: dict[str, Any], docs: Path) -> None:
         (folder / f"{section}.svg").write_text(plot(found["rows"], found["method"]))
         parts.append(f"![The table above as bars](figures/{section}.svg)")
     print(text := "\n\n".join(parts))
-    if (page := docs / "benchmarks.md").exists():
+    if (page := docs / ("npu.md" if section == "npu" else "benchmarks.md")).exists():
         between = re.compile(rf"(<!-- {section} -->\n).*?(<!-- end -->)", re.DOTALL)
         page.write_text(between.sub(lambda m: f"{m[1]}\n{text}\n\n{m[2]}", page.read_text()))
 
@@ -93,7 +98,12 @@ def _publish(section: str, found: dict[str, Any], docs: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; all by default")
+    add(
+        "sections",
+        nargs="*",
+        metavar="SECTION",
+        help=f"of {', '.join(SECTIONS)}; all but npu by default",
+    )
     add("--models", type=Path, action="append", default=[], help="a folder of NAME.onnx, NAME.npz")
     add("--repeats", type=int, default=3, help="of each timing of the rewriter itself")
     add("--docs", type=Path, default=Path(__file__).parent.parent / "docs", help="where to write")
@@ -102,7 +112,7 @@ def main() -> None:
     if strangers := set(arguments.sections) - SECTIONS.keys():
         parser.error(f"there is no section {strangers.pop()}")
     warnings.simplefilter("ignore")
-    for section in arguments.sections or SECTIONS:
+    for section in arguments.sections or [own for own in SECTIONS if own != "npu"]:
         _publish(section, _measure(section, arguments), arguments.docs)
 
 

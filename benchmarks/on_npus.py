@@ -28,6 +28,11 @@ from decompose.verify.accuracy import distance
 Samples = Sequence[dict[str, np.ndarray]]
 PRECISIONS = {"float16": None, "uint16": "uint16"}
 _SECONDS = 1800
+METHOD = (
+    "Thousands of cycles, with the operators that have no price in brackets. The peers' models are"
+    " quantised by onnxruntime. The error is the root mean square, on a sample that the rewrite has"
+    " not seen"
+)
 
 
 def by_qnn_preprocess(model: onnx.ModelProto) -> onnx.ModelProto:

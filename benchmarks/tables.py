@@ -110,6 +110,56 @@ def cost_plot(rows: Rows, _method: str) -> str:
     return bar_chart("The rewriter's own time, check off", "processor seconds", groups, 20)
 
 
+def _best_peer(found: dict[str, Any]) -> int | None:
+    priced = (own.get("cycles") for tool, own in found.items() if tool != "decompose")
+    return min(filter(None, priced), default=None)
+
+
+def _speed_up(found: dict[str, Any]) -> float | None:
+    best, ours = _best_peer(found), found["decompose"].get("cycles")
+    return best / ours if best and ours else None
+
+
+def _cycles(found: dict[str, Any]) -> str:
+    if "refused" in found:
+        return "refused"
+    return f"{found['cycles'] / 1000:,.0f}" + f" ({found['unpriced']})" * bool(found["unpriced"])
+
+
+def npu_table(rows: Rows) -> str:
+    def layers(found: dict[str, Any]) -> str:
+        return "fails" if "refused" in found else str(len(found["on_cpu"]))
+
+    tables = []
+    for precision in ("float16", "uint16"):
+        lines = []
+        for row in rows:
+            ratio, error = _speed_up(found := row[precision]), found["decompose"].get("error")
+            ends = [f"**{ratio:.2f}**" if ratio else "-", "-" if error is None else f"{error:.1%}"]
+            lines.append([row["name"], *map(_cycles, found.values()), *ends])
+        ratios = [ratio for row in rows if (ratio := _speed_up(row[precision]))]
+        mean = f"**{statistics.geometric_mean(ratios):.2f}**"
+        lines.append([f"Geometric mean of {len(ratios)}", *[""] * len(found), mean])
+        tables.append(_table([precision, *found, "Over the best", "Off on the emulator"], lines))
+    on_cpu = ([row["name"], *map(layers, row["rknn"].values())] for row in rows)
+    return "\n\n".join([*tables, _table(["Layers on the RK3588's CPU", *rows[0]["rknn"]], on_cpu)])
+
+
+def npu_plot(rows: Rows, _method: str) -> str:
+    def bar(precision: str, found: dict[str, Any]) -> Bar:
+        if ratio := _speed_up(found):
+            return Bar(precision, ratio, figure(ratio))
+        return Bar(
+            precision, 0, "no peer compiles" if "cycles" in found["decompose"] else "refused"
+        )
+
+    groups = [(row["name"], [bar(p, row[p]) for p in ("float16", "uint16")]) for row in rows]
+    beside = (
+        "times the best of as given, onnxslim and qnn_preprocess_model, by the compiler's cycles"
+    )
+    return bar_chart("Speed on Qualcomm's NPU after one call", beside, groups, 5)
+
+
 def _table(titles: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     padded = ([*line, *[""] * (len(titles) - len(line))] for line in lines)
     return "\n".join(

@@ -31,7 +31,7 @@ def beside_the_example_detector(tmp_path, monkeypatch):
 @pytest.mark.parametrize("code", blocks("python"))
 def test_python(code):
     exec(code, names := {})
-    assert {"decompose", "Fitting"} & names.keys()
+    assert "decompose" in names
 
 
 @pytest.mark.parametrize("line", [b for b in blocks("sh") if b.values[0].startswith("decompose ")])
