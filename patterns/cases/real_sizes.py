@@ -141,5 +141,6 @@ FUSIBLE = [  # what compilers know from its parts
     *(("Gelu", Case([_ROWS], {"approximate": form})) for form in ("none", "tanh")),
     *((op, Case([_ROWS], {})) for op in ("HardSwish", "LpNormalization", "Mish")),
     ("LayerNormalization", Case([_ROWS, _GAINS, _GAINS], {})),
+    ("GroupNormalization", Case([_ROWS.reshape(1, 256, 8, 16), _GAINS, _GAINS], {"num_groups": 8})),
     ("RMSNormalization", Case([_ROWS, _GAINS], {})),
 ]

@@ -6,53 +6,50 @@ from typing import Any
 
 import numpy as np
 
-from decompose.authoring import Builder, Case, Draw, Purpose, Site, Tensor, pattern
+from decompose.authoring import Builder, Case, Draw, Purpose, Site, Tensor, cases, pattern
 from decompose.patterns.float16.squares import number, squared
 from decompose.patterns.simplify.weights import per_channel
 from decompose.patterns.support.axis_rules import reduced_axes
 
 _INVERSE_ROOTS = ("Reciprocal(Sqrt({}))", "Div(1, Sqrt({}))", "Pow({}, -0.5)")
+_NO_LENGTH = 2e-12  # PyTorch's and Keras's guard: far below the least float16
 _GUARDED = "Add(mean_square, epsilon)"
 
 
-def _mean_of(b: Site, mean: Tensor) -> tuple[Tensor, int]:
-    """What it is the mean of, over all axes from this one."""
+Axes = tuple[int, ...]
+
+
+def _mean_of(b: Site, mean: Tensor) -> tuple[Tensor, Axes]:
     step = b.source(mean, "ReduceMean")
-    axes, x = sorted(reduced_axes(step.node)), step.inputs[0]
-    b.require(axes and axes == list(range(axes[0], x.rank)), "the axes must be the last ones")
-    b.only_if(step.attributes["keepdims"])
-    return x, axes[0]
+    b.only_if(step.attributes["keepdims"] and reduced_axes(step.node))
+    return step.inputs[0], tuple(sorted(reduced_axes(step.node)))
 
 
-def _centred(b: Site, x: Tensor, axis: int) -> Tensor | None:
+def _centred(b: Site, x: Tensor, axes: Axes) -> Tensor | None:
     """The y of x = y - mean(y)."""
     step = b.maybe_source(x, "Sub")
     is_mean = step and b.maybe_source(step.inputs[1], "ReduceMean")
-    return step.inputs[0] if step and is_mean and _same_mean(b, step.inputs, axis) else None
+    return step.inputs[0] if step and is_mean and _same_mean(b, step.inputs, axes) else None
 
 
-def _same_mean(b: Site, pair: list[Tensor], axis: int) -> bool:
+def _same_mean(b: Site, pair: list[Tensor], axes: Axes) -> bool:
     of, own = _mean_of(b, pair[1])
-    return of is pair[0] and own == axis
+    return of is pair[0] and own == axes
 
 
-def _spread(b: Site, mean_square: Tensor, epsilon: Tensor) -> tuple[Tensor, int, dict[str, Any]]:
-    """Of what it is the mean square, from which axis, and the attributes of a norm for it."""
-    squares, axis = _mean_of(b, mean_square)
+def _spread(b: Site, mean_square: Tensor, epsilon: Tensor) -> tuple[Tensor, Axes, dict[str, Any]]:
+    """Of what it is the mean square, over which axes, and the attributes of a norm for it."""
+    squares, axes = _mean_of(b, mean_square)
     x = squared(b.source(squares))
     b.only_if(x is not None and number(epsilon) > 0)
     assert x is not None
     b.require(x.dtype == np.float32, "the fused operator computes in float32")
     b.require(x.known_elements, "the rows must not be empty")
-    return x, axis, {"axis": axis - x.rank, "epsilon": number(epsilon)}
-
-
-def _unit_scale(x: Tensor, axis: int) -> np.ndarray:
-    return np.ones([x.size(own) for own in range(axis, x.rank)], x.dtype)
+    return x, axes, {"axis": -len(axes), "epsilon": number(epsilon)}
 
 
 def _norm_case(d: Draw) -> Case:
-    centres, axes, epsilon = d.flag(), range(-d.integer(1, 2), 0), d.choice(1e-5, 1e-2)
+    centres, axes, epsilon = d.flag(), d.choice([-1], [-2, -1], [1], [0]), d.choice(1e-5, 1e-2)
 
     def build(b: Builder, x: Tensor) -> Tensor:
         x = x - x.mean(axes, keepdims=True) if centres else x
@@ -75,12 +72,79 @@ def _norm_case(d: Draw) -> Case:
 )
 def normalisation_from_parts(b: Site, x: Tensor, mean_square: Tensor, epsilon: Tensor) -> Tensor:
     """LayerNormalization or RMSNormalization"""
-    spread, axis, attributes = _spread(b, mean_square, epsilon)
-    scale, source = _unit_scale(spread, axis), _centred(b, spread, axis)
-    if source is not None and _centred(b, x, axis) is source:
-        return b.LayerNormalization(source, scale, scale * 0, **attributes)
+    spread, axes, attributes = _spread(b, mean_square, epsilon)
+    scale, source = (
+        np.ones([spread.size(axis) for axis in axes], x.dtype),
+        _centred(b, spread, axes),
+    )
+    order = [*(axis for axis in range(spread.rank) if axis not in axes), *axes]
+    back = np.argsort(order).tolist()
+    if source is not None and _centred(b, x, axes) is source:
+        rows = _turned(source, order)
+        return _turned(b.LayerNormalization(rows, scale, scale * 0, **attributes), back)
     b.only_if(spread is x)
-    return b.RMSNormalization(x, scale, **attributes)
+    return _turned(b.RMSNormalization(_turned(x, order), scale, **attributes), back)
+
+
+def _turned(x: Tensor, order: list[int]) -> Tensor:
+    return x if order == sorted(order) else x.transpose(*order)
+
+
+def _directions(d: Draw) -> Case:
+    axis, shape, expands = d.integer(-1, 1), d.shape(2, low=2), "Expand" in d.op
+
+    def build(b: Builder, x: Tensor) -> Tensor:
+        length = b.Clip(b.ReduceL2(x, [axis]), 1e-12)
+        return x / (b.Expand(length, shape) if expands else length)
+
+    return d.graph(build, d.array(shape))
+
+
+_LENGTH = "Clip(length := ReduceL2(x, *_, **_), least)"
+
+
+@pattern(
+    f"Div(x, {_LENGTH})",
+    f"Div(x, Expand({_LENGTH}, _))",
+    rounds=True,
+    draw=_directions,
+    purpose=Purpose.RECOGNITION,
+)
+def unit_vectors_from_parts(b: Site, x: Tensor, length: Tensor, least: Tensor) -> Tensor:
+    """LpNormalization, where the least length only keeps 0 from dividing"""
+    axes = reduced_axes((step := b.source(length)).node)
+    b.only_if(len(axes) == 1 and step.attributes["keepdims"] and x.dims == b.result.dims)
+    b.only_if(0 < number(least) <= _NO_LENGTH and x.dtype == np.float32)
+    return b.LpNormalization(x, axis=min(axes), p=2)
+
+
+_GROUPED = (
+    "Reshape(y := InstanceNormalization(Reshape(x, _, **_), scale, bias, epsilon=epsilon), _, **_)"
+)
+
+
+# GroupNormalization is defined by mean(x²) - mean(x)², which cancels. Its lowerings do not.
+@cases(_GROUPED, undefined=("offset",))
+def grouped_cases(d: Draw) -> Case:
+    groups, each, *sides = d.shape(3, 4, low=2)
+    scale, bias, shape = d.array([groups]), d.array([groups]), (2, groups * each, *sides)
+
+    def build(b: Builder, x: Tensor) -> Tensor:
+        return b.InstanceNormalization(x.reshape(2, groups, -1), scale, bias).reshape(*shape)
+
+    return d.graph(build, d.array(shape))
+
+
+@pattern(_GROUPED, rounds=True, purpose=Purpose.RECOGNITION)
+def group_norm_from_parts(
+    b: Site, y: Tensor, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float
+) -> Tensor:
+    """GroupNormalization"""
+    b.only_if(x.rank > 2 and x.dims == b.result.dims and x.dtype == np.float32)
+    b.only_if(x.known_elements and x.size(0) == y.size(0) and x.size(1) % y.size(1) == 0)
+    b.only_if(x.size(1) > y.size(1) and "GroupNormalization" not in (b.conditions.operators or ()))
+    scale, bias = (b.constant(np.repeat(t.value, x.size(1) // y.size(1))) for t in (scale, bias))
+    return b.GroupNormalization(x, scale, bias, num_groups=y.size(1), epsilon=epsilon)
 
 
 def _tensorflow_case(d: Draw) -> Case:
@@ -114,20 +178,24 @@ def layer_norm_from_moments(
     mean: Tensor,
 ) -> Tensor:
     """LayerNormalization, as TensorFlow writes it"""
-    spread, axis, attributes = _spread(b, mean_square, epsilon)
-    b.only_if(axis == x.rank - 1 and _centred(b, spread, axis) is x)
-    b.only_if(_same_mean(b, [x, mean], axis))
+    spread, axes, attributes = _spread(b, mean_square, epsilon)
+    b.only_if(axes == (x.rank - 1,) and _centred(b, spread, axes) is x)
+    b.only_if(_same_mean(b, [x, mean], axes))
     return b.LayerNormalization(x, *(per_channel(b, t, -1) for t in (gain, shift)), **attributes)
 
 
 _NORM = "(LayerNormalization | RMSNormalization)(x, scale, bias=None, **norm)"
 
 
-@pattern("(Add | Mul)(y := InstanceNormalization(x, scale, bias, **_), constant)", rounds=True)
-def affine_joins_instance_norm(
+@pattern(
+    "(Add | Mul)(y := InstanceNormalization(x, scale, bias, **_), constant)",
+    "(Add | Mul)(y := GroupNormalization(x, scale, bias, **_), constant)",
+    rounds=True,
+)
+def affine_joins_image_norm(
     b: Site, y: Tensor, x: Tensor, scale: Tensor, bias: Tensor, constant: Tensor
 ) -> Tensor:
-    """a gain or a shift in the InstanceNormalization before it"""
+    """a gain or a shift of each channel in the norm before it"""
     b.only_if(x.dims == b.result.dims and scale.is_constant and bias.is_constant)
     values = per_channel(b, constant, 1)
     gain = scale * values if b.root.op == "Mul" else scale
