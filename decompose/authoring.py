@@ -60,6 +60,9 @@ class Purpose(enum.Enum):
     WRONG_VALUES = "for a fault of the device"
 
 
+PRICED = Purpose.RECOGNITION, Purpose.SPEED, Purpose.LAYOUT  # in their order
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pattern:
     """One way to compute an operator from others."""

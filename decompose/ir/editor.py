@@ -22,6 +22,8 @@ class Editor:
         self._alike: dict[Hashable, Node] = {}
         self._aliases: list[tuple[Value, Value]] = []
         self._undoing: list[Callable[[], object]] = []
+        # For a node, the distant ones at which a rule has looked at it.
+        self.watchers: dict[Node, dict[Node, None]] = collections.defaultdict(dict)
         self.added: list[Node] = []  # by the last edit
         self.removed: list[Node] = []
         self.rewired: list[Node] = []
@@ -63,6 +65,7 @@ class Editor:
             for result, source in zip(node.results, twin.results if twin else node.operands):
                 aliases |= self._equate(result, aliases.get(source, source), node, place)
         pending = [value for node in (root, *nodes) for value in node.operands]
+        pending += root.results if len(root.results) > 1 else []
         while pending:
             node = self._producers.get(pending.pop()) or root
             if node in self.places and not any(map(self._is_read, node.results)):

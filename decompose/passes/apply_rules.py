@@ -8,8 +8,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from decompose.authoring import Purpose
-from decompose.diagnostics import Unused
+from decompose.authoring import PRICED, Purpose
 from decompose.errors import Refusal
 from decompose.ir import schema, terms
 from decompose.ir.editor import Editor
@@ -22,7 +21,6 @@ from decompose.planning.rewriter import Applied, Proposal, Rewriter
 from decompose.planning.rules import Breaker, Matcher, Rule, as_replacement, lowered_to
 from decompose.targets.faults import exclusion
 
-_PRICED = [Purpose.RECOGNITION, Purpose.SPEED, Purpose.LAYOUT]
 Offer = Callable[[Editor], Callable[[Node], Iterable[Proposal]]]
 
 
@@ -36,7 +34,7 @@ def simplify(fitting: Fitting, body: Graph | None = None) -> None:
     """Before lowering, a rule may write any operator, and is priced by that one's lowering."""
     graphs = [body or fitting.graph]
     _replace_expressions(fitting, graphs)
-    for purpose in _PRICED:
+    for purpose in PRICED:
         _note(
             fitting, _cheapen(fitting, graphs, [purpose], fitting.options.optimize, lowered=False)
         )
@@ -65,10 +63,7 @@ def _replace_expressions(fitting: Fitting, graphs: list[Graph]) -> None:
 
         parts = {part.ops[0] for part in term.walk()}
         holding = [graph for graph in graphs if parts <= {node.op for node in graph.nodes}]
-        _note(fitting, _force(fitting, holding, _serving(fitting, _PRICED), covers))
-        if any(any(terms.matches(term, n, g.links.producer)) for g in holding for n in g.nodes):
-            said = f"the target avoids {text}, and no rule replaces it"
-            fitting.notes.diagnostics.append(Unused(f"{said}: pass a pattern for it."))
+        _note(fitting, _force(fitting, holding, _serving(fitting, PRICED), covers))
 
 
 def repair(fitting: Fitting) -> None:
@@ -163,8 +158,7 @@ def _cheapen(
 ) -> list[Applied]:
     """Without `optimize`, what the user wrote stays if the target takes it."""
     rules, kept, planner = _serving(fitting, purposes), set(fitting.kept), fitting.planner
-    if fused := lowered and {Source.of(n).label for item in fitting.fused for n in item.nodes}:
-        kept |= {n for n in fitting.graph.walk() if n.source and n.source.label in fused}
+    kept |= _fused_nodes(fitting, graphs)
     rules = [rule for rule in rules if not (fitting.tally.unpolished and rule[0].enables)]
 
     def may_change(node: Node) -> bool:
@@ -189,6 +183,18 @@ def _cheapen(
 
     price = functools.cache(functools.partial(planner.price, lowers=not lowered))
     return _run(fitting, graphs, offer, price, may_change)
+
+
+def _fused_nodes(fitting: Fitting, graphs: list[Graph]) -> set[Node]:
+    """The toolchain knows them only as they stand."""
+    labels = {Source.of(node).label for item in fitting.fused for node in item.nodes}
+    fused = {n for g in graphs if labels for n in g.nodes if n.source and n.source.label in labels}
+    for term in map(terms.parse, filter(terms.is_term, fitting.rules.facts.favours)):
+        for graph in graphs:
+            roots = (node for node in graph.nodes if node.op in term.ops)
+            found = (terms.matches(term, root, graph.links.producer) for root in roots)
+            fused.update(node for each in found for match in each for node in match.nodes)
+    return fused
 
 
 def _favoured_parts(fitting: Fitting, node: Node) -> Iterator[Node]:

@@ -125,9 +125,9 @@ class Fitting:
 
     @functools.cached_property
     def price(self) -> int:
-        """Of the finished graph."""
-        prices = (self.planner.price(node, lowers=False) for node in self.graph.walk())
-        return sum(prices) - self.tally.rebate
+        """Of the finished graph. Favoured forms are forgiven, but claim no gain."""
+        price = sum(self.planner.price(node, lowers=False) for node in self.graph.walk())
+        return max(price - self.tally.rebate, min(price, self.tally.given))
 
     @property
     def fused(self) -> list[Replacement]:

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from decompose.authoring import Case, Cases, Draw, Pattern
+from decompose.authoring import PRICED, Case, Cases, Draw, Pattern
 from decompose.errors import DecomposeError, unknown
 from decompose.ir import dtypes, schema, terms
 from decompose.ir.op_info import declared, flatten
@@ -137,6 +137,15 @@ class Registry:
         """A message for each entry of `avoid` that names nothing, and so avoids nothing."""
         names = {*self._own_names, *(pattern.name for pattern in builtin_patterns())}
         ops = {*self.own, *self._builtin}
+        roots = {
+            op
+            for rule, text in self.rules
+            if rule.purpose in PRICED
+            for op in terms.parse(text).ops
+        }
+        for entry in filter(terms.is_term, self._avoid):
+            if roots.isdisjoint(terms.parse(entry).ops):
+                yield f"the target avoids {entry}, and no rule replaces it: pass a pattern for it."
         for entry in (entry for entry in self._avoid if entry not in names and "(" not in entry):
             parts: list[tuple[str, str, Collection[str]]] = []
             for name, op, data_type in _scopes(entry):

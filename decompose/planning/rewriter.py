@@ -100,9 +100,8 @@ class Rewriter:
             if proposal.forced:
                 return [Applied(proposal, 0)]
             mark, gain = editor.mark, self._apply(proposal)
-            found += [Applied(proposal, gain)] * (
-                _outline(editor.added) != _outline(editor.removed)
-            )
+            alike = _outline(editor.added) == _outline(editor.removed)
+            found += [Applied(proposal, gain)] * (not alike or editor.added[-1].op != node.op)
             editor.undo(mark)
         return sorted(found, key=lambda item: -item.gain)
 
@@ -170,6 +169,8 @@ class Rewriter:
         for _ in range(reach):
             layer = self._readers(value for node in layer for value in node.results)
             found = found | layer
+        for node in editor.removed if reach > 1 else ():
+            found = found | editor.watchers.get(node, {})
         read = (v for node in editor.removed for v in node.operands)
         return list(found | self._readers(v for v in read if not v.is_constant))
 

@@ -67,6 +67,8 @@ class Matcher:
         if not trail.branch.is_traced:
             self._trace(pattern, text, match, trail := _Trail(start, match.nodes))
         if (graph := trail.branch.graph) is None:
+            for node in trail.nodes[len(match.nodes) :]:
+                self._editor.watchers[node][root] = None
             return None
         operands = [trail.edges[index] for index in trail.branch.operands]
         parts = [trail.nodes[index] for index in trail.branch.parts]

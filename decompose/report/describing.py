@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from collections.abc import Hashable, Iterator, Mapping
 
-from decompose.authoring import Purpose
+from decompose.authoring import PRICED
 from decompose.diagnostics import Approximated, DeviceCaveat, NotQuantised, Unused
 from decompose.errors import Refusal, Remedy, UnsupportedError
 from decompose.formats.base import Document
@@ -108,7 +108,7 @@ def _replaced(fitting: Fitting, errors: Mapping[Replacement, float]) -> Iterator
 
 def _simplified(fitting: Fitting) -> Iterator[Simplified]:
     for pattern, gains in fitting.tally.gains.items():
-        if pattern.purpose in (Purpose.RECOGNITION, Purpose.SPEED, Purpose.LAYOUT):
+        if pattern.purpose in PRICED:
             yield Simplified(pattern.name, pattern.formula, len(gains), sum(map(work_in, gains)))
 
 

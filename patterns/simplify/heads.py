@@ -28,7 +28,17 @@ def _levels(b: Site, x: Tensor, rows: np.ndarray) -> list[Tensor]:
     b.only_if(not within.any() and np.all(np.diff(channels) == 1))
     if source.rank == 3:
         return _levels(b, source, channels)
-    return [source[:, int(channels[0]) : int(channels[-1]) + 1]]
+    return [_channels(b, source, int(channels[0]), int(channels[-1]) + 1)]
+
+
+def _channels(b: Site, image: Tensor, start: int, end: int) -> Tensor:
+    """From the one part that holds them, if the image is a Concat of channels."""
+    step, at = b.maybe_source(image, "Concat"), 0
+    for part in step.inputs if step and image.axis(step.attributes["axis"]) == 1 else ():
+        if at <= start and end <= at + part.size(1):
+            return part[:, start - at : end - at]
+        at += part.size(1)
+    return image[:, start:end]
 
 
 def _end_to_end(b: Builder, images: list[Tensor]) -> Tensor:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import operator
 
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Site, Tensor, pattern
+from decompose.patterns.support.axis_rules import reduced_axes
 from decompose.patterns.support.index_maps import IndexMap, index_map
 
 _ANY = "(Concat | Gather | Reshape | Slice | Split | Squeeze | Transpose | Unsqueeze)"
 _ROOT = "(Concat | Gather | Reshape | Slice | Squeeze | Transpose)"
 _OF_IMAGES = ("AveragePool", "Conv", "ConvTranspose", "MaxPool", "Resize", "SpaceToDepth")
+_FEW = 4
 _TWO = f"{_ROOT}(inner := {_ANY}(*_, **_), *_, **_)"
 
 
@@ -21,12 +25,13 @@ def _whole_run(b: Site) -> IndexMap:
 
 
 def _packed_heads(d: Draw) -> Case:
-    rows, heads, width, part = *d.shape(3, 3, low=2), d.integer(0, 2)
-    order = d.random.permutation(4).tolist()
+    rows, heads, width, part = *d.shape(2, 2, low=2), 8, d.integer(0, 2)
+    order = d.random.permutation(rank := d.choice(4, 6)).tolist()
 
     def build(b: Builder, x: Tensor) -> Tensor:
         packed = x.reshape(2, rows, 3, heads, width).transpose(2, 0, 3, 1, 4)
-        return b.Transpose(packed[part], perm=order)
+        one = packed[part].reshape(2, heads, rows, *[width] if rank == 4 else [width // 4, 2, 2])
+        return b.Transpose(one, perm=order)
 
     return d.graph(build, d.array([2 * rows, 3 * heads * width]))
 
@@ -47,7 +52,8 @@ def is_image(b: Site, x: Tensor, depth: int = 4) -> bool:
 
 
 def _in_order(x: Tensor, order: np.ndarray) -> Tensor:
-    return x if np.array_equal(order, np.arange(x.size(1))) else x.take(np.int32(order), 1)
+    in_a_row = np.all(np.diff(order) == 1)
+    return x[:, int(order[0]) : int(order[-1]) + 1] if in_a_row else x.take(np.int32(order), 1)
 
 
 def _shuffles(d: Draw) -> Case:
@@ -130,3 +136,36 @@ def split_as_slices(b: Site) -> list[Tensor]:
     b.only_if(None not in b.root.outputs and x.known_elements)
     edges = np.cumsum([0, *(y.size(axis) for y in b.root.outputs)]).tolist()
     return [x.along(axis, slice(start, end)) for start, end in itertools.pairwise(edges)]
+
+
+def _weighted_branches(d: Draw) -> Case:
+    count, channels = d.shape(2, 2, low=2)
+    weighs, reduction = d.flag(), {"keepdims": d.flag()}
+
+    def build(b: Builder, x: Tensor, weights: Tensor) -> Tensor:
+        x = x.reshape(1, count, channels, 2, 3)
+        return b.emit(
+            d.choice("ReduceMean", "ReduceSum"), x * weights if weighs else x, [1], **reduction
+        )
+
+    return d.graph(build, d.array([1, count * channels, 2, 3]), d.array([count, channels, 1, 1]))
+
+
+@pattern("(ReduceMean | ReduceSum)(x, *_, **_)", draw=_weighted_branches, rounds=True)
+def short_sum_as_adds(b: Site, x: Tensor) -> Tensor:
+    """a sum over a few branches, in over four axes, as Adds of their Slices"""
+    axes = reduced_axes(b.root.node)
+    b.only_if(x.rank > 4 and len(axes) == 1 and x.dtype == np.float32 and x.known_elements)
+    b.only_if(1 < (count := x.size(axis := min(axes) - x.rank)) <= _FEW)
+
+    def branch(whole: Tensor, index: int) -> Tensor:
+        if whole.rank < -axis:
+            return whole
+        if whole is x and (step := b.maybe_source(x, "Mul")):
+            return branch(step.inputs[0], index) * branch(step.inputs[1], index)
+        moves, sizes = index_map(b, whole), list(whole.shape)
+        one = moves.along(axis, moves.offsets[axis][[index % sizes.pop(axis)]])
+        return one.reshaped(sizes).written(b)
+
+    total = functools.reduce(operator.add, (branch(x, index) for index in range(count)))
+    return (total if b.root.op == "ReduceSum" else total * (1 / count)).reshape(*b.result.shape)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from decompose.authoring import Builder, Case, Draw, Purpose, Site, Tensor, cases, pattern
+from decompose.authoring import Builder, Case, Draw, Purpose, Site, Tensor, pattern
 from decompose.patterns.float16.squares import number, squared
 from decompose.patterns.simplify.weights import per_channel
 from decompose.patterns.support.axis_rules import reduced_axes
@@ -118,35 +118,6 @@ def unit_vectors_from_parts(b: Site, x: Tensor, length: Tensor, least: Tensor) -
     return b.LpNormalization(x, axis=min(axes), p=2)
 
 
-_GROUPED = (
-    "Reshape(y := InstanceNormalization(Reshape(x, _, **_), scale, bias, epsilon=epsilon), _, **_)"
-)
-
-
-# GroupNormalization is defined by mean(x²) - mean(x)², which cancels. Its lowerings do not.
-@cases(_GROUPED, undefined=("offset",))
-def grouped_cases(d: Draw) -> Case:
-    groups, each, *sides = d.shape(3, 4, low=2)
-    scale, bias, shape = d.array([groups]), d.array([groups]), (2, groups * each, *sides)
-
-    def build(b: Builder, x: Tensor) -> Tensor:
-        return b.InstanceNormalization(x.reshape(2, groups, -1), scale, bias).reshape(*shape)
-
-    return d.graph(build, d.array(shape))
-
-
-@pattern(_GROUPED, rounds=True, purpose=Purpose.RECOGNITION)
-def group_norm_from_parts(
-    b: Site, y: Tensor, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float
-) -> Tensor:
-    """GroupNormalization"""
-    b.only_if(x.rank > 2 and x.dims == b.result.dims and x.dtype == np.float32)
-    b.only_if(x.known_elements and x.size(0) == y.size(0) and x.size(1) % y.size(1) == 0)
-    b.only_if(x.size(1) > y.size(1) and "GroupNormalization" not in (b.conditions.operators or ()))
-    scale, bias = (b.constant(np.repeat(t.value, x.size(1) // y.size(1))) for t in (scale, bias))
-    return b.GroupNormalization(x, scale, bias, num_groups=y.size(1), epsilon=epsilon)
-
-
 def _tensorflow_case(d: Draw) -> Case:
     shape = d.shape(2, low=2)
     gain, shift = d.array(shape[-1:]), d.array(shape[-1:])
@@ -187,12 +158,8 @@ def layer_norm_from_moments(
 _NORM = "(LayerNormalization | RMSNormalization)(x, scale, bias=None, **norm)"
 
 
-@pattern(
-    "(Add | Mul)(y := InstanceNormalization(x, scale, bias, **_), constant)",
-    "(Add | Mul)(y := GroupNormalization(x, scale, bias, **_), constant)",
-    rounds=True,
-)
-def affine_joins_image_norm(
+@pattern("(Add | Mul)(y := InstanceNormalization(x, scale, bias, **_), constant)", rounds=True)
+def affine_joins_instance_norm(
     b: Site, y: Tensor, x: Tensor, scale: Tensor, bias: Tensor, constant: Tensor
 ) -> Tensor:
     """a gain or a shift of each channel in the norm before it"""

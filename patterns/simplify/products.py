@@ -11,7 +11,7 @@ import numpy as np
 from decompose.authoring import Builder, Case, Draw, Site, Tensor, pattern
 from decompose.patterns.float16.squares import number
 from decompose.patterns.simplify.weights import factors_of, per_channel, scaled
-from decompose.patterns.support.index_maps import index_map
+from decompose.patterns.support.index_maps import IndexMap, index_map
 
 _MOST_STEPS = 20
 _GEMM = "Gemm(x, w, bias=None, alpha=1.0, beta=1.0, **gemm)"
@@ -102,22 +102,40 @@ def scale_joins_projection(b: Site, y: Tensor, constant: Tensor) -> Tensor:
 
 
 def _columns(d: Draw) -> Case:
-    rows, depth, half = d.shape(3, 3)
-    w, bias = d.array([depth, 2 * half]), d.array([2 * half])
-    start = d.choice(0, half)
-    return d.graph(lambda b, x: b.Gemm(x, w, bias)[:, start : start + half], d.array([rows, depth]))
+    rows, depth, heads, width = d.shape(4, 4)
+    w, bias, part = (
+        d.array([depth, 3 * heads * width]),
+        d.array([3 * heads * width]),
+        d.integer(0, 2),
+    )
+    forms = (
+        lambda y: y.reshape(rows, heads, 3, width)[:, :, part : part + 1],
+        lambda y: y[:, part * width : (part + 1) * width],
+    )
+    return d.graph(lambda b, x: d.choice(*forms)(b.Gemm(x, w, bias)), d.array([rows, depth]))
 
 
-@pattern(f"Slice({_GEMM}, starts, ends, axes, steps=None)", draw=_columns, enables=True)
-def columns_of_gemm(
-    b: Site, x: Tensor, w: Tensor, bias: Tensor | None, *cut: Tensor | None, **gemm: Any
-) -> Tensor:
+@pattern(
+    "(Gather | Slice)((Gemm | Reshape | Transpose)(*_, **_), *_, **_)", draw=_columns, enables=True
+)
+def columns_of_gemm(b: Site) -> Tensor:
     """a Gemm for each part of its columns"""
-    starts, ends, axes, steps = cut
-    b.only_if(axes is not None and axes.value.tolist() in ([1], [-1]) and w.is_constant)
-    b.only_if(bias is None or bias.shape == (w.size(_outputs_axis(gemm)),))
-    w = b.Slice(w, starts, ends, [_outputs_axis(gemm)], steps)
-    return b.Gemm(x, w, None if bias is None else b.Slice(bias, starts, ends, [0], steps), **gemm)
+    found = index_map(b, b.root.outputs[0], b.root)
+    step, width = b.source(found.source, "Gemm"), found.source.size(-1)
+    x, w, bias = step.inputs[0], step.inputs[1], [*step.inputs, None][2]
+    b.only_if(w.is_constant and (bias is None or bias.shape == (width,)))
+    across = [axis for axis, own in enumerate(found.offsets) if np.any(own % width)]
+    row, first = divmod(found.start, width)
+    columns = functools.reduce(
+        np.add.outer, (found.offsets[axis] for axis in across), np.array(first)
+    )
+    b.only_if(columns.min() >= 0 and columns.max() < width > columns.size)
+    offsets = [own // width * columns.size for own in found.offsets]
+    for index, axis in enumerate(across):
+        offsets[axis] = np.arange(columns.shape[index]) * math.prod(columns.shape[index + 1 :])
+    w = w.take(columns.ravel(), _outputs_axis(step.attributes))
+    y = b.again(step, x, w, None if bias is None else bias.take(columns.ravel()))
+    return IndexMap(y, offsets, row * columns.size).written(b)
 
 
 def _grouped_heads(d: Draw) -> Case:

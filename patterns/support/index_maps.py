@@ -15,7 +15,7 @@ from decompose.authoring import Site, Tensor
 from decompose.errors import Refusal
 from decompose.ir.site import Step
 
-_MOST_STEPS, _MOST_PLACES = 12, 1 << 20
+_MOST_STEPS, _MOST_PLACES, _MOST_AXES = 12, 1 << 20, 4
 _VIEWS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _MOVING = (*_VIEWS, "Concat", "Expand", "Gather", "Slice", "Split", "Tile", "Transpose")
 
@@ -72,7 +72,7 @@ class IndexMap:
         return runs[::-1]
 
     def written(self, b: Site) -> Tensor:
-        """As a Slice and a Transpose in the fewest axes."""
+        """As a Slice and a Transpose in the fewest axes, or as several Transposes of four."""
         runs, start, span = self.runs(), self.start, math.prod(self.source.shape)
         order = sorted(range(len(runs)), key=lambda index: -runs[index].stride)
         sizes, cuts = [], []
@@ -92,11 +92,26 @@ class IndexMap:
                 sizes[axis - 1] *= size
                 cuts[axis - 1 : axis + 1] = [slice(cut.start * size, cut.stop * size)]
         x = x if all(whole) else x.reshape(*sizes)[tuple(cuts)]
-        if order != sorted(order):
-            lead = max(min(len(shape), 4) - len(runs), 0)  # so that no Reshape need follow
+        if len(runs) > _MOST_AXES:
+            x = _by_swaps(x, order, [run.size for run in runs])
+        elif order != sorted(order):
+            lead = max(min(len(shape), _MOST_AXES) - len(runs), 0)  # so that no Reshape need follow
             x = x.reshape(*[1] * lead, *(runs[index].size for index in order))
             x = x.transpose(*range(lead), *(np.argsort(order) + lead).tolist())
         return x.reshape(*shape)
+
+
+def _by_swaps(x: Tensor, order: list[int], sizes: list[int]) -> Tensor:
+    """Sorts its axes, which stand in this order, by swapping two blocks of them at a time."""
+    for at in range(len(order)):
+        if (start := order.index(at)) > at:
+            end = start + 1
+            while order[end : end + 1] == [at + end - start]:
+                end += 1
+            blocks = order[:at], order[at:start], order[start:end], order[end:]
+            x = x.reshape(*(math.prod(sizes[axis] for axis in block) for block in blocks))
+            x, order = x.transpose(0, 2, 1, 3), blocks[0] + blocks[2] + blocks[1] + blocks[3]
+    return x
 
 
 def index_map(b: Site, y: Tensor, step: Step | None = None) -> IndexMap:
