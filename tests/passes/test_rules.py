@@ -40,8 +40,8 @@ def test_another_constant_is_no_gelu():
     assert "Gelu" not in ops_of(decompose.rewrite(parse(GELU % 1.41, 20), CORE.ops | {"Gelu"}))
 
 
-@pytest.mark.parametrize(("axes", "fused"), [((-1, -1), True), ((0, 0), False), ((1, 0), False)])
-def test_layer_normalization_is_fused_only_over_the_last_axes(axes, fused):
+@pytest.mark.parametrize(("axes", "fused"), [((-1, -1), True), ((0, 0), True), ((1, 0), False)])
+def test_layer_normalization_is_fused_only_where_both_means_agree(axes, fused):
     model = parse(LAYER_NORM % axes, 17)
     result = decompose.rewrite(model, CORE.without("Pow").ops | {"LayerNormalization"})
     assert ("LayerNormalization" in ops_of(result)) == fused
