@@ -26,8 +26,7 @@ Offer = Callable[[Editor], Callable[[Node], Iterable[Proposal]]]
 
 def price_as_given(fitting: Fitting) -> None:
     """As if the target had every operator."""
-    varying = (n for n in fitting.graph.walk() if not all(v.is_constant for v in n.results))
-    fitting.tally.given = round(sum(map(fitting.planner.target.cost, varying)))
+    fitting.tally.given = fitting.work()
 
 
 def simplify(fitting: Fitting, body: Graph | None = None) -> None:
@@ -61,9 +60,7 @@ def _replace_expressions(fitting: Fitting, graphs: list[Graph]) -> None:
             made = {value: node for node in proposal.parts for value in node.results}
             return any(terms.matches(term, proposal.root, made.get)) and lowered(proposal)
 
-        parts = {part.ops[0] for part in term.walk()}
-        holding = [graph for graph in graphs if parts <= {node.op for node in graph.nodes}]
-        _note(fitting, _force(fitting, holding, _serving(fitting, PRICED), covers))
+        _note(fitting, _force(fitting, _holding(graphs, [text]), _serving(fitting, PRICED), covers))
 
 
 def repair(fitting: Fitting) -> None:
@@ -149,8 +146,17 @@ def _force(
 
         return proposals
 
-    roots = {op for _, text in rules for op in terms.parse(text).ops}
-    return _run(fitting, [g for g in graphs if any(node.op in roots for node in g.nodes)], offer)
+    return _run(fitting, _holding(graphs, [text for _, text in rules]), offer)
+
+
+def _holding(graphs: list[Graph], texts: list[str]) -> list[Graph]:
+    """Those that have every operator of some expression."""
+
+    def has_all(ops: set[str]) -> bool:
+        parts = (terms.parse(text).walk() for text in texts)
+        return any(not any(ops.isdisjoint(part.ops) for part in own) for own in parts)
+
+    return [graph for graph in graphs if has_all({node.op for node in graph.nodes})]
 
 
 def _cheapen(
@@ -158,6 +164,8 @@ def _cheapen(
 ) -> list[Applied]:
     """Without `optimize`, what the user wrote stays if the target takes it."""
     rules, kept, planner = _serving(fitting, purposes), set(fitting.kept), fitting.planner
+    if Purpose.SPEED not in purposes:  # which also shares equal nodes, and so always runs
+        graphs = _holding(graphs, [text for _, text in rules])
     kept |= _fused_nodes(fitting, graphs)
     rules = [rule for rule in rules if not (fitting.tally.unpolished and rule[0].enables)]
 

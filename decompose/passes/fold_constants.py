@@ -12,6 +12,8 @@ def fold_constants(fitting: Fitting) -> None:
         return
     known, kept = set[Value](), set(fitting.kept)
     for node in fitting.graph.nodes:
+        if not any(value.is_constant for value in node.operands):
+            continue
         if not known.isdisjoint(node.operands):
             fitting.tracer.inference.infer(node)
         elif all(value.is_constant for value in node.results):

@@ -123,10 +123,14 @@ class Fitting:
             return []
         return [value for value in self.graph.inputs if not value.is_static]
 
+    def work(self) -> int:
+        varying = (n for n in self.graph.walk() if not all(v.is_constant for v in n.results))
+        return round(sum(map(self.planner.target.cost, varying)))
+
     @functools.cached_property
     def price(self) -> int:
         """Of the finished graph. Favoured forms are forgiven, but claim no gain."""
-        price = sum(self.planner.price(node, lowers=False) for node in self.graph.walk())
+        price = self.work()
         return max(price - self.tally.rebate, min(price, self.tally.given))
 
     @property

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from decompose.errors import Refusal
 from decompose.formats.base import Dialect
-from decompose.ir.node import Graph, Node
+from decompose.ir.node import Graph, Node, attributes_key
 from decompose.planning.cost import Looseness, work_of
 from decompose.planning.sightings import Sightings
 
@@ -23,6 +23,7 @@ class TargetModel:
     without: str | None = None  # an operator to do without, although the target has it
     sightings: Sightings | None = None  # where they are known, no plan may need finite values
     final: bool = False  # no node will cancel any more
+    _work: dict[Hashable, float] = dataclasses.field(default_factory=dict, compare=False)
 
     def why_illegal(self, node: Node) -> Refusal | None:
         if node.op == self.without:
@@ -31,7 +32,12 @@ class TargetModel:
         return left or self.dialect.why_illegal(node)
 
     def cost(self, node: Node) -> float:
-        return work_of(node, self.dialect.rules.costs_of(node))
+        kinds = [(v.type_key, v.constant is None) for v in (*node.operands, *node.results)]
+        if (
+            work := self._work.get(key := (node.op, attributes_key(node.attributes), *kinds))
+        ) is None:
+            work = self._work[key] = work_of(node, self.dialect.rules.costs_of(node))
+        return work
 
     def rank(self, looseness: Looseness) -> Looseness:
         """How loose a pattern is on this device, which may not tell it from an exact one."""

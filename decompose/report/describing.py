@@ -54,9 +54,7 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
         costly=(*costly(fitting), *_growth(fitting), *integers.concessions(fitting.quantisation)),
         repairs=tuple(fitting.notes.repairs),
         simplified=tuple(sorted(_simplified(fitting), key=lambda item: -item.gain)),
-        estimate=Estimated(
-            fitting.tally.given, work_in(fitting.price), f"the costs of {rules.name}"
-        )
+        estimate=Estimated(fitting.tally.given, fitting.price, f"the costs of {rules.name}")
         if fitting.fits and all(value.is_static for value in fitting.graph.inputs)
         else None,
         fragile=fragile,
