@@ -1,4 +1,4 @@
-"""What was released keeps working. Add to the files in released/; never change their entries."""
+"""What the released manual shows keeps working, and so do the files that users stored."""
 
 import inspect
 import json
