@@ -75,7 +75,7 @@ def rewrite(model: Any, target: TargetLike, options: Options) -> Any:
 
 @_taking(Options)
 def analyze(model: Any, target: TargetLike, options: Options) -> Report:
-    """What `rewrite` would replace and what blocks it, without running or writing a model."""
+    """What `rewrite` would replace and what blocks it, with no check and no model written."""
     return driver.analyze(driver.Job(open_model(model), target, options))
 
 

@@ -13,9 +13,11 @@ _PARTS = {
     ("pool_3d_as_2d", "average"): "average_pool_3d_as_2d",
     ("reshape_without_allowzero", "by_expand"): "empty_reshape_by_expand",
 }
-_RENAMED = dict.fromkeys(
-    ("gelu_from_parts", "swish_from_parts", "tanh_gelu_from_parts"), "activation_from_parts"
-)
+_RENAMED = {  # these are one rule now, and are told apart by what it writes
+    "gelu_from_parts": "activation_from_parts for Gelu",
+    "swish_from_parts": "activation_from_parts for Swish",
+    "tanh_gelu_from_parts": "activation_from_parts for Gelu",
+}
 _PROBED_APART = "left"  # entries with an operator and a type told this part from its origin
 
 
@@ -23,7 +25,9 @@ def migrated(avoid: Iterable[str]) -> Iterator[str]:
     for entry in avoid:
         name, separator, scope = entry.partition(" for ")
         whole, _, part = name.partition("__")
-        yield _PARTS.get((whole, part), _RENAMED.get(name, name)) + separator + scope
+        if "(" in scope and name.endswith("_from_parts"):
+            separator = scope = ""  # it names an expression that the rule may no longer have
+        yield _RENAMED.get(name) or _PARTS.get((whole, part), name) + separator + scope
         for (origin, own), today in _PARTS.items():
             if name == origin and not (scope and own == _PROBED_APART):
                 yield today + separator + scope

@@ -104,3 +104,18 @@ def test_a_report_still_has_every_key_of_format_1(tmp_path):
 def test_every_released_pattern_name_can_still_be_avoided():
     names = (RELEASED / "patterns.txt").read_text().split()
     assert list(Registry(avoid=list(migrated(names))).idle_entries()) == []
+
+
+@pytest.mark.parametrize(
+    ("entry", "fused"),
+    [
+        ("swish_from_parts", False),
+        ("swish_from_parts for Mul(x, Sigmoid(x)) on float32", False),
+        ("gelu_from_parts", True),
+    ],
+)
+def test_an_avoided_fusion_bans_no_other(entry, fused, tmp_path):
+    model = parse("(float[99] x) => (float[99] y) { s = Sigmoid (x) y = Mul (x, s) }", 24)
+    (path := tmp_path / "t.toml").write_text(f'operators = ["Mul", "Swish"]\navoid = ["{entry}"]')
+    report = decompose.analyze(model, path)
+    assert (report.fits, report.warnings) == (fused, ())

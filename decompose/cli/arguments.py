@@ -94,6 +94,13 @@ def _files_named(arguments: argparse.Namespace) -> Iterator[Path]:
                     yield from (p for p in path.rglob("*") if p.suffix in _SAMPLES)
                 elif os.path.isfile(path):
                     yield path
+                    yield from _listed_in(path) if path.suffix.lower() == ".txt" else ()
+
+
+def _listed_in(path: Path) -> Iterator[Path]:
+    for word in path.read_text("utf-8-sig", "replace").split():
+        named = Path(word.rpartition(":=")[2])
+        yield from filter(os.path.isfile, (named, path.parent / named))
 
 
 def patterns_in(path: str) -> list[Pattern]:

@@ -6,6 +6,7 @@ import collections
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
+from decompose.ir import schema
 from decompose.ir.node import Graph, Mapping, Node, attributes_key
 from decompose.ir.op_info import is_random
 from decompose.ir.value import Value
@@ -22,6 +23,7 @@ class Editor:
         self._alike: dict[Hashable, Node] = {}
         self._aliases: list[tuple[Value, Value]] = []
         self._undoing: list[Callable[[], object]] = []
+        self._edited = False
         # For a node, the distant ones at which a rule has looked at it.
         self.watchers: dict[Node, dict[Node, None]] = collections.defaultdict(dict)
         self.added: list[Node] = []  # by the last edit
@@ -43,8 +45,8 @@ class Editor:
         """Another node that computes the same."""
         if not (self._may_share and node.inputs and self._may_share(node)):
             return None
-        if node.bodies or is_random(node):
-            return None
+        if node.bodies or is_random(node) or (node.origin and not schema.schema_of(node.op)):
+            return None  # an operator that is not known may have a state
         other = self._alike.setdefault(key := _identity(node), node)
         if other is not node and other in self.places and _identity(other) == key:
             return other
@@ -80,8 +82,13 @@ class Editor:
         while len(self._undoing) > mark:
             self._undoing.pop()()
 
+    def commit(self) -> None:
+        """What is done so far stays."""
+        self._edited |= bool(self._undoing)
+        self._undoing.clear()
+
     def finish(self) -> None:
-        if not self._undoing:
+        if not (self._undoing or self._edited):
             return
         for result, source in self._aliases:
             if source.name is None and source in self._producers:
@@ -99,6 +106,7 @@ class Editor:
     def _equate(self, result: Value, source: Value, node: Node, place: int) -> Mapping:
         """Returns which of the two is gone, and what stands for it."""
         maker = self._producers.get(source)
+        source.exactness = result.exactness = max(source.exactness, result.exactness)
         if not self._is_held(result):
             self._aliases.append((result, source))
             self._undoing.append(self._aliases.pop)
@@ -113,14 +121,23 @@ class Editor:
     def _substitute(self, old: Value, new: Value, nodes: list[Node]) -> None:
         for node in nodes:
             sides = node.inputs, node.outputs
-            self._undoing.append(functools.partial(self._rewire, node, *sides))
-            self._rewire(node, *([new if v is old else v for v in side] for side in sides))
+            self._undoing.append(functools.partial(self._rewire, node, (old, new), *sides))
+            changed = ([new if v is old else v for v in side] for side in sides)
+            self._rewire(node, (old, new), *changed)
         self.rewired += nodes
 
-    def _rewire(self, node: Node, *sides: list[Value | None]) -> None:
-        place = self._unlink(node)
+    def _rewire(self, node: Node, pair: tuple[Value, Value], *sides: list[Value | None]) -> None:
+        """Only the links of this pair change."""
+        for value in pair:
+            if value in node.outputs:
+                del self._producers[value]
+            self._readers[value].pop(node, None)
         node.inputs, node.outputs = sides
-        self._link(node, place)
+        for value in pair:
+            if value in node.outputs:
+                self._producers[value] = node
+            if value in (node.operands if node.bodies else node.inputs):
+                self._readers[value][node] = None
 
     def _is_held(self, value: Value) -> bool:
         """By an output or a body, which cannot be given another."""

@@ -72,6 +72,7 @@ class Match:
 
 
 def is_term(op: str) -> bool:
+    op = op.partition(" for ")[0]  # an entry of a target may name one after a pattern
     return "(" in op
 
 

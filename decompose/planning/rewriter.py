@@ -60,12 +60,15 @@ class Rewriter:
         editor, pending = self.editor, dict.fromkeys(self.editor.places, False)
         for node in list(pending):
             self._share(node)
-        while pending:  # the last first, so that the largest expression is seen whole
-            node, is_near_a_change = pending.popitem()
+        wide: dict[Node, bool] = {}  # these wait, or each input would have them read again
+        while pending or wide:  # the last first, so that the largest expression is seen whole
+            node, is_near_a_change = (pending or wide).popitem()
             if node in editor.places:
                 shared = is_near_a_change and self._share(node)
                 if nearby := shared or self._improve(node):
-                    pending |= dict.fromkeys(nearby, True)
+                    editor.commit()
+                    for other in nearby:
+                        (wide if len(other.inputs) > _FAN_OUT else pending)[other] = True
         editor.finish()
         return self.applied
 
@@ -145,6 +148,7 @@ class Rewriter:
             _label(node, proposal)
             for value in node.results:
                 value.hint = value.name or f"{node.name}_output"
+                value.exactness = max(value.exactness, *(own.exactness for own in known))
         editor.replace(root, nodes)
         before, after = (sum(map(self.price, side)) for side in (editor.removed, editor.added))
         gain = before - after - proposal.handicap

@@ -60,7 +60,9 @@ class Matcher:
 
     def _proposal(self, pattern: Pattern, text: str, match: Match) -> Proposal | None:
         """A trace serves every match at which it would see the same."""
-        root, start = match.nodes[-1], self._traces[pattern, text]
+        root, edges = match.nodes[-1], [v for node in match.nodes for v in node.inputs]
+        bound = (edges.index(v) if v in edges else None for v in match.tensors.values())
+        start = self._traces[(pattern, text, *match.tensors, *bound)]
         trail = _Trail(start, match.nodes)
         while (asked := trail.branch.asks) is not None:
             trail.meet(self._producer(trail.edges[asked]))

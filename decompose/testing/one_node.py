@@ -19,6 +19,7 @@ from decompose.passes.infer_types import infer_graph
 from decompose.planning.planner import Lowering, Planner
 from decompose.planning.registry import Registry
 from decompose.planning.replacement import Replacement
+from decompose.planning.rewriter import Proposal
 from decompose.planning.rules import Matcher, as_replacement
 from decompose.planning.target_model import TargetModel
 from decompose.planning.tracing import Tracer
@@ -28,6 +29,7 @@ from decompose.testing.case_models import model_of
 from decompose.testing.expressions import Grower
 from decompose.verify.pieces import PieceCheck
 
+_RIVALS = 4  # drawn matches, of which the most intricate is tested
 _ATTEMPTS = 2000
 
 
@@ -54,17 +56,37 @@ def matched(
 ) -> tuple[PieceCheck, list[np.ndarray | None]]:
     """Likewise for an expression. Without a `case`, its nodes are drawn until the pattern holds."""
     (tracer, planner), random = _engine(rules), np.random.default_rng(seed)
+    found: list[tuple[Proposal, Lowering, Feeds]] = []
     for _ in range(1 if case else _ATTEMPTS):
         with contextlib.suppress(Refusal):
             graph, feeds = _nodes(terms.parse(text), case, tracer, random)
             for proposal in Matcher(tracer, [(pattern, text)], Editor(graph))(graph.nodes[-1]):
                 if not isinstance(plan := planner.lowered(proposal.graph), Lowering):
                     raise plan
-                proposal.graph = plan.graph
-                replacement, dialect = as_replacement(proposal, plan), planner.target.dialect
-                arrays = [feeds.get(name or "") for name in replacement.tensors]
-                return PieceCheck(replacement, dialect_for(Rules(["Add"])), dialect, cases), arrays
-    raise Refusal(tracer.refusals.get(pattern) or "no drawn nodes matched and met its conditions")
+                found.append((proposal, plan, feeds))
+        if len(found) == _RIVALS:
+            break
+    if not found:
+        raise Refusal(
+            tracer.refusals.get(pattern) or "no drawn nodes matched and met its conditions"
+        )
+    proposal, plan, feeds = max(found, key=lambda item: _intricacy(item[0].parts))
+    proposal.graph = plan.graph
+    replacement, dialect = as_replacement(proposal, plan), planner.target.dialect
+    arrays = [feeds.get(name or "") for name in replacement.tensors]
+    return PieceCheck(replacement, dialect_for(Rules(["Add"])), dialect, cases), arrays
+
+
+def _intricacy(nodes: list[Node]) -> int:
+    """The simplest nodes fit together most often, and would hide most faults."""
+    stored = (v for node in nodes for v in node.operands if v.is_constant)
+    stated = (n.attributes.items() for n in nodes)
+    usual = (schema.defaults(node.op) for node in nodes)
+    return sum(bool(v.value.any()) for v in stored) + sum(
+        bool(np.any(value)) and not np.array_equal(value, defaults.get(key))
+        for items, defaults in zip(stated, usual)
+        for key, value in items
+    )
 
 
 def _nodes(

@@ -30,6 +30,7 @@ HOLDERS = {  # the fields that lead to tensors
 _BLOCK = 1 << 22
 _numbers = itertools.count()
 _held: weakref.WeakValueDictionary[str, Weight] = weakref.WeakValueDictionary()
+_IDENTITY = "st_ino", "st_size", "st_mtime_ns"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Span:
         with contextlib.suppress(OSError), self.path.open("rb") as file:
             file.seek(self.offset + start)
             data, now, then = file.read(size), os.fstat(file.fileno()), self.status
-            if (now.st_size, now.st_mtime_ns) == (then.st_size, then.st_mtime_ns):
+            if all(getattr(now, key) == getattr(then, key) for key in _IDENTITY):
                 return data
         raise DecomposeError(f"{self.path} has changed since it was opened, or cannot be read")
 

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from models import CORE, assert_same, normal, ops_of, parse
+from models import CORE, assert_same, normal, ops_of, parse, run
 
 import decompose
 from decompose import diagnostics
@@ -176,3 +176,35 @@ def test_a_pattern_that_was_never_used_is_reported(op, reason):
     mine = decompose.pattern(op)(lambda b, x: b.require(False, "it is too dark"))
     with pytest.warns(diagnostics.Unused, match=f"was not used: {reason}"):
         decompose.rewrite(model, "core", patterns=[mine])
+
+
+WHOLE_TENTHS = (np.arange(4096, dtype=np.float32) / 7).reshape(64, 64)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = Mul(x, p) b = Mul(a, q) c = Mul(x, p) d = Mul(c, q) y = Neg(b) z = Floor(d)",
+        "a = Mul(x, p) b = Mul(a, q) z = Floor(b) y = Cast<to = 1>(b)",
+        "t = Transpose(x) a = Mul(t, p) u = Transpose(a) b = Mul(u, q) z = Floor(b) y = Neg(x)",
+    ],
+    ids=["a twin", "an output", "after other rules"],
+)
+def test_what_a_floor_reads_is_never_rounded_anew(body):
+    signature = "(float[64,64] x) => (float[64,64] y, float[64,64] z)"
+    model = parse(f"{signature} <float p = {{0.7}}, float q = {{10}}> {{ {body} }}")
+    result = decompose.rewrite(model, "core", verify=False)
+    np.testing.assert_array_equal(*(run(own, x=WHOLE_TENTHS)[1] for own in (model, result)))
+
+
+def test_operators_that_are_not_known_are_not_shared():
+    model = parse("(float[2] x) => (float[2] y) { a = my.Noise(x) b = my.Noise(x) y = Sub(a, b) }")
+    model.opset_import.add(domain="my", version=1)
+    result = decompose.rewrite(model, ["my::Noise", "Sub"], verify=False)
+    assert [node.op_type for node in result.graph.node] == ["Noise", "Noise", "Sub"]
+
+
+def test_a_constant_is_found_on_either_side():
+    body = "a = Mul(p, x) y = Mul(q, a)"
+    model = parse(f"(float[2] x) => (float[2] y) <float p = {{2}}, float q = {{3}}> {{ {body} }}")
+    assert len(decompose.rewrite(model, "core").graph.node) == 1
