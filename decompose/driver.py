@@ -39,6 +39,7 @@ Product = TypeVar("Product")
 Build = Callable[[Rules, Options], tuple[Product, Sequence[Candidate]]]  # raises UnsupportedError
 Tell = Callable[[DecomposeWarning], None]
 _VIEWS = {".html": Report.to_html, ".json": Report.to_json}
+_OTHERS = {".npz": "samples", ".npy": "samples", ".keras": "Keras", ".h5": "Keras"}
 _REPORT, _MODEL = "the report", "the model"
 
 
@@ -121,13 +122,13 @@ class Job:
         return best
 
     def _judged(self, candidate: Candidate) -> Judged:
-        checked = Verification()
-        if self.options.verify:
-            try:
+        checked, on = Verification(), self.toolchain
+        try:
+            if self.options.verify:
                 checked = verify(candidate.original, candidate.check, candidate.fitting)
-            except ShortlistTooShort as error:
-                raise VerificationError(f"{error}. {shortlist_advice(candidate)}") from None
-        device = OnToolchain(candidate, self.toolchain) if self.toolchain else Simulated(candidate)
+            device = OnToolchain(candidate, on) if on else Simulated(candidate)
+        except ShortlistTooShort as error:
+            raise VerificationError(f"{error}. {shortlist_advice(candidate)}") from None
         return Judged(candidate, checked, device)
 
     def rewritten(self) -> tuple[Candidate, Report]:
@@ -190,8 +191,12 @@ class Job:
 
 def rewrite(job: Job) -> tuple[Document, Report]:
     output, folder = job.options.output, job.options.overrides
-    if output is not None and job.outputs.claim(output, _MODEL).suffix.lower() in (".npz", ".npy"):
-        raise DecomposeError(f"{output} is a name for samples, and not for a model")
+    if output is not None and (
+        kind := _OTHERS.get(job.outputs.claim(output, _MODEL).suffix.lower())
+    ):
+        raise DecomposeError(
+            f"{output} is a name for {kind}, and not for a model that is rewritten"
+        )
     if folder is not None:
         overrides.claim(folder := writable_folder(folder), job.outputs)
     with job.running():

@@ -9,7 +9,7 @@ import re
 
 from decompose.errors import DecomposeError
 from decompose.targets.names import canonical, standard_names
-from decompose.targets.verdicts import DENIAL, REMARK, is_limit, supported
+from decompose.targets.verdicts import DENIAL, ELSEWHERE, REMARK, is_limit, supported
 
 _STRUCK = re.compile(r"<(s|del|strike)>|~~", re.I)
 _MARKUP = re.compile(r"</?\w+[^<>]*>|(?<=\])\([^()]*\)")  # tags, and the addresses of links
@@ -24,6 +24,10 @@ def listed_operators(text: str) -> list[str]:
     lines = [_BULLET.sub("", _MARKUP.sub("", line)) for line in text.splitlines()]
     last = max((i for i, line in enumerate(lines) if _words(line)), default=0)
     unclear = [*filter(_STRUCK.search, text.splitlines()), *filter(_denies_the_rest, lines[:last])]
+    first = next((i for i, line in enumerate(lines) if _words(line)), last)
+    unclear += [
+        x for x in lines[first : last + 1] if ELSEWHERE.search("".join(_COMMENT.findall(x)))
+    ]
     lines = [line for line in lines if not _RULE.fullmatch(line) and _words(line)]
     body = next((i for i, line in enumerate(lines) if not _is_prose(_bare(line))), len(lines))
     header = next((i for i, line in enumerate(lines[: body + 1]) if _name_column(line)), None)

@@ -86,7 +86,8 @@ class SampleReader:
             name, file = split_name(setting, self.live)
             if not gathered or name in gathered[-1]:
                 gathered.append({})
-            path = Path(file).expanduser()
+            if (path := Path(file).expanduser()).suffix.lower() == ".npz":
+                raise DecomposeError(f"{path} names its own inputs: pass it as --inputs {file}")
             files = [f for f in _entries(path) if f.suffix in _ARRAYS] if path.is_dir() else [path]
             gathered[-1][name] = [self._array(f, name) for f in files] or _no_samples(path)
         for columns in gathered:
@@ -103,10 +104,10 @@ class SampleReader:
         return self._raw_list(path) if path.suffix.lower() == ".txt" else []
 
     def _folder(self, folder: Path) -> list[Sample]:
-        entries = sorted(folder.glob("test_data_set_*")) or _entries(folder)
+        entries = _entries(folder)
         if numbered := [f for f in entries if re.fullmatch(r"input_\d+\.pb", f.name)]:
             return [self._test_data(folder, len(numbered))]
-        files = [f for f in entries if f.suffix.lower() in (".npy", ".raw")]
+        files = [f for f in entries if f.suffix.lower() in _ARRAYS]
         nested = (f for f in entries if f.is_dir() or f.suffix.lower() == ".npz")
         found = [sample for entry in nested for sample in self._samples_in(entry)]
         if len(files) > 1 and {f.stem for f in files} >= set(self.live):

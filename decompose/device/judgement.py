@@ -56,7 +56,11 @@ class Candidate:
         """Raises RunFailure."""
         if not (references := self.original.references(self.check, self.fitting)):
             raise RunFailure(str(self.original.failure))
-        return list(self.check.truths(references))
+        if not (truths := list(self.check.truths(references))) and not self.original.real:
+            raise RunFailure("the shortlist is too short for every generated input")
+        if len(truths) < len(references) and self.original.real:
+            self.check.compare(references)  # it raises, unless the results agree all the same
+        return truths
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,6 +95,11 @@ class Simulated:
     def comparison(self) -> Comparison | None:
         count = len(self.assessment.samples) if self.assessment else 0
         return Comparison(self._device_name, count, self.error) if count else None
+
+    def results(self, feeds: Feeds) -> list[Any]:
+        return run_on(
+            self._device if self.assessment else self._candidate.shipped.runnable(), feeds
+        )
 
     def cures(self) -> Iterator[Cure]:
         """An overflow that is harmless on the samples may not be so on other inputs."""

@@ -32,7 +32,8 @@ from decompose.verify.comparing import check_of
 from decompose.verify.comparison import Comparison
 from decompose.verify.models import ModelCheck, Truth, how_to_accept
 
-_QUANTISED_TRIALS = 3  # of the calibration's samples, which may be hundreds
+# A calibration may have hundreds of samples. A few will do where all are well within the limit.
+_QUANTISED_TRIALS, _SAFE = 3, 0.5
 _NEAR_IN_FLOAT32 = 1e-4
 
 
@@ -55,7 +56,6 @@ class Examination:
         self.diagnostics: list[DecomposeWarning] = []
 
     def run(self, truths: list[Truth]) -> None:
-        truths = spread(truths, _QUANTISED_TRIALS) if self._quantised else truths
         floats = self._toolchain.traits.float16 or self._quantised
         tolerated = min(ROUNDED, self._check.max_error) if floats else _NEAR_IN_FLOAT32
         self.assessment.measure(self._runs(truths), tolerated)
@@ -79,6 +79,11 @@ class Examination:
     @functools.cached_property
     def failure(self) -> Failure | None:
         return self.wrong and shrink(*self.wrong, self._judge, self._toolchain)
+
+    def results(self, feeds: Feeds) -> list[Any]:
+        trial = self._trial(feeds)
+        got = self._toolchain.run(trial.model, feeds)
+        return list(trial.expected if got is None else map(_like, trial.expected, got))
 
     def _runs(self, truths: list[Truth]) -> Iterator[tuple[Truth, Sequence[Any]]]:
         for truth in self._check.progress(truths, f"running on {self._toolchain.name}"):
@@ -132,7 +137,10 @@ class OnToolchain:
         self._candidate, self._quantised = candidate, candidate.shipped is not candidate.fitted
         self._found = Examination(toolchain, candidate.check, candidate.shipped, self._quantised)
         try:
-            self._found.run(candidate.truths())
+            truths = candidate.truths()
+            if self._quantised and self.simulated.error < candidate.check.max_error * _SAFE:
+                truths = spread(truths, _QUANTISED_TRIALS)
+            self._found.run(truths)
         except RunFailure as failure:
             raise DecomposeError(f"there is no result to compare with: {failure}") from failure
 
@@ -153,6 +161,9 @@ class OnToolchain:
     @property
     def finding(self) -> Finding | None:
         return finding_of(self._found.failure) if self._found.failure else None
+
+    def results(self, feeds: Feeds) -> list[Any]:
+        return (self._found if self.comparison.samples else self.simulated).results(feeds)
 
     def cures(self) -> Iterator[Cure]:
         if not self._found.gave_nothing and (self._found.wrong or not self.comparison.samples):

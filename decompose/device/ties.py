@@ -103,7 +103,10 @@ def _picks_are_close(
     if repeats or theirs.min() < 0 or theirs.max() >= x.shape[axis]:
         return False
     wanted, picked = (np.take_along_axis(x, indices, axis) for indices in (ours, theirs))
-    return _are_close(wanted, picked, _typical(x), near)
+    real = np.where(accuracy.is_mask(x), np.nan, x)  # an offset brings no two scores nearer
+    spread = np.fmax.reduce(real, axis, keepdims=True) - np.fmin.reduce(real, axis, keepdims=True)
+    within = (wanted == picked) | (abs(wanted - picked) <= near * spread) | (x.shape[axis] <= 2)
+    return bool(within.all()) and _are_close(wanted, picked, _typical(x), near)
 
 
 def _sides_are_close(left: np.ndarray, right: np.ndarray, turned: np.ndarray, near: float) -> bool:

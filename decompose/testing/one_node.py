@@ -10,7 +10,7 @@ import numpy as np
 from decompose.authoring import Cases, Pattern
 from decompose.errors import Refusal
 from decompose.formats.onnx.dialect import OnnxDialect
-from decompose.ir import installed, terms
+from decompose.ir import installed, schema, terms
 from decompose.ir.conditions import Conditions
 from decompose.ir.drawing import Case
 from decompose.ir.editor import Editor
@@ -83,7 +83,7 @@ def _intricacy(nodes: list[Node]) -> int:
     stated = (n.attributes.items() for n in nodes)
     usual = (schema.defaults(node.op) for node in nodes)
     return sum(bool(v.value.any()) for v in stored) + sum(
-        bool(np.any(value)) and not np.array_equal(value, defaults.get(key))
+        bool(np.any(value)) and not np.array_equal(value, defaults.get(key, ()))
         for items, defaults in zip(stated, usual)
         for key, value in items
     )

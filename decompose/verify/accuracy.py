@@ -12,6 +12,7 @@ from decompose.ir import dtypes
 
 _MASK = -9e3  # -1e4, with a logit added
 _WHOLE_MASK = -1e8  # from here on, a tensor may be masked throughout
+_LOWEST_HALF = -66e3  # between this and the one above, a value is taken to be meant
 _APART = 100  # a mask is this many times as large as every other value
 _BLOCK = 1 << 20
 
@@ -69,7 +70,7 @@ def is_mask(array: np.ndarray) -> np.ndarray:
     """The infinities, and values such as -1e9 that lie far below all the rest."""
     values = array if array.dtype in (np.float32, np.float64) else array.astype(np.float32)
     found = np.asarray(abs(values) >= dtypes.largest(np.float32) / 2)
-    low = (values <= _MASK) & ~found
+    low = ((values <= _WHOLE_MASK) | (values <= _MASK) & (values >= _LOWEST_HALF)) & ~found
     if low.any() and (rest := values[~low & ~found]).size:
         found = found | low & (-values[low].max() > _APART * np.fmax.reduce(abs(rest)))
     return found

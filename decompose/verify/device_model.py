@@ -15,7 +15,7 @@ from decompose.ir.naming import Namespace
 from decompose.ir.op_info import Trait, has, info_of
 from decompose.ir.ordering import in_running_order, names_read
 from decompose.ir.value import Value
-from decompose.targets.faults import WrongValues, exclusion
+from decompose.targets.faults import OUTPUT, WrongValues, exclusion
 from decompose.targets.files import Facts
 
 _HALF, _SINGLE, _DOUBLE = _FLOATS = TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE
@@ -193,11 +193,16 @@ class DeviceModel:
         ]
 
     def _is_fused(self, node: onnx.NodeProto, name: str) -> bool:
-        """Whether its one reader only rescales this result, and the device does both at once."""
-        if len(readers := self._readers[name]) != 1 or name in self._outputs:
+        """Whether one of it and its one reader only rescales, and the device does both at once."""
+        readers = self._readers[name] + [onnx.NodeProto(op_type=OUTPUT)] * (name in self._outputs)
+        if len(readers) != 1:
             return False
         reader, pairs = readers[0], (exclusion(text).steps[:2] for text in self._facts.fused)
         if not any(node.op_type in a.ops and reader.op_type in b.ops for a, b in pairs):
+            return False
+        if has(node.op_type, Trait.ELEMENTWISE) and not any(
+            map(self._is_single_constant, node.input)
+        ):
             return False
         data = reader.input[: info_of(reader.op_type).settings_from]
         return all(x == name or self._is_single_constant(x) for x in data)

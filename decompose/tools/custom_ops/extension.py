@@ -129,12 +129,14 @@ def _check(source: OnnxDocument, fitting: Fitting, options: Options) -> Verifica
         except Refusal as unwritable:
             reason = unwritable.reason
             continue
-        if result is source:
+        if result is source and options.inputs is None:
             return Verification()
         original = Original(source, options.inputs, options.inputs is not None)
         candidate = Candidate(original, fitting, result, result)
         checked = verify(original, candidate.check, fitting)
-        checked.diagnostics += Simulated(candidate).conclude() if checked.whole else []
+        checked.diagnostics += (
+            Simulated(candidate).conclude() if checked.whole or result is source else []
+        )
         return checked
     said = f"the rewrite of the other nodes was not checked: {reason}."
     return Verification(diagnostics=[ModelNotRun(said)])

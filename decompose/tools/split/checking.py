@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from decompose.device.assessment import Assessment
+from decompose.device.judgement import NEAR_IN_FLOAT16
 from decompose.diagnostics import ModelNotRun
+from decompose.formats.onnx.running import OnnxRunnable
 from decompose.ir.value import Value, constant_arrays
 from decompose.options import Options
 from decompose.runtime.runnable import Runnable, Step
@@ -117,3 +120,39 @@ def check(
     except RunFailure as failure:
         checked.diagnostics.append(ModelNotRun(f"the chain was not checked: {failure}."))
     return checked
+
+
+def on_devices(
+    original: OnnxRunnable,
+    found: Partition,
+    manifest: manifests.Manifest,
+    runs: Sequence[Run],
+    options: Options,
+) -> Assessment:
+    """The chain against the original, with `runs` for the accelerator's parts. Raises RunFailure.
+
+    A part may be right alone, and the next may multiply its rounding.
+    """
+    own, constants = iter(runs), constant_arrays(found.pinned)
+    each = [next(own) if part.fitting else part.result.runnable().run for part in found.parts]
+    inner = {step.tensor for step in original.steps()}
+
+    def made(feeds: Feeds) -> Feeds:
+        tensors = dict(feeds)
+        for part, run in zip(manifest["parts"], each):
+            read = (name for name in manifests.names(part["inputs"]) if name in tensors)
+            tensors |= zip(manifests.names(part["outputs"]), run({n: tensors[n] for n in read}))
+        return tensors
+
+    def capture(tensors: Collection[str], feeds: Feeds) -> dict[str, Any]:
+        known = {name: array for name, array in made(feeds).items() if name in inner}
+        return known | original.capture([n for n in tensors if n not in known], feeds, known)
+
+    inputs = _ChainRunnable(found, manifest, original).inputs
+    whole = ModelCheck(original, original, inputs, constants, max_error=options.max_error)
+    truths = whole.truths(whole.references(options.inputs))
+    chained = ((t._replace(feeds=t.feeds | constants), made(t.feeds)) for t in truths)
+    assessment = Assessment(whole, capture, NEAR_IN_FLOAT16)
+    results = ((truth, [got[name] for name in original.outputs]) for truth, got in chained)
+    assessment.measure(results, min(options.max_error, NEAR_IN_FLOAT16))
+    return assessment

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import json
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
+from decompose.device.assessment import Assessment
 from decompose.device.judgement import Candidate
-from decompose.diagnostics import LeftUnlowered
+from decompose.diagnostics import LeftUnlowered, NoRealSamples
 from decompose.driver import Job
-from decompose.errors import DecomposeError
+from decompose.errors import AccuracyError, DecomposeError
 from decompose.files import Outputs, writable_folder
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.ir import schema
@@ -17,12 +21,16 @@ from decompose.ir.value import Value
 from decompose.options import Options
 from decompose.report import text
 from decompose.report.report import as_data
+from decompose.runtime.child import Refused
+from decompose.runtime.session import RunFailure
 from decompose.targets.target import Rules
 from decompose.tools.split import manifest as manifests
 from decompose.tools.split.chain import Chain
-from decompose.tools.split.checking import check, samples_of_parts
+from decompose.tools.split.checking import check, on_devices, samples_of_parts
 from decompose.tools.split.parts import Partition, partition
 from decompose.tools.split.stages import is_untyped
+from decompose.verify.accuracy import percent
+from decompose.verify.models import how_to_accept
 from decompose.verify.verification import Original, Verification
 
 _MANIFEST = "the manifest"
@@ -69,20 +77,27 @@ def split(job: Job) -> tuple[Chain, list[str]]:
             check(original, best.product, manifest, options) if options.verify else Verification()
         )
         diagnostics = [*whole.diagnostics, *_left_on_the_cpu(best.product, job.rules)]
-        files = (part["file"] for part in manifest["parts"] if part["device"] != manifests.CPU)
+        files = [part["file"] for part in manifest["parts"] if part["device"] != manifests.CPU]
+        runs = [run for item in best.judged if (run := item.device.comparison) and run.samples]
+        worst, chain = max(runs, key=lambda run: (run.error, run.samples), default=None), None
+        if worst:
+            with contextlib.suppress(RunFailure, Refused):
+                parts = [item.device.results for item in best.judged]
+                chain = on_devices(original, best.product, manifest, parts, options)
+                worst = dataclasses.replace(worst, error=chain.error)
         for file, item in zip(files, best.judged):
-            own = (
-                *item.candidate.fitting.notes.diagnostics,
-                *item.checked.diagnostics,
-                *item.device.conclude(),
-            )
+            own = [*item.candidate.fitting.notes.diagnostics, *item.checked.diagnostics]
+            # The chain's outputs decide. A part's own error only tells where the harm is done.
+            harmless = chain and chain.error <= options.max_error
+            with contextlib.suppress(*[AccuracyError] * bool(harmless)):
+                own += item.device.conclude()
             diagnostics += [type(said)(f"{file}: {said}") for said in own]
+        if worst and chain and chain.error > options.max_error:
+            diagnostics.append(_too_far_off(chain, worst.engine, options))
         job.warn(diagnostics)
         lines = [text.comparison(whole.whole)] if whole.whole else []
         lines += [f"Found: {text.finding(item)}" for item in best.findings]
-        runs = [run for item in best.judged if (run := item.device.comparison)]
-        worst = max(runs, key=lambda run: (run.error, run.samples), default=None)
-        lines += [text.on_device(worst)] if worst and worst.samples else []
+        lines += [text.on_device(worst)] if worst else []
         more: dict[str, object] = {
             "check": whole.whole,
             "warnings": [*map(str, diagnostics)],
@@ -92,6 +107,16 @@ def split(job: Job) -> tuple[Chain, list[str]]:
         job.save_target(best.findings)
         _save(best.product, manifest | as_data(more), folder, job.outputs)
     return Chain(folder), lines + text.warnings(diagnostics)
+
+
+def _too_far_off(chain: Assessment, device: str, options: Options) -> NoRealSamples:
+    """Raises AccuracyError, if the samples are real."""
+    off = "wrong" if math.isinf(chain.error) else f"off by {percent(chain.error)}"
+    said = f"with the accelerator's parts in {device}, the output {chain.worst()[0]!r} is {off}."
+    if options.inputs is None:
+        return NoRealSamples(f"on generated inputs, {said} Pass real ones with inputs= (--inputs).")
+    advice = "A later part multiplies an earlier one's rounding: keep more nodes on the CPU."
+    raise AccuracyError(f"{said}\n  {advice} {how_to_accept(chain.error)}", error=chain.error)
 
 
 def _left_on_the_cpu(found: Partition, rules: Rules) -> Iterator[LeftUnlowered]:

@@ -1,0 +1,85 @@
+"""Results that look right by a careless measure, and those that only look wrong."""
+
+import numpy as np
+import onnx
+import pytest
+from models import parse
+
+import decompose
+from decompose.cli.main import main
+
+RANDOM = np.random.default_rng(0)
+WAVE = parse(
+    """(float[1,64] x) => (float[1,64] y) <float k = {1000}> {
+        p = Mul(x, k) [sin] y = Sin(p) }"""
+)
+PHASES = {"x": np.float32(RANDOM.uniform(0, 10, (1, 64)))}
+
+
+def test_a_split_is_judged_by_the_outputs_of_its_chain(tmp_path):
+    with pytest.raises(decompose.AccuracyError, match="the output 'y' is off"):
+        decompose.split(WAVE, "snpe-htp", output=tmp_path, inputs=PHASES, keep="sin")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_part_whose_error_does_not_reach_the_outputs_is_no_refusal(tmp_path):
+    model = parse("(float[8] x) => (float[8] y) { s = Mul(x, x) t = Mul(s, s) [a] y = Add(t, x) }")
+    small = {"x": np.float32(RANDOM.uniform(0, 1e-3, 8))}
+    chain = decompose.split(model, "snpe-htp", output=tmp_path, inputs=small, keep="a")
+    np.testing.assert_allclose(chain.run(small)["y"], small["x"], 1e-6)
+
+
+def test_custom_operators_are_not_generated_for_a_model_that_is_wrong(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(WAVE, "m.onnx")
+    np.savez("s.npz", **PHASES)
+    assert main("udo m.onnx -t snpe-htp --keep Sin --for snpe --inputs s.npz -o udo".split()) == 1
+
+
+def test_scores_that_share_an_offset_are_no_near_ties():
+    model = parse(
+        """(float[1,10] x) => (int64[1] y) <float k = {8000}> {
+            s = Add(x, k) y = ArgMax<axis = 1, keepdims = 0>(s) }"""
+    )
+    samples = [{"x": np.float32(RANDOM.normal(size=(1, 10)))} for _ in range(20)]
+    with pytest.raises(decompose.AccuracyError):
+        decompose.rewrite(model, "snpe-htp", inputs=samples)
+
+
+@pytest.mark.parametrize("on", [None, "htp"])
+def test_a_large_negative_result_is_no_mask(on, htp):
+    model = parse("(float[4] x) => (float[4] y) { s = Mul(x, x) y = Neg(s) }")
+    feeds = {"x": np.float32([1000, 1, 2, 3])}
+    result = decompose.rewrite(model, "snpe-htp", inputs=feeds, on=on)
+    np.testing.assert_allclose(htp.run(result, feeds)[0], [-1e6, -1, -4, -9], 2e-3)
+
+
+def test_a_toolchain_gets_every_sample_where_one_is_far_off(htp):
+    model = parse(
+        "(float[8] x) => (float[8] y) <float k = {100}> { p = Mul(x, k) y = Sigmoid(p) }", 21
+    )
+    samples = [{"x": np.float32(RANDOM.uniform(5, 10, 8))} for _ in range(10)]
+    samples[2] = {"x": np.float32(RANDOM.uniform(0.005, 0.015, 8))}
+    given = {"inputs": samples, "quantize": "uint8", "return_report": True, "max_error": 0.02}
+    with pytest.raises(decompose.AccuracyError):
+        decompose.rewrite(model, "snpe-htp", on="htp", **given)
+
+
+def test_no_samples_at_all_are_an_error():
+    with pytest.raises(decompose.DecomposeError, match="holds no sample"):
+        decompose.rewrite(WAVE, "snpe-htp", inputs=[])
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "Operator,Supported,Runs on\nRelu,Yes,NPU\nErf,Yes,CPU",
+        "Operator,Notes\nRelu,\nErf,software only",
+        "Operator,Notes\nRelu,\nErf,npu: false",
+        "# NPU\nRelu\n# CPU operators\nErf",
+    ],
+)
+def test_an_operator_that_may_run_elsewhere_is_not_taken_for_supported(table, tmp_path):
+    (path := tmp_path / "t.txt").write_text(table)
+    with pytest.raises(decompose.DecomposeError, match="not certain"):
+        decompose.Target.load(path)
