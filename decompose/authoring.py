@@ -58,6 +58,7 @@ class Purpose(enum.Enum):
     FLOAT16 = "for float16"
     QUANTISING = "before quantising"
     WRONG_VALUES = "for a fault of the device"
+    FAULT = "for a fault of the compiler"  # where the target `needs` it
 
 
 PRICED = Purpose.RECOGNITION, Purpose.SPEED, Purpose.LAYOUT  # in their order

@@ -53,6 +53,10 @@ def fit(document: Document, rules: Rules, options: Options) -> Fitting:
         if not tracer.conditions.tracks_nan and any(map(_selects_finite_only, best.replacements)):
             careful = dataclasses.replace(tracer.conditions, tracks_nan=True)
             best = _best_attempt(document, rules, options, Tracer(tracer.registry, careful))
+        if best.blocked and options.optimize and _was_made_faster(best):
+            plain = dataclasses.replace(options, optimize=False)
+            attempt = _best_attempt(document, rules, plain, best.tracer)
+            best = attempt if attempt.fits else best
         best = _with_values_heeded(best)
         if best.blocked:
             advice.advise(best)
@@ -82,6 +86,11 @@ def _with_values_heeded(best: Fitting) -> Fitting:
         return best
     attempt = run_passes(dataclasses.replace(best, sightings=sightings))
     return best if attempt.blocked and best.options.approximate else attempt
+
+
+def _was_made_faster(fitting: Fitting) -> bool:
+    """Whether it is blocked only at nodes that the model did not have."""
+    return bool(fitting.tally.gains) and not any(n.origin or n.source for n in fitting.blocked)
 
 
 def _selects_finite_only(replacement: Replacement) -> bool:

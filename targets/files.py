@@ -36,7 +36,9 @@ _FACT_KEYS: dict[str, type] = {
     **dict.fromkeys(("saturates_at", "infinite_constants", "reciprocal_shortfall"), float),
 }
 _FILE_KEYS = _FACT_KEYS | {"format": int, "name": str, "extends": str, "ops": dict, "costs": dict}
-_FILE_KEYS |= dict.fromkeys(("operators", "without", "avoid", "favours", "caveats", "types"), list)
+_FILE_KEYS |= dict.fromkeys(
+    ("operators", "without", "avoid", "favours", "needs", "caveats", "types"), list
+)
 _OPERATOR_LISTS = ("explicit", "unsigned_indices", "saturates_early", "integers_in_float32")
 _FILE_KEYS |= dict.fromkeys(("exclude", "apart", "fused", "wrong_values", *_OPERATOR_LISTS), list)
 _FILE_KEYS |= dict.fromkeys(("quantised_types", "float_only"), list)
@@ -60,6 +62,7 @@ _LIMIT_KEYS: dict[str, type] = {
     **dict.fromkeys(("types", *_INPUT_LISTS), list),
     **dict.fromkeys(("input_types", "input_values", "max_values", "input_ranks"), dict),
     **dict.fromkeys(("empty", "dynamic", "finite", "single_constants", "uneven_pads"), bool),
+    "wide_pads": bool,
     **dict.fromkeys(("lossless", "cancels", "powers_of_two", "equal_batches"), bool),
     "broadcast": str,
 }
@@ -104,6 +107,7 @@ class Facts:
     stored_empty_outputs: bool = True  # whether it may be both
     avoid: tuple[str, ...] = ()  # patterns whose nodes the toolchain gets wrong together
     favours: tuple[str, ...] = ()  # rules that its compiler rewards, though `costs` cannot tell
+    needs: tuple[str, ...] = ()  # rules that mend its faults
     exclude: tuple[str, ...] = ()  # nodes, and combinations of nodes, that it gets wrong
     apart: tuple[str, ...] = ()  # chains of nodes that are right with another after the first
     explicit: tuple[str, ...] = ()  # operators whose default attributes it guesses differently
@@ -191,6 +195,7 @@ def _parse(
     for key in (
         "avoid",
         "favours",
+        "needs",
         "caveats",
         "exclude",
         "apart",

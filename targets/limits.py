@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -56,6 +57,7 @@ class Limits:
     empty: bool = True  # whether a tensor may have no elements
     single_constants: bool = True  # whether an input may be a constant of one element
     uneven_pads: bool = True  # whether an axis may be padded more at one end
+    wide_pads: bool = True  # whether a window may lie wholly in the padding before an axis
     lossless: bool = False  # its result's type must be proven to hold its integer input
     cancels: bool = False  # it is taken only to cancel with a neighbour, and else replaced
     powers_of_two: bool = True  # whether its last input may be one constant 2, 4, 8 and so on
@@ -116,6 +118,8 @@ class Limits:
         pads = node.attributes.get("pads") or ()
         if not self.uneven_pads and pads[: len(pads) // 2] != pads[len(pads) // 2 :]:
             return "with the same padding at both ends of an axis"
+        if not self.wide_pads and any(pads) and any(map(operator.ge, pads, _window(node))):
+            return "with less padding before an axis than its window spans"
         for name, allowed in self.attributes.items():
             if name in node.attributes and not _allows(allowed, node.attributes[name]):
                 return f"with {name} {' or '.join(map(str, allowed))}, not {node.attributes[name]}"
@@ -236,6 +240,14 @@ def _batch_within(data: Value | None, limit: int) -> bool:
     if data is None or data.dims is None or len(data.dims) < 2:
         return True
     return isinstance(data.dims[0], int) and data.dims[0] <= limit
+
+
+def _window(node: Node) -> list[int]:
+    kernel = node.attributes.get("kernel_shape") or node.operands[:2][-1].dims
+    sizes = [size if isinstance(size, int) else 1 for size in kernel or ()]
+    count = len(node.attributes["pads"]) // 2
+    dilations = node.attributes.get("dilations") or [1] * count
+    return [(size - 1) * step + 1 for size, step in zip(sizes[-count:], dilations)]
 
 
 def _is_single(value: Value) -> bool:

@@ -18,7 +18,9 @@ _LACKING = {"unsupported", "not supported", "\u4e0d\u652f\u6301"}  # under any t
 _NO = {"no", "n", "false", "0", ":x:", *"\u2717\u2718\u274c\u00d7\u5426", *_LACKING}
 _VERSIONS = re.compile(r"[1-9][\d\s,.+-]*")
 _LIMIT = re.compile(r"\b[Oo]nly\b|\b[a-z][a-z_]*\s*[:=<>]|\b\d-?D\b")
-_OF_A_NODE = re.compile(r"\d|[a-z]_[a-z]|[:=<>]|\b(constant|static|float|axis|mode|input)", re.I)
+_OF_A_NODE = re.compile(
+    r"\d|[a-z]_[a-z]|[:=<>]|\b(constant|static|float|axis|mode|input|shape)", re.I
+)
 ELSEWHERE = re.compile(r"\b([cg]pu|host)\b", re.I)
 
 

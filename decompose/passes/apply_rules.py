@@ -8,6 +8,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from decompose.analysis.finiteness import mark_not_finite
 from decompose.authoring import PRICED, Purpose
 from decompose.errors import Refusal
 from decompose.ir import schema, terms
@@ -19,6 +20,7 @@ from decompose.planning.planner import Lowering, Planner, work_in
 from decompose.planning.replacement import Replacement
 from decompose.planning.rewriter import Applied, Proposal, Rewriter
 from decompose.planning.rules import Breaker, Matcher, Rule, as_replacement, lowered_to
+from decompose.planning.sightings import LARGEST_READ
 from decompose.targets.faults import exclusion
 
 Offer = Callable[[Editor], Callable[[Node], Iterable[Proposal]]]
@@ -32,11 +34,17 @@ def price_as_given(fitting: Fitting) -> None:
 def simplify(fitting: Fitting, body: Graph | None = None) -> None:
     """Before lowering, a rule may write any operator, and is priced by that one's lowering."""
     graphs = [body or fitting.graph]
+    if body is None and _holding(graphs, _finite_only(fitting)):
+        mark_not_finite(fitting.graph, fitting.tracer.define, LARGEST_READ)
     _replace_expressions(fitting, graphs)
     for purpose in PRICED:
         _note(
             fitting, _cheapen(fitting, graphs, [purpose], fitting.options.optimize, lowered=False)
         )
+
+
+def _finite_only(fitting: Fitting) -> list[str]:
+    return [text for rule, text in _serving(fitting, PRICED) if rule.finite]
 
 
 def _replace_expressions(fitting: Fitting, graphs: list[Graph]) -> None:
@@ -113,7 +121,10 @@ def avoid_faults(fitting: Fitting) -> None:
     holding = [g for g in graphs if any(map(fitting.rules.why_uncancelled, g.nodes))]
     _note(fitting, _run(fitting, holding, lambda editor: uncancelled))
     faulty = [Purpose.WRONG_VALUES] * bool(fitting.rules.facts.wrong_values)
-    _note(fitting, _force(fitting, graphs, _serving(fitting, faulty), is_legal))
+    needed = [
+        r for r in _serving(fitting, [Purpose.FAULT]) if r[0].name in fitting.rules.facts.needs
+    ]
+    _note(fitting, _force(fitting, graphs, _serving(fitting, faulty) + needed, is_legal))
     entries = [entry for entry in map(exclusion, fitting.rules.facts.exclude) if entry.steps[1:]]
     breaker = functools.partial(Breaker, fitting.planner, entries, kept=kept)
     if entries and (applied := _run(fitting, graphs, breaker)):
@@ -240,7 +251,7 @@ def _note(fitting: Fitting, applied: list[Applied]) -> None:
             continue
         fitting.tally.gains.setdefault(pattern, []).append(gain)
         fitting.tally.rebate += work_in(proposal.allowance)
-        if pattern.purpose in (Purpose.FLOAT16, Purpose.WRONG_VALUES) and not root.source:
+        if pattern.purpose not in (*PRICED, Purpose.QUANTISING) and not root.source:
             said = f"{schema.plain(root.op)} {root.label!r}, {pattern.purpose.value}"
             fitting.notes.repairs.append(f"{said}: {pattern.formula}")
     fitting.replacements += kinds.values()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from decompose.authoring import Pattern
-from decompose.ir import schema
+from decompose.ir import dtypes, schema
 from decompose.ir.editor import Editor
 from decompose.ir.node import Graph, Node, Source, attributes_key, instantiate
 from decompose.ir.op_info import info_of
@@ -144,10 +144,13 @@ class Rewriter:
         nodes = instantiate(proposal.graph, proposal.operands, root.results)
         for result, earlier in zip(root.results, known):
             result.learn(earlier)
+        worst = max(value.not_finite for value in (*proposal.operands, *known))
         for node in nodes:
             _label(node, proposal)
             for value in node.results:
                 value.hint = value.name or f"{node.name}_output"
+                if worst and value not in root.results and dtypes.is_float(value.element):
+                    value.not_finite = worst
                 value.exactness = max(value.exactness, *(own.exactness for own in known))
         editor.replace(root, nodes)
         before, after = (sum(map(self.price, side)) for side in (editor.removed, editor.added))

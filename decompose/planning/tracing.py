@@ -134,6 +134,8 @@ class Tracer:
             outputs = _outputs(pattern, root, returned, None, exactly=True)
             self._admit(pattern, root)
             graph = site.finish([], outputs)
+            if pattern.finite and any(value.not_finite for value in site.values.values()):
+                raise Refusal(f"finite inputs can bring it what {pattern.name} cannot discard")
             if any(self.registry.avoids(Use(pattern, n.op, n.data_type)) for n in graph.nodes):
                 raise Refusal(f"the target avoids what {pattern.name} would write")
             graph.inputs = [value for value in graph.captures() if value in site.values]

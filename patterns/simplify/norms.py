@@ -12,6 +12,7 @@ from decompose.patterns.simplify.weights import per_channel
 from decompose.patterns.support.axis_rules import reduced_axes
 
 _INVERSE_ROOTS = ("Reciprocal(Sqrt({}))", "Div(1, Sqrt({}))", "Pow({}, -0.5)")
+_FEW = 16  # an NPU pads so few channels to whole tiles
 _NO_LENGTH = 2e-12  # PyTorch's and Keras's guard: far below the least float16
 _GUARDED = "Add(mean_square, epsilon)"
 
@@ -79,6 +80,7 @@ def normalisation_from_parts(b: Site, x: Tensor, mean_square: Tensor, epsilon: T
     )
     order = [*(axis for axis in range(spread.rank) if axis not in axes), *axes]
     back = np.argsort(order).tolist()
+    b.only_if(order == back == sorted(order) or not b.conditions.float16 or scale.size >= _FEW)
     if source is not None and _centred(b, x, axes) is source:
         rows = _turned(source, order)
         return _turned(b.LayerNormalization(rows, scale, scale * 0, **attributes), back)
@@ -108,10 +110,10 @@ _LENGTH = "Clip(length := ReduceL2(x, *_, **_), least)"
     f"Div(x, Expand({_LENGTH}, _))",
     rounds=True,
     draw=_directions,
-    purpose=Purpose.RECOGNITION,
+    purpose=Purpose.LAYOUT,
 )
 def unit_vectors_from_parts(b: Site, x: Tensor, length: Tensor, least: Tensor) -> Tensor:
-    """LpNormalization, where the least length only keeps 0 from dividing"""
+    """LpNormalization, where the least length only keeps 0 from dividing in float16"""
     axes = reduced_axes((step := b.source(length)).node)
     b.only_if(len(axes) == 1 and step.attributes["keepdims"] and x.dims == b.result.dims)
     b.only_if(0 < number(least) <= _NO_LENGTH and x.dtype == np.float32)

@@ -32,7 +32,7 @@ def _before(b: Site, move: Step, other: Tensor) -> Tensor:
         b.only_if(other.dims == y.dims and x.is_static)
         return own.inputs[0]
     if not other.is_constant:
-        b.only_if(_keeps_rows(move) and other.rank and other.known_elements == other.size(-1))
+        b.only_if(_keeps_rows(move) and other.rank and math.prod(other.shape) == other.size(-1))
         return other if other.rank <= x.rank else other.reshape(-1)
     other = other.reshape(*[1] * (y.rank - other.rank), *other.shape)
     if move.op == "Transpose":

@@ -14,7 +14,7 @@ from decompose.patterns.simplify.weights import is_moderate
 
 _CONV = "Conv({}, w, bias=None, **conv)"
 _ROWS = 8, 7, 15, 6, 10, 5, 9, 11, 13  # those first that best fill tiles of 8
-_SHORT, _LONG = 64, 384  # steps from which rows pay, and from which they pay for a Pad too
+_UNEVEN, _LONG, _BROAD = 384, 1200, 128  # steps and channels from which rows were measured to pay
 
 
 @pattern(_CONV.format("Pad(x, pads, value=None)"))
@@ -96,7 +96,7 @@ def convs_merge(
 
 def _some_channels(d: Draw) -> Case:
     order = d.random.permutation(channels := d.integer(2, 5))[: d.integer(1, channels)]
-    return d.graph(lambda b, x: x.take(order, 1), d.array([1, channels, 2, 3]))
+    return d.graph(lambda b, x: b.Relu(x).take(order, 1), d.array([1, channels, 2, 3]))
 
 
 @pattern("Gather(x, order, axis=1)", finite=True, draw=_some_channels, enables=True)
@@ -105,7 +105,7 @@ def order_as_conv(b: Site, x: Tensor, order: Tensor) -> Tensor:
     b.only_if(
         x.rank == 4 and order.rank == 1 and x.dtype in ("float32", "float16") and x.size(1) <= 2048
     )
-    b.only_if(is_image(b, x))
+    b.only_if(b.maybe_source(x) and is_image(b, x))
     return b.Conv(x, np.eye(x.size(1), dtype=x.dtype)[order.value][..., None, None])
 
 
@@ -157,8 +157,8 @@ def strides_as_depth(b: Site, x: Tensor, w: Tensor, bias: Tensor | None, **conv:
 
 def _long_signal(d: Draw) -> Case:
     stride, kernel, pads = d.integer(1, 3), d.integer(1, 5), d.shape(2, 2, low=0, high=2)
-    w, length = d.array([2, 2, kernel]), stride * d.choice(64, 72, 389) + d.choice(0, 0, 1)
-    given = {"strides": [stride], "pads": d.choice(pads, [kernel // 2] * 2)}
+    w, length = d.array([2, 1, kernel]), stride * d.choice(384, 390, 389) + d.choice(0, 0, 1)
+    given = {"group": 2, "strides": [stride], "pads": d.choice(pads, [kernel // 2] * 2)}
 
     def build(b: Builder, x: Tensor) -> Tensor:
         y = b.Conv(x, w, dilations=[d.choice(1, 1, 2)], **given)
@@ -185,7 +185,9 @@ def time_as_rows(b: Site, x: Tensor, w: Tensor, bias: Tensor | None, **conv: Any
     )
     exact = steps == y.size(2) and length == steps * stride
     rows = next((n for n in _ROWS if exact and not steps % n), 0)
-    b.only_if(steps >= (_SHORT if rows else _LONG))
+    uneven = steps >= _UNEVEN and y.size(2) % _ROWS[0]
+    long = max(x.size(1), y.size(1)) >= _BROAD and (uneven or steps >= _LONG)
+    b.only_if(long or (1 < conv["group"] == x.size(1) and steps >= _UNEVEN))
     width = -(-steps // (rows := rows or _ROWS[0])) * stride
     b.only_if(max(before, after) * 2 <= width)
     image = _padded(b, x, 2, 0, rows * width - length).reshape(*x.shape[:2], rows, width)

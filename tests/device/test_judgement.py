@@ -33,7 +33,25 @@ def test_custom_operators_are_not_generated_for_a_model_that_is_wrong(tmp_path, 
     monkeypatch.chdir(tmp_path)
     onnx.save(WAVE, "m.onnx")
     np.savez("s.npz", **PHASES)
-    assert main("udo m.onnx -t snpe-htp --keep Sin --for snpe --inputs s.npz -o udo".split()) == 1
+    assert (
+        main(
+            [
+                "udo",
+                "m.onnx",
+                "-t",
+                "snpe-htp",
+                "--keep",
+                "Sin",
+                "--for",
+                "snpe",
+                "--inputs",
+                "s.npz",
+                "-o",
+                "udo",
+            ]
+        )
+        == 1
+    )
 
 
 def test_scores_that_share_an_offset_are_no_near_ties():

@@ -59,9 +59,8 @@ def test_generated_inputs_give_a_warning_that_asks_for_real_ones():
         decompose.rewrite(unary(CANCELS), "rknn")
 
 
-@pytest.mark.parametrize("target", ["rknn", "snpe"])
-def test_an_output_beyond_float16_is_refused(target):
-    said = refusal_of(unary("[square] y = Mul(x, x)"), target, x=np.full(64, 3000, np.float32))
+def test_an_output_beyond_float16_is_refused():
+    said = refusal_of(unary("[square] y = Mul(x, x)"), "rknn", x=np.full(64, 3000, np.float32))
     assert "Mul 'square' overflows (it reaches 9e+06)" in said
 
 

@@ -122,3 +122,26 @@ def test_the_compiler_settles_whether_a_favoured_rule_is_used(htp):
 
 def test_a_probe_finds_the_spelling_that_is_fused(htp):
     assert "gelu_by_tanh_of_cube" in [*fused(htp, Rules("snpe"), silently)]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "r = Reciprocal(x) s = Slice(r, zero, seven, last) y = Pad(s, pads)",
+        "r = Reciprocal(x) y = Gather<axis = 1>(r, order)",
+    ],
+)
+def test_what_is_not_finite_and_is_discarded_stays_out(body):
+    stored = {"zero": [0], "seven": [7], "last": [3], "pads": [0] * 7 + [1], "order": [3, 0, 1]}
+    model, x = block((1, 4, 8, 8), body, **stored), np.ones((1, 4, 8, 8), np.float32)
+    x[0, 2, :, 7] = 0
+    assert_same(model, decompose.rewrite(model, "snpe-htp", verify=False), x=x)
+
+
+def test_an_open_size_is_not_taken_for_one():
+    model = parse(
+        """(float[2,3,4] x, float[n,4] o) => (float[2,3,4] y)
+        <int64[2] rows = {6, 4}, int64[3] back = {2, 3, 4}> {
+            r = Reshape(x, rows) s = Add(r, o) y = Reshape(s, back) }"""
+    )
+    assert_same(model, decompose.rewrite(model, "core"), x=normal(2, 3, 4), o=normal(6, 4))

@@ -1,8 +1,9 @@
 """Forms that the HTP refuses or gets wrong as they are written, with their right values."""
 
 import numpy as np
+import onnx
 import pytest
-from models import ops_of, parse, run
+from models import normal, ops_of, parse, run
 
 import decompose
 
@@ -123,3 +124,27 @@ def test_an_output_of_a_type_that_the_device_cannot_give_is_refused():
     model = parse("(int16[2] x) => (int16[2] y) { y = Add(x, x) }")
     with pytest.raises(decompose.UnsupportedError, match="no Cast from int32 to int16"):
         decompose.rewrite(model, "snpe")
+
+
+@pytest.mark.parametrize(
+    ("body", "shapes"),
+    [
+        ("p = Pad(x, pads) y = Conv(p, w)", [(1, 32, 28, 28), (8, 32, 3, 3)]),
+        ("y = Conv<pads = [3, 3, 3, 3]>(x, w)", [(1, 32, 28, 28), (8, 32, 3, 3)]),
+        ("y = Conv<pads = [3, 3, 3, 3], strides = [2, 2]>(x, w)", [(1, 3, 32, 32), (8, 3, 3, 3)]),
+        ("s = Sigmoid(x) p = Pad(s, pads) y = Conv(p, w)", [(1, 12, 16, 16), (8, 12, 2, 2)]),
+        (
+            "r = Relu(x) p = Pad(r, ends) y = MaxPool<kernel_shape = [2, 2]>(p)",
+            [(1, 12, 16, 16), (1,)],
+        ),
+        ("r = Reshape(x, eights) y = MatMul(r, w)", [(1, 8, 8, 64), (8, 24)]),
+    ],
+)
+def test_wide_pads_and_batches_of_rank_4_are_right(body, shapes, htp):
+    x, w = (normal(*shape) for shape in shapes)
+    stored = "<int64[8] pads = {0, 0, 3, 3, 0, 0, 3, 3}, int64[4] eights = {8, 8, 8, 8},"
+    stored += " int64[8] ends = {0, 0, 0, 0, 0, 0, 1, 1}>"
+    model = parse(f"(float{list(x.shape)} x) => (float[?,?,?,?] y) {stored} {{ {body} }}")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    (want,), (got,) = run(model, x=x), htp.run(decompose.rewrite(model, "snpe-htp"), {"x": x})
+    np.testing.assert_allclose(got, want, atol=3e-3 * abs(want).max())
