@@ -15,6 +15,7 @@ class Costs:
     product: float = 0.125  # one multiplication in a matrix product or a convolution
     padded: float = 0  # likewise, with the channels of a convolution in whole tiles
     tap: float = 0  # one element in one window of a pool
+    relaid: float = 0  # an element of a view that changes the last size
     high_rank: float = 0  # an element of a tensor of more than four axes that is not a constant
     row: float = 0  # starting on one gathered row
     matrix: float = 0  # starting on one matrix of a batched product

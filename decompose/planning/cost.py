@@ -32,7 +32,8 @@ IMPOSSIBLE = Cost(Looseness.IMPOSSIBLE, math.inf)
 def amounts_of(node: Node, cached_elements: float = math.inf) -> dict[str, float]:
     """How much of each thing that has a cost, by the names of Costs' fields."""
     if has(node.op, Trait.VIEW):
-        return {"view": 1}
+        rows = {(value.dims or ())[-1:] for value in (node.operands[0], *node.results)}
+        return {"view": 1, "relaid": elements_in(node.results[0].dims) * (len(rows) > 1)}
     info, partial = info_of(node.op), has(node.op, Trait.READS_PART)
     touched = node.results if partial else node.results + node.operands
     sizes = [elements_in(value.dims) for value in touched]
