@@ -18,10 +18,7 @@ _LACKING = {"unsupported", "not supported", "\u4e0d\u652f\u6301"}  # under any t
 _NO = {"no", "n", "false", "0", ":x:", *"\u2717\u2718\u274c\u00d7\u5426", *_LACKING}
 _VERSIONS = re.compile(r"[1-9][\d\s,.+-]*")
 _LIMIT = re.compile(r"\b[Oo]nly\b|\b[a-z][a-z_]*\s*[:=<>]|\b\d-?D\b")
-_OF_A_NODE = re.compile(
-    r"\d|[a-z]_[a-z]|[:=<>]|\b(constant|static|float|axis|mode|input|shape)", re.I
-)
-ELSEWHERE = re.compile(r"\b([cg]pu|host)\b", re.I)
+ELSEWHERE = re.compile(r"\b([cg]pu|host|software|fallback)\b", re.I)
 
 
 def supported(names: Sequence[str], columns: Sequence[Sequence[str]]) -> list[str]:
@@ -44,9 +41,7 @@ def is_limit(remark: str) -> bool:
     """Such as '4-D only' or 'batch: 1', which is said only of what is supported."""
     denied = DENIAL.search(remark) or ELSEWHERE.search(remark) or remark.endswith((" none", "n/a"))
     said = re.split(r"[:=]\s*", remark)[-1].lower()
-    return bool(_LIMIT.search(remark) and _OF_A_NODE.search(remark)) and not (
-        denied or said in _NO - {"0"}
-    )
+    return bool(_LIMIT.search(remark)) and not (denied or said in _NO - {"0"})
 
 
 def _column(title: str, cells: list[str], decided: bool) -> list[bool | None]:

@@ -66,6 +66,10 @@ def fold_in_onnxruntime(node: Node) -> None:
         return
     if node.op not in schema.standard_ops() or any(value.is_constant for value in node.results):
         return
+    signature = schema.schema_of(node.op)
+    runnable = signature and installed.nearest(signature, installed.newest_runnable_opset())
+    if not signature or not runnable or set(runnable.attributes) != set(signature.attributes):
+        return  # its older version may mean something else
     if not all(v.is_static and v.element in _PLAIN and not v.quantisation for v in tensors):
         return
     if sum(value.known_bytes for value in node.results) > MAX_GROWTH_BYTES:

@@ -24,6 +24,7 @@ from decompose.verify import accuracy
 from decompose.verify.divergence import ancestors
 
 Capture = Callable[[Collection[str], Feeds], dict[str, Any]]
+_OF_THE_SPREAD = 0.15  # from the least score to the greatest: a pick further off is no tie
 
 
 class Decisions:
@@ -105,7 +106,11 @@ def _picks_are_close(
     wanted, picked = (np.take_along_axis(x, indices, axis) for indices in (ours, theirs))
     real = np.where(accuracy.is_mask(x), np.nan, x)  # an offset brings no two scores nearer
     spread = np.fmax.reduce(real, axis, keepdims=True) - np.fmin.reduce(real, axis, keepdims=True)
-    within = (wanted == picked) | (abs(wanted - picked) <= near * spread) | (x.shape[axis] <= 2)
+    within = (
+        (wanted == picked)
+        | (abs(wanted - picked) <= max(near, _OF_THE_SPREAD) * spread)
+        | (x.shape[axis] <= 2)
+    )
     return bool(within.all()) and _are_close(wanted, picked, _typical(x), near)
 
 

@@ -108,7 +108,7 @@ def is_large(tensor: TensorProto) -> bool:
 def held_in(message: Message) -> Iterator[tuple[str, Any]]:
     """Each part that may hold tensors, with the name of its field."""
     for field, value in message.ListFields():
-        if field.name in HOLDERS:
+        if field.name in HOLDERS and field.message_type:  # a function names its attributes
             yield from ((field.name, v) for v in ([value] if isinstance(value, Message) else value))
 
 

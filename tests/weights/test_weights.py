@@ -184,3 +184,13 @@ def test_a_checked_rewrite_holds_few_weights_at_once():
         assert tracemalloc.get_traced_memory()[1] < os.path.getsize(path) / 3
     finally:
         tracemalloc.stop()
+
+
+def test_a_function_that_names_its_attributes_is_read():
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["": 18, "my": 1]>
+        g (float[2] x) => (float[2] y) { y = my.Leaky<slope = 0.5>(x) }
+        <domain: "my", opset_import: ["": 18]>
+        Leaky<slope>(x) => (y) { y = LeakyRelu<alpha: float = @slope>(x) }"""
+    )
+    assert decompose.analyze(model, "core").fits
