@@ -135,7 +135,7 @@ class Options:
         if isinstance(self.inputs, Iterable) and not isinstance(self.inputs, Mapping | Sequence):
             object.__setattr__(self, "inputs", tuple(self.inputs))
         if isinstance(self.inputs, list | tuple) and not self.inputs:
-            raise DecomposeError("inputs holds no sample: leave it out to have some generated")
+            raise DecomposeError("inputs holds no sample")
         if self.quantize is not None and self.quantize not in _QUANTIZE:
             raise DecomposeError(f"quantize is {' or '.join(_QUANTIZE)}, not {self.quantize!r}")
         if not isinstance(self.measure, bool | str):

@@ -14,6 +14,7 @@ import onnx
 
 from decompose.device.assessment import Assessment
 from decompose.device.blame import Blame
+from decompose.device.ties import nearness
 from decompose.diagnostics import DecomposeWarning, DeviceNotRun, NoRealSamples
 from decompose.errors import AccuracyError, VerificationError
 from decompose.formats.base import Document
@@ -33,7 +34,6 @@ from decompose.verify.device_model import DeviceModel, departs
 from decompose.verify.models import ModelCheck, Truth, how_to_accept
 from decompose.verify.verification import Original
 
-NEAR_IN_FLOAT16 = 0.02  # of the values: what the rounding of a whole network adds up to
 _WORTH_A_REPAIR = 0.01
 _LARGEST = dtypes.largest(np.float16)
 
@@ -165,8 +165,8 @@ class Simulated:
         if self._quantised:
             made = {step.tensor for step in self._device.steps()}
             self._held |= rounded_names(made, made)
-        near = self._options.max_error if self._quantised else NEAR_IN_FLOAT16
-        found = Assessment(self._candidate.check, self._device.capture, min(near, 0.25))
+        near = nearness(self._options.max_error)
+        found = Assessment(self._candidate.check, self._device.capture, near)
         shown = self._options.progress(truths, "simulating the device")
         runs = ((truth, run_on(self._device, truth.feeds)) for truth in shown)
         found.measure(runs, min(self._options.max_error, _WORTH_A_REPAIR))

@@ -13,9 +13,10 @@ import onnx
 
 from decompose.device.assessment import Assessment
 from decompose.device.cures import cures, finding_of
-from decompose.device.judgement import NEAR_IN_FLOAT16, Candidate, Cure, Simulated, run_on
+from decompose.device.judgement import Candidate, Cure, Simulated, run_on
 from decompose.device.parts import declared
 from decompose.device.shrinking import Failure, shrink
+from decompose.device.ties import nearness
 from decompose.device.verdicts import ROUNDED, Judge, Trial, Verdict
 from decompose.diagnostics import DecomposeWarning, DeviceNotRun, OutputNotCompared
 from decompose.errors import AccuracyError, DecomposeError
@@ -49,8 +50,8 @@ class Examination:
         self._shipped = shipped.runnable()
         self._model = self._shipped.proto
         self._judge = Judge(toolchain.run, toolchain.traits, min(ROUNDED, check.max_error))
-        near = NEAR_IN_FLOAT16 if toolchain.traits.float16 else _NEAR_IN_FLOAT32
-        near = min(check.max_error, 0.25) if quantised else near
+        rounds = quantised or toolchain.traits.float16
+        near = nearness(check.max_error) if rounds else _NEAR_IN_FLOAT32
         self.assessment = Assessment(check, self._capture, near)
         self.wrong: tuple[Trial, Verdict] | None = None  # the first that it gets wrong
         self.diagnostics: list[DecomposeWarning] = []

@@ -1,7 +1,7 @@
 """Near ties: where a device may decide otherwise than the original, and still be right.
 
 A decision is a whole number or a flag that a node makes of floats. The model is run again with the
-device's decisions. Each that it would have made otherwise must have been close.
+device's decisions, where those were close.
 """
 
 from __future__ import annotations
@@ -25,6 +25,12 @@ from decompose.verify.divergence import ancestors
 
 Capture = Callable[[Collection[str], Feeds], dict[str, Any]]
 _OF_THE_SPREAD = 0.15  # from the least score to the greatest: a pick further off is no tie
+_MOST_REPLAYS = 3
+
+
+def nearness(max_error: float) -> float:
+    """Where a device rounds, what it decides on may be as far off as an output may."""
+    return min(max_error, 0.25)
 
 
 class Decisions:
@@ -41,21 +47,26 @@ class Decisions:
         return [self._made[n] for n in ancestors(self._steps, [output]) if n in self._made]
 
     def replayed(self, capture: Capture, feeds: Feeds, near: float) -> tuple[list[Any], float]:
-        """The model's outputs with the device's decisions, and the share that one node turned.
+        """The model's outputs with the device's near ties, and the most that one node turned.
 
-        That share is infinite unless each of them was within `near` of a tie.
+        A node that turned more than the share `near`, or one further off, decides for itself: the
+        outputs show whether that matters.
         """
         theirs, outputs = capture(self._made, feeds), self._model.outputs
         known = {name: np.asarray(theirs[name], self.types[name].dtype) for name in self._made}
-        reads = [name for step in self._made.values() for name in step.reads]
-        ours = self._model.capture([*known, *reads, *outputs], feeds, known)
-        given = ours | known
-        shares = (
-            _share_turned(self._nodes[name], given, ours[name], known[name], near)
-            for name in known
-            if not np.array_equal(ours[name], known[name])
-        )
-        return [given[name] for name in outputs], max(shares, default=0.0)
+        for _ in range(_MOST_REPLAYS):
+            reads = [read for name in known for read in self._made[name].reads]
+            ours = self._model.capture([*known, *reads, *outputs], feeds, known)
+            given = ours | known
+            shares = {
+                name: _share_turned(self._nodes[name], given, ours[name], known[name], near)
+                for name in known
+                if not np.array_equal(ours[name], known[name])
+            }
+            if max(shares.values(), default=0) <= near:
+                break
+            known = {name: made for name, made in known.items() if shares.get(name, 0) <= near}
+        return [given[name] for name in outputs], max(shares.values(), default=0.0)
 
 
 def _decides(step: Step, types: Mapping[str, Value]) -> bool:
@@ -109,7 +120,7 @@ def _picks_are_close(
     within = (
         (wanted == picked)
         | (abs(wanted - picked) <= max(near, _OF_THE_SPREAD) * spread)
-        | (x.shape[axis] <= 2)
+        | (x.shape[axis] <= max(2, ours.shape[axis]))  # a pair has no spread, a sort drops nothing
     )
     return bool(within.all()) and _are_close(wanted, picked, _typical(x), near)
 

@@ -36,5 +36,14 @@ def mean_square(d: Draw) -> Case:
     return d.graph(lambda b, x: (x * x).mean(axis, keepdims), d.array(d.shape(2, 2)))
 
 
+def displaced_grid(d: Draw) -> Case:
+    shape = d.shape(2, 2, low=2)
+    grid, steps = np.float32(np.indices(shape)[1]), d.choice(1, 2, 3)
+    return d.graph(
+        lambda b, *moves: sum(moves, b.constant(grid)) - grid,
+        *(d.array(shape) for _ in range(steps)),
+    )
+
+
 def by_constant(*numbers: float) -> Callable[[Draw], Case]:
     return lambda d: d.case(np.round(d.array(d.shape())), Fixed(np.float32(d.choice(*numbers))))

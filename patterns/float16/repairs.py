@@ -8,6 +8,8 @@ import functools
 import math
 import operator
 
+import numpy as np
+
 from decompose.authoring import Purpose, Site, Tensor, dtypes, pattern
 from decompose.errors import Refusal
 from decompose.ir.op_info import info_of
@@ -16,6 +18,8 @@ from decompose.patterns.float16.squares import LEAST, MOST, SquareFinder, number
 
 _LEAST_GUARD = 1e-20  # a smaller one would take too many steps to scale into range
 _MASK = 1e8
+_LARGEST_GRID = 2.0**12  # a larger one, or a single number, may be there to round
+_MOST_STEPS = 64
 _repair = functools.partial(pattern, purpose=Purpose.FLOAT16)
 
 
@@ -125,6 +129,22 @@ def quotient_in_steps(b: Site, x: Tensor, y: Tensor) -> Tensor:
     return _scaled(
         functools.reduce(operator.truediv, units + found.parts[::-1], x), 1 / found.factor
     )
+
+
+@_repair("Sub(total, grid)", rounds=True, draw=drawn.displaced_grid)
+def steps_without_their_grid(b: Site, total: Tensor, grid: Tensor) -> Tensor:
+    """it is the sum of the steps from a grid, whose coordinates would round them away."""
+    b.only_if(grid.is_constant and grid.known_elements and not total.is_constant)
+    b.only_if(total.dtype == "float32" and total.dims == b.result.dims)
+    b.only_if(0 < np.ptp(grid.value) and abs(grid.value).max() <= _LARGEST_GRID)
+    steps: list[Tensor] = []
+    while not (total.is_constant and np.array_equal(total.value, grid.value)):
+        terms = b.source(total, "Add").inputs
+        earlier = [term.is_constant or bool(b.maybe_source(term, "Add")) for term in terms]
+        total, step = terms[::-1] if earlier == [False, True] else terms
+        steps.insert(0, step)
+        b.only_if(step.dims == b.result.dims and len(steps) <= _MOST_STEPS)
+    return functools.reduce(operator.add, steps)
 
 
 @pattern("Exp(x)", purpose=Purpose.WRONG_VALUES, finite=True)

@@ -101,3 +101,30 @@ def test_an_operator_that_may_run_elsewhere_is_not_taken_for_supported(table, tm
     (path := tmp_path / "t.txt").write_text(table)
     with pytest.raises(decompose.DecomposeError, match="not certain"):
         decompose.Target.load(path)
+
+
+def test_a_decision_between_equal_branches_is_no_error_beside_a_near_tie():
+    model = parse(
+        """(float[8] x, float[3] scores, float[3,8] rows) => (float[8] y) <float e = {1e-5}> {
+            up = Add(x, e) moved = Greater(up, x) either = Where(moved, up, x)
+            gap = Sub(up, x) some = Sign(gap) flag = Cast<to = 9>(some) same = Where(flag, x, either)
+            best = ArgMax<keepdims = 0>(scores) row = Gather(rows, best) y = Add(row, same) }"""
+    )
+    feeds = {
+        "x": np.float32(RANDOM.uniform(1, 2, 8)),
+        "scores": np.float32([0.9, 0.9001, 0.1]),
+        "rows": np.float32(RANDOM.normal(size=(3, 8))),
+    }
+    _, report = decompose.rewrite(model, "snpe-htp", inputs=feeds, return_report=True)
+    assert report.simulated.error < 0.01
+
+
+def test_small_steps_from_a_grid_are_not_lost(htp):
+    grid = ", ".join(map(str, range(100, 108)))
+    model = parse(
+        f"""(float[8] a, float[8] b) => (float[8] y) <float[8] grid = {{{grid}}}> {{
+            first = Add(grid, a) second = Add(b, first) y = Sub(second, grid) }}"""
+    )
+    feeds = {name: np.float32(RANDOM.uniform(0.01, 0.02, 8)) for name in "ab"}
+    result = decompose.rewrite(model, "snpe-htp", inputs=feeds)
+    np.testing.assert_allclose(htp.run(result, feeds)[0], feeds["a"] + feeds["b"], 2e-3)

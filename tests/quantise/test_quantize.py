@@ -61,7 +61,8 @@ def test_rows_that_change_places_are_no_error(tmp_path):
         s = Sigmoid (scores) best, order = TopK (s, k) y = Gather (boxes, order) }"""
     )
     feeds, path = {"scores": normal(40) / 50, "boxes": normal(40, 4, seed=1)}, tmp_path / "r.json"
-    result = decompose.rewrite(model, "snpe", quantize="uint8", inputs=feeds, report=path)
+    with pytest.warns(decompose.diagnostics.DeviceCaveat, match="TopK"):
+        result = decompose.rewrite(model, "snpe", quantize="uint8", inputs=feeds, report=path)
     assert error_on(feeds, model, result) > 0.3 and code_types(result) == {"uint8"}
     assert json.loads(path.read_text())["quantised"]["errors"]["y"] < 0.02
 
@@ -243,7 +244,7 @@ def test_the_flag_gives_the_same_bytes(tmp_path, monkeypatch):
     [
         ("snpe", {"quantize": "int4"}, "quantize is uint8 or int8 or uint16"),
         ("snpe", {"inputs": None}, "ranges from real samples"),
-        ("snpe", {"inputs": []}, "ranges from real samples"),
+        ("snpe", {"inputs": []}, "holds no sample"),
         ("snpe", {"inputs": {"x": np.full((1, 8, 16), np.nan)}}, "sample 1 has NaN in 'x'"),
         ("snpe", {"partial": True}, "a partial model is not quantised"),
         ("snpe-dsp", {"quantize": "uint16"}, "computes on uint8, not on uint16"),

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from decompose.device.assessment import Assessment
-from decompose.device.judgement import NEAR_IN_FLOAT16
+from decompose.device.ties import nearness
 from decompose.diagnostics import ModelNotRun
 from decompose.formats.onnx.running import OnnxRunnable
 from decompose.ir.value import Value, constant_arrays
@@ -152,7 +152,7 @@ def on_devices(
     whole = ModelCheck(original, original, inputs, constants, max_error=options.max_error)
     truths = whole.truths(whole.references(options.inputs))
     chained = ((t._replace(feeds=t.feeds | constants), made(t.feeds)) for t in truths)
-    assessment = Assessment(whole, capture, NEAR_IN_FLOAT16)
+    assessment = Assessment(whole, capture, nearness(options.max_error))
     results = ((truth, [got[name] for name in original.outputs]) for truth, got in chained)
-    assessment.measure(results, min(options.max_error, NEAR_IN_FLOAT16))
+    assessment.measure(results, options.max_error)
     return assessment
