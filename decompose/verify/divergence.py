@@ -112,9 +112,19 @@ class Divergence:
         if self.gap(want, got, leeway).fault is None:
             return None
         random = np.random.default_rng(0)
-        fed, known = (_nudged(arrays, random) for arrays in (self._fed, sources))
-        noise = agreement.distance(want, self.original.capture([name], fed, known)[name])
+        rounded = self.original.capture(self._unshared_reads(name), self._fed, sources)
+        noise = max(
+            agreement.distance(want, self.original.capture([name], fed, known)[name])
+            for fed, known in (
+                (_nudged(self._fed, random), _nudged(sources, random)),
+                (self._fed, sources | _nudged(rounded, random)),
+            )
+        )
         return self.gap(want, got, dataclasses.replace(leeway, noise=noise)).fault
+
+    def _unshared_reads(self, name: str) -> list[str]:
+        """Where only the original rounds, on its way to this tensor."""
+        return [n for n in self._steps[name].reads if n in self._steps and n not in self._shared]
 
     def _note(self, steps: list[Step], sources: list[str], own: Feeds, theirs: Feeds) -> None:
         name, leeway = steps[0].tensor, dataclasses.replace(self.leeway, own_scale=True)
@@ -150,9 +160,11 @@ class Divergence:
 
     def _other_roundings(self) -> Iterator[tuple[Feeds, Feeds]]:
         random = np.random.default_rng(0)
+        inner = [read for name in self._first for read in self._unshared_reads(name)]
         for _ in range(2):
             yield _nudged(self._fed, random, _NUDGE_STEPS), {}
             yield self._fed, _nudged(self._first, random, _NUDGE_STEPS)
+        yield self._fed, _nudged(self.original.capture(inner, self._fed), random)
 
     def _span(self, name: str) -> tuple[list[Step], list[str]]:
         """The steps from the nearest shared tensors to this one, and those tensors."""
