@@ -29,8 +29,8 @@ _MOST_REPLAYS = 3
 
 
 def nearness(max_error: float) -> float:
-    """Where a device rounds, what it decides on may be as far off as an output may."""
-    return min(max_error, 0.25)
+    """Where a device rounds, each of two values may be as far off as an output may."""
+    return min(2 * max_error, 0.25)
 
 
 class Decisions:
@@ -49,8 +49,8 @@ class Decisions:
     def replayed(self, capture: Capture, feeds: Feeds, near: float) -> tuple[list[Any], float]:
         """The model's outputs with the device's near ties, and the most that one node turned.
 
-        A node that turned more than the share `near`, or one further off, decides for itself: the
-        outputs show whether that matters.
+        A node that turned many, or one further off than `near`, decides for itself: the outputs
+        show whether that matters.
         """
         theirs, outputs = capture(self._made, feeds), self._model.outputs
         known = {name: np.asarray(theirs[name], self.types[name].dtype) for name in self._made}
@@ -63,9 +63,9 @@ class Decisions:
                 for name in known
                 if not np.array_equal(ours[name], known[name])
             }
-            if max(shares.values(), default=0) <= near:
+            if max(shares.values(), default=0) <= near / 2:
                 break
-            known = {name: made for name, made in known.items() if shares.get(name, 0) <= near}
+            known = {name: made for name, made in known.items() if shares.get(name, 0) <= near / 2}
         return [given[name] for name in outputs], max(shares.values(), default=0.0)
 
 
@@ -115,11 +115,12 @@ def _picks_are_close(
     if repeats or theirs.min() < 0 or theirs.max() >= x.shape[axis]:
         return False
     wanted, picked = (np.take_along_axis(x, indices, axis) for indices in (ours, theirs))
-    real = np.where(accuracy.is_mask(x), np.nan, x)  # an offset brings no two scores nearer
+    # An offset brings no two scores nearer. Those that a threshold has masked count from 0.
+    real = np.where(accuracy.is_mask(x), 0, x)
     spread = np.fmax.reduce(real, axis, keepdims=True) - np.fmin.reduce(real, axis, keepdims=True)
     within = (
         (wanted == picked)
-        | (abs(wanted - picked) <= max(near, _OF_THE_SPREAD) * spread)
+        | (abs(wanted - picked) <= max(near / 2, _OF_THE_SPREAD) * spread)
         | (x.shape[axis] <= max(2, ours.shape[axis]))  # a pair has no spread, a sort drops nothing
     )
     return bool(within.all()) and _are_close(wanted, picked, _typical(x), near)
