@@ -18,7 +18,6 @@ from decompose.options import Options
 from decompose.passes.state import Fitting
 from decompose.quantise import reporting
 from decompose.quantise.job import Quantising
-from decompose.quantise.quantiser import quantised
 from decompose.quantise.scheme import rules_for, usual_type
 from decompose.report import integers, text
 from decompose.report.describing import describe, refusal
@@ -44,10 +43,9 @@ def candidate_for(original: Original, rules: Rules, options: Options) -> Candida
     form = quantising.best_form(fitting, result, functools.partial(_refitted, source, options))
     if form.blocked():
         raise refusal(reporting.refused(describe(source, form.fitting, {}), form))
-    shipped = form.document
-    if options.quantize:
-        shipped = dataclasses.replace(shipped, model=quantised(form.plan))
-    return Candidate(original, form.fitting, form.document, shipped, form)
+    fitted = form.plan.network.document
+    shipped = form.quantised() if options.quantize else fitted
+    return Candidate(original, form.fitting, fitted, shipped, form)
 
 
 def _fitted(source: Document, rules: Rules, options: Options) -> Fitting:
@@ -100,6 +98,8 @@ def described(
     if candidate.shipped is candidate.fitted:
         return reporting.foreseen(report, candidate.form)
     assessment = (device.simulated if isinstance(device, OnToolchain) else device).assessment
+    shipped = candidate.shipped.read(candidate.fitting.rules)
+    report = dataclasses.replace(report, nodes_after=sum(1 for _ in shipped.walk()))
     return reporting.described(report, candidate.form, assessment.errors if assessment else {})
 
 

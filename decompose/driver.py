@@ -233,7 +233,7 @@ def _reported(report: Report) -> Iterator[None]:
 
 def _is_better(error: float, earlier: float, cure: Cure, options: Options) -> bool:
     """Rescaling is kept where it does no harm. In a refusal it would only hide the user's nodes."""
-    if cure.finding:
+    if not cure.peaks:
         return error <= earlier
     return error < earlier / 2 or error <= min(options.max_error, earlier * 1.25 + 1e-3)
 
@@ -241,7 +241,8 @@ def _is_better(error: float, earlier: float, cure: Cure, options: Options) -> bo
 def _with(cure: Cure, rules: Rules, options: Options) -> tuple[Rules, Options]:
     if finding := cure.finding:
         rules = rules.extended(finding.exclude, finding.avoid, finding.float_only)
-    return rules, dataclasses.replace(options, advise=False, peaks=cure.peaks or options.peaks)
+    peaks, strictness = cure.peaks or options.peaks, min(cure.strictness, options.strictness)
+    return rules, dataclasses.replace(options, advise=False, peaks=peaks, strictness=strictness)
 
 
 def _digest(candidates: Sequence[Candidate]) -> bytes:

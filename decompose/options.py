@@ -125,6 +125,7 @@ class Options:
     repair: bool = True  # rewrite the model's own arithmetic for float16
     advise: bool = True  # search again for what would help, if the model does not fit
     polish: bool = True  # in the clean-up, try steps that pay only with those that follow
+    strictness: float = 1  # the share of its usual error that quantising aims at
     peaks: Mapping[str, float] | None = None  # of the original's tensors, to keep them in range
 
     def __post_init__(self) -> None:

@@ -19,6 +19,7 @@ class Costs:
     high_rank: float = 0  # an element of a tensor of more than four axes that is not a constant
     row: float = 0  # starting on one gathered row
     matrix: float = 0  # starting on one matrix of a batched product
+    wide_weights: float = 2  # how many times as long a layer takes with 16-bit weights
     cached_elements: float = float("inf")  # those of a tensor past this many cost double
 
 

@@ -27,21 +27,29 @@ QUANTISED_TYPES = ("uint8", "int8", "uint16", "int16")
 _FOLDER = Path(__file__).parent
 _FACT_KEYS: dict[str, type] = {
     **dict.fromkeys(("description", "source", "evidence", "framework", "device", "chip"), str),
-    **dict.fromkeys(("min_opset", "max_opset", "max_rank"), int),
+    **dict.fromkeys(("min_opset", "max_opset", "max_rank", "largest_wide_weight"), int),
     **dict.fromkeys(("static_shapes", "computes_in_float16", "finite_forms"), bool),
     **dict.fromkeys(("empty_outputs", "stored_outputs", "stored_empty_outputs"), bool),
     **dict.fromkeys(("empty_inputs", "scalar_inputs", "empty_tensors"), bool),
     **dict.fromkeys(("integer_only", "symmetric", "casts_in_float32", "float64_in_float32"), bool),
     **dict.fromkeys(("int64_inputs", "int64_constants", "integer_results"), str),
     **dict.fromkeys(("saturates_at", "infinite_constants", "reciprocal_shortfall"), float),
+    "least_score_span": float,
 }
 _FILE_KEYS = _FACT_KEYS | {"format": int, "name": str, "extends": str, "ops": dict, "costs": dict}
 _FILE_KEYS |= dict.fromkeys(
     ("operators", "without", "avoid", "favours", "needs", "caveats", "types"), list
 )
-_OPERATOR_LISTS = ("explicit", "unsigned_indices", "saturates_early", "integers_in_float32")
+_OPERATOR_LISTS = (
+    "explicit",
+    "unsigned_indices",
+    "saturates_early",
+    "integers_in_float32",
+    "narrow_constants",
+    "unfused",
+)
 _FILE_KEYS |= dict.fromkeys(("exclude", "apart", "fused", "wrong_values", *_OPERATOR_LISTS), list)
-_FILE_KEYS |= dict.fromkeys(("quantised_types", "float_only"), list)
+_FILE_KEYS |= dict.fromkeys(("quantised_types", "float_only", "unfused_sizes"), list)
 _FILE_KEYS |= dict.fromkeys(("also", "on_cpu"), dict)
 _INPUT_LISTS = ("constant", "stored", "variable", "nonnegative", "single", "absent", "present")
 _LIMIT_KEYS: dict[str, type] = {
@@ -117,6 +125,13 @@ class Facts:
     integer_only: bool = False  # it has no floats between its inputs and outputs
     symmetric: bool = False  # zero points must be 0
     float_only: tuple[str, ...] = ()  # 'Op' or 'Op on uint16': it is right in float alone
+    largest_wide_weight: int = (
+        0x7F70  # NPUs split a weight into two signed bytes, which hold 0x7F7F
+    )
+    least_score_span: float = 0  # with finer steps, its Softmax in 16 bits is wrong
+    narrow_constants: tuple[str, ...] = ()  # operators whose constants must have 8 bits
+    unfused: tuple[str, ...] = ()  # activations that are wrong in 16 bits right after a layer
+    unfused_sizes: tuple[tuple[float, ...], ...] = ()  # least and greatest height, then width
     files: tuple[Path, ...] = ()  # those that it was read from
     caveats: tuple[str, ...] = ()  # what is known and no limit can say
 
@@ -214,6 +229,13 @@ def _parse(
     scoped = (entry.partition(" on ") for entry in own["float_only"])
     own["float_only"] = tuple(canonical(op) + on + kind for op, on, kind in scoped)
     own["quantised_types"] = tuple(table.get("quantised_types", base.quantised_types))
+    sizes = table.get("unfused_sizes", ())
+    if not all(
+        isinstance(r, list) and [*map(isinstance, r, [int | float] * len(r))] == [True] * 4
+        for r in sizes
+    ):
+        raise DecomposeError("unfused_sizes has rows of four numbers: two heights and two widths")
+    own["unfused_sizes"] = tuple(map(tuple, sizes)) or base.unfused_sizes
     own["wrong_values"] = base.wrong_values
     if "wrong_values" in table:
         own["wrong_values"] = tuple(f for row in table["wrong_values"] for f in WrongValues.of(row))

@@ -13,6 +13,7 @@ import numpy as np
 
 from decompose.analysis.bounds import bounds_of
 from decompose.ir import dtypes, schema
+from decompose.ir.constant import EAGER_ELEMENTS
 from decompose.ir.decomposer import Definition
 from decompose.ir.interval import ANYTHING, FINITE, Interval, hull
 from decompose.ir.node import Graph, Node
@@ -26,6 +27,13 @@ def mark_not_finite(graph: Graph, define: Definition, largest_read: int) -> None
     analysis.run(graph)
     for value, interval in analysis.known.items():
         value.not_finite = _kind(interval)
+
+
+def intervals_of(graph: Graph) -> dict[Value, Interval]:
+    """Of the floats that its nodes give, whatever its inputs."""
+    analysis = _Analysis(lambda _: None, EAGER_ELEMENTS)
+    analysis.run(graph)
+    return analysis.known
 
 
 def _kind(interval: Interval) -> NotFinite:

@@ -6,6 +6,7 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -31,6 +32,7 @@ class Assessment:
     check: ModelCheck
     capture: Capture
     near: float
+    held_out: Sequence[int] = ()  # samples that are judged by themselves too
     samples: list[tuple[Feeds, Distances]] = dataclasses.field(default_factory=list)
 
     def measure(self, runs: Iterable[tuple[Truth, Sequence[Any]]], limit: float) -> None:
@@ -48,11 +50,12 @@ class Assessment:
 
     @property
     def errors(self) -> dict[str, float]:
-        totals: Distances = collections.defaultdict(Distance)
-        for _, distances in self.samples:
-            for name, distance in distances.items():
-                totals[name] += distance
-        return {name: total.share for name, total in totals.items()}
+        totals: dict[tuple[str, bool], Distance] = collections.defaultdict(Distance)
+        for number, (_, distances) in enumerate(self.samples):
+            for key in itertools.product(distances, {False, number in self.held_out}):
+                totals[key] += distances[key[0]]
+        names = dict.fromkeys(name for name, _ in totals)
+        return {name: max(totals[name, apart].share for apart in (False, True)) for name in names}
 
     @property
     def error(self) -> float:

@@ -23,8 +23,8 @@ from decompose.ir import dtypes
 from decompose.passes.keep_quantised.islands import is_all_integer
 from decompose.passes.rescale import TOO_LARGE
 from decompose.passes.state import Fitting
-from decompose.quantise.errors import rounded_names
 from decompose.quantise.job import Form
+from decompose.quantise.network import held_out
 from decompose.report.records import Finding
 from decompose.runtime.runnable import Runnable
 from decompose.runtime.session import Feeds, RunFailure
@@ -34,7 +34,7 @@ from decompose.verify.device_model import DeviceModel, departs
 from decompose.verify.models import ModelCheck, Truth, how_to_accept
 from decompose.verify.verification import Original
 
-_WORTH_A_REPAIR = 0.01
+_WORTH_A_REPAIR, _STRICTER = 0.01, 0.2
 _LARGEST = dtypes.largest(np.float16)
 
 
@@ -65,10 +65,11 @@ class Candidate:
 
 @dataclasses.dataclass(frozen=True)
 class Cure:
-    """A constraint for the next round: entries of a target, or the peaks to keep in range."""
+    """For the next round: entries of a target, peaks to keep in range, or a lower aim."""
 
     finding: Finding | None = None
     peaks: Mapping[str, float] | None = None
+    strictness: float = 1
 
 
 class Simulated:
@@ -102,10 +103,16 @@ class Simulated:
         )
 
     def cures(self) -> Iterator[Cure]:
-        """An overflow that is harmless on the samples may not be so on other inputs."""
         candidate, halved = self._candidate, self._candidate.fitting.rules.facts.computes_in_float16
-        if not (halved and self.assessment and self._options.repair) or self._options.peaks:
-            return
+        options = candidate.fitting.options
+        if halved and self.assessment and options.repair and not options.peaks:
+            yield from self._rescalings()
+        if self._quantised and self.error > options.max_error and options.strictness == 1:
+            yield Cure(strictness=_STRICTER)  # as where many labels turn on a small error
+
+    def _rescalings(self) -> Iterator[Cure]:
+        """An overflow that is harmless on the samples may not be so on other inputs."""
+        candidate = self._candidate
         if self.error > _WORTH_A_REPAIR or (candidate.original.real and not self._quantised):
             with contextlib.suppress(RunFailure):
                 peaks, left = self._peaks(), candidate.check.other.steps()
@@ -162,11 +169,8 @@ class Simulated:
         if departs(facts) and not (self._quantised and form and not form.plan.islands):
             simulation = DeviceModel(model.proto, facts)
             self._device, self._held = model.sibling(simulation.model), dict(simulation.constants)
-        if self._quantised:
-            made = {step.tensor for step in self._device.steps()}
-            self._held |= rounded_names(made, made)
-        near = nearness(self._options.max_error)
-        found = Assessment(self._candidate.check, self._device.capture, near)
+        near, apart = nearness(self._options.max_error), held_out(len(truths) * self._quantised)
+        found = Assessment(self._candidate.check, self._device.capture, near, apart)
         shown = self._options.progress(truths, "simulating the device")
         runs = ((truth, run_on(self._device, truth.feeds)) for truth in shown)
         found.measure(runs, min(self._options.max_error, _WORTH_A_REPAIR))

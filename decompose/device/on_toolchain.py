@@ -23,7 +23,7 @@ from decompose.errors import AccuracyError, DecomposeError
 from decompose.formats.base import Document
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.options import Options
-from decompose.quantise.search import spread
+from decompose.quantise.switchboard import spread
 from decompose.report.records import Finding
 from decompose.runtime.child import Refused
 from decompose.runtime.session import Feeds, RunFailure

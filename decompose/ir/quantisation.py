@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from decompose.ir.value import Value
 
 QUANTISE, DEQUANTISE = "QuantizeLinear", "DequantizeLinear"
 WIDE_OPSET = 21  # the first in which they take 16 bits
-LARGEST_WIDE_WEIGHT = 0x7F70  # NPUs split a weight into two signed bytes, which hold 0x7F7F
 MAX_STEPS = 2  # how far a quantised replacement may lie from the operator
 Range = tuple[float, float]
 
@@ -66,19 +65,19 @@ class QuantParams:
         return cls(scale.value.astype(float).reshape(shape), zeros.reshape(shape), dtype, axis)
 
     @classmethod
-    def covering(cls, low: float, high: float, dtype: np.dtype) -> QuantParams:
+    def covering(
+        cls, low: float, high: float, dtype: np.dtype, symmetric: bool = False
+    ) -> QuantParams:
         """Zero always has a code, and so has a lone value."""
         if not high - low < dtypes.largest(np.float32):
             raise Refusal("a new tensor has no finite range")
         first, steps = np.iinfo(dtype).min, np.iinfo(dtype).max - np.iinfo(dtype).min
+        if symmetric and first:
+            return cls((max(-low, high) or 1.0) / np.iinfo(dtype).max, 0, dtype)
         if low == high:
             return cls(abs(low) or 1.0, max(first + 1, 0), dtype)
         step = max((max(high, 0) - min(low, 0)) / steps, dtypes.smallest_normal(np.float32))
         return cls(step, first - round(min(low, 0) / step), dtype)
-
-    @classmethod
-    def for_wide_weights(cls, low: float, high: float) -> QuantParams:
-        return cls((max(-low, high) or 1.0) / LARGEST_WIDE_WEIGHT, 0, np.dtype(np.int16))
 
     @property
     def range(self) -> Range:
@@ -87,7 +86,9 @@ class QuantParams:
 
     def codes(self, array: np.ndarray) -> np.ndarray:
         limits = np.iinfo(self.dtype)
-        return np.clip(np.rint(array / np.float32(self.step)) + self.zero, limits.min, limits.max)
+        with np.errstate(over="ignore"):  # a mask
+            steps = np.rint(array / np.float32(self.step))
+        return np.clip(steps + self.zero, limits.min, limits.max)
 
     def values(self, codes: Any) -> np.ndarray:
         return np.asarray(codes - self.zero, np.float32) * np.float32(self.step)
@@ -103,14 +104,23 @@ class QuantParams:
         a, b = (np.clip(x / self.step + self.zero, limits.min, limits.max) for x in (one, other))
         return float(np.abs(a - b).max(initial=0))
 
-    def node(self, op: str, x: Value) -> Node:
-        """The QuantizeLinear or the DequantizeLinear of `x`."""
+    def node(self, op: str, x: Value, stem: str = "") -> Node:
+        """The QuantizeLinear or the DequantizeLinear of `x`. What is new is named after `stem`."""
         shape = () if self.axis is None else (-1,)
         step, zero = np.asarray(self.step, np.float32), np.asarray(self.zero, self.dtype)
         inputs = [x, Value.of(step.reshape(shape)), Value.of(zero.reshape(shape))]
         result = Value(self.dtype if op == QUANTISE else np.dtype(np.float32), x.dims)
+        result.hint = stem and f"{stem}_{self.dtype}{'_codes' * (op == QUANTISE)}"
+        inputs[1].hint, inputs[2].hint = (stem and f"{stem}_{part}" for part in ("scale", "zero"))
         axis = {} if self.axis is None else {"axis": self.axis}
         return Node(op, [*inputs], [result], dict(schema.defaults(op)) | axis)
+
+
+class Coded(NamedTuple):
+    """An input as a node gets it. A constant may have `codes` other than the nearest."""
+
+    params: QuantParams
+    codes: np.ndarray | None = None
 
 
 def sample_pair(codes: str, per_channel: bool = False) -> list[Node]:

@@ -1,1 +1,1 @@
-"""Quantising a rewritten model with onnxruntime's quantiser, and telling it what to leave."""
+"""Quantising a rewritten model: observe it on samples, choose types and codes, and emit them."""

@@ -1,4 +1,4 @@
-"""From a model that fits in float to one in integers, and what that costs in accuracy."""
+"""From a model that fits in float to one in integers."""
 
 from __future__ import annotations
 
@@ -7,32 +7,35 @@ import functools
 from collections.abc import Callable, Iterator
 
 import numpy as np
-import onnx
 
 from decompose.errors import DecomposeError, Refusal, UnsupportedError
 from decompose.formats.base import Document
 from decompose.formats.onnx.document import OnnxDocument
-from decompose.ir.quantisation import DEQUANTISE, QUANTISE
+from decompose.ir.node import Node
+from decompose.ir.quantisation import DEQUANTISE, QUANTISE, Coded
 from decompose.ir.value import constant_arrays
 from decompose.options import Options
 from decompose.passes.state import Fitting
 from decompose.quantise import search
-from decompose.quantise.errors import errors_of
+from decompose.quantise.codebook import Codebook
+from decompose.quantise.emission import with_codes
 from decompose.quantise.network import Network
 from decompose.quantise.plan import Plan
-from decompose.quantise.quantiser import quantised
-from decompose.quantise.rescue import with_rescued_outputs
-from decompose.quantise.roles import EXACT, Roles, known_plan
+from decompose.quantise.roles import EXACT, known_plan, owner_of
 from decompose.quantise.scheme import Precision, Scheme
+from decompose.quantise.switchboard import Switchboard, spread
+from decompose.quantise.unfusing import unfused
 from decompose.runtime import samples
-from decompose.runtime.session import RunFailure
+from decompose.runtime.session import Feeds, RunFailure
 from decompose.targets.target import Rules
 from decompose.verify.agreement import is_float_array
-from decompose.weights.stubs import copied
 
 Refit = Callable[[Rules, bool], tuple[Fitting, Document] | None]
 _OTHER_FORMS = 4
 _WORTH = 2  # integers are taken to be this many times as fast as floats
+_AIM, _WITH_ROOM = 0.75, 0.9  # of max_error: the rest is left for inputs that are not seen
+_SLACK, _FLOOR = 1.2, 2e-3  # beside the plainly quantised original: a factor, and a term
+_PLAIN_SAMPLES = 6
 
 
 @dataclasses.dataclass
@@ -40,35 +43,58 @@ class Form:
     """One way to lower the model, and how to quantise that."""
 
     fitting: Fitting
-    document: OnnxDocument
-    roles: Roles
     plan: Plan
     plain_errors: Callable[[], dict[str, float]]
+    harms: search.Harms = dataclasses.field(default_factory=dict)
 
     def stranded(self) -> dict[str, set[str]]:
         """The replaced nodes that hold floats which another form might do without, by operator."""
         integer_only, found = self.plan.scheme.rules.facts.integer_only, dict[str, set[str]]()
         for node in self.plan.islands:
-            if (owner := self.roles.owner(node)) and (
-                integer_only or self.plan.reasons.get(node.name) != EXACT
-            ):
-                found.setdefault(owner.op, set()).add(owner.label)
+            if node.source and (integer_only or self.plan.reasons.get(node) != EXACT):
+                found.setdefault(owner_of(node)[0], set()).add(node.source.label)
         return found
 
-    def work(self, labels: set[str]) -> float:
-        return sum(
-            item.lowering.cost.work * sum(node.label in labels for node in item.nodes)
-            for item in self.fitting.replacements
-        )
+    @property
+    def has_own_floats(self) -> bool:
+        """Whether the model's own arithmetic is left to a device's float16."""
+        own = (node for node in self.plan.islands if not node.source)
+        return any(self.plan.reasons.get(node) != EXACT for node in own)
 
     def blocked(self) -> dict[tuple[str, str], Refusal]:
         """By operator and label: what an integer-only target cannot take."""
         rules, found = self.plan.scheme.rules, {}
         for node in self.plan.islands if rules.facts.integer_only else ():
-            why = self.plan.reasons.get(node.name, "it has a body")
+            why = self.plan.reasons.get(node, "it has a body")
             reason = f"it would stay in float, as {why}, and {rules.name} has only integers"
-            found[self.roles.owner(node) or (node.op_type, node.name)] = Refusal(reason)
+            found[owner_of(node)] = Refusal(reason)
         return found
+
+    def quantised(self) -> OnnxDocument:
+        plan, network = self.plan, self.plan.network
+        coded = {node: plan.of(node) for node in network.nodes if plan.of(node) < Precision.FLOAT}
+        made = {
+            v: plan.book.grid(v, p) for n, p in coded.items() for v in network.floats(n.results)
+        }
+        lone = (
+            node
+            for node in plan.precisions.keys() - coded
+            if all(map(made.get, network.varying(node)))
+        )
+
+        def reads(node: Node) -> dict[int, Coded]:
+            positions = network.data_positions(node) if node in coded else ()
+            return {i: own for i in positions if (own := plan.book.read(node, i, coded[node]))}
+
+        apart = {value for node in lone for value in node.results}
+        try:
+            nodes = with_codes(network.nodes, made, reads, network.dialect, apart)
+        except Refusal as why:
+            raise UnsupportedError(f"the model cannot be quantised: {why.reason}") from None
+        graph = dataclasses.replace(
+            network.graph, nodes=list(unfused(nodes, plan.scheme.rules.facts))
+        )
+        return network.document.write(graph, network.dialect)
 
 
 class Quantising:
@@ -77,7 +103,7 @@ class Quantising:
             raise DecomposeError(f"only ONNX models are quantised, which {source.label} is not")
         if any(node.op_type in (QUANTISE, DEQUANTISE) for node in source.model.graph.node):
             raise DecomposeError(f"{source.label} is quantised already: rewrite it as it is")
-        if options.inputs is None or not samples.listed(options.inputs):
+        if options.inputs is None:
             raise DecomposeError("quantising takes its ranges from real samples: give inputs")
         if options.partial:
             raise DecomposeError("a partial model is not quantised: split it, and quantise a part")
@@ -87,17 +113,15 @@ class Quantising:
     def best_form(self, fitting: Fitting, result: Document, refit: Refit) -> Form:
         """`refit` lowers the model under other rules, with or without repairs, if it then fits.
 
-        Repairs for float16 add nodes that integers do not need, unless they are short of range too.
+        Repairs for float16 add nodes that integers do not need.
         """
         self._first = fitting
         if fitting.notes.repairs and (unrepaired := refit(fitting.rules, False)):
             form = self._in_integers(*unrepaired, refit)
-            own = (node for node in form.plan.islands if not form.roles.owner(node))
-            if all(form.plan.reasons.get(node.name) == EXACT for node in own):
-                errors = search.tried(form.plan, form.plan.network.outputs)
-                if max(errors.values(), default=0) <= search.WRECKED:
-                    return form
-        return self._in_integers(fitting, result, refit)
+            if not form.has_own_floats and not (form := self._tuned(form)).has_own_floats:
+                return form
+            del form, unrepaired  # they hold weights
+        return self._tuned(self._in_integers(fitting, result, refit))
 
     def _in_integers(self, fitting: Fitting, result: Document, refit: Refit) -> Form:
         """Where replacements stay in float, other patterns are tried."""
@@ -108,33 +132,52 @@ class Quantising:
                 tries, other_rules = tries - 1, other_rules.extended(avoid=avoid)
                 if (other := refit(other_rules, fitting.options.repair)) is None:
                     break
-                latest, trial = other[0], dataclasses.replace(form, fitting=other[0])
-                if not rules.facts.integer_only and trial.work(labels) > _WORTH * form.work(labels):
+                latest = other[0]
+                dearer = _work(latest, labels) > _WORTH * _work(form.fitting, labels)
+                if dearer and not rules.facts.integer_only:
                     break
                 if op not in (trial := self._form(*other)).stranded():
                     form, rules = trial, other_rules
                     break
-        if form.blocked():
-            return form
-        form.plan = plan = with_rescued_outputs(form.plan, self._options.progress)
-        if self._options.quantize and plan.islands == plan.network.computing:
-            why = plan.reasons.get(plan.islands[0].name, "it has a body")
-            raise UnsupportedError(f"no node of {result.label} can be quantised, as {why}")
         return form
 
     def _form(self, fitting: Fitting, result: Document) -> Form:
         assert isinstance(result, OnnxDocument)
+        network = Network(result, fitting.rules, self._samples(result), fitting.graph)
+        ours = self._options.quantize is not None
         try:
-            network = self._network(result, skipped=True)
+            network.observe(self._options.progress, ours and "8" in self._asked, ours)
         except RunFailure as failure:
             raise DecomposeError(f"the model fails on a sample: {failure}") from failure
         if not network.computing:
             raise DecomposeError(f"{result.label} computes nothing in float32, so is not quantised")
-        roles = Roles.of(fitting, result.model)
-        plan = known_plan(network, self._scheme(fitting), roles)
-        fused = self.plain if roles.owners else None
-        plan = search.with_accurate_replacements(plan, roles, fused, self._options.progress)
-        return Form(fitting, result, roles, plan, self.plain_errors)
+        return Form(fitting, known_plan(network, self._scheme(fitting)), lambda: self._plain_errors)
+
+    def _tuned(self, form: Form) -> Form:
+        plan, options = form.plan, self._options
+        if form.blocked():
+            return form
+        if options.quantize and plan.islands == plan.network.computing:
+            why = plan.reasons.get(plan.islands[0], "it has a body")
+            raise UnsupportedError(f"no node of {self._source.label} can be quantised, as {why}")
+        try:
+            board = Switchboard(plan)
+            plan.book.clips = bool(options.quantize)
+            limits, most = (
+                np.full(len(board.watched), np.inf),
+                options.max_error * options.strictness,
+            )
+            if form.fitting.replacements:  # they may cost no accuracy
+                plain = np.array([self._plain_errors.get(name, np.inf) for name in board.watched])
+                limits = plain * _SLACK + _FLOOR
+            aims = np.minimum(limits, most * _AIM)
+            refuses = plan.scheme.rules.facts.integer_only
+            for_floats = np.full_like(aims, most) if refuses else aims
+            plan, harms = search.widened(board, plan, aims, for_floats, options.progress)
+            search.leave_room(board, plan, harms, np.minimum(limits, most * _WITH_ROOM))
+        except RunFailure as failure:
+            raise DecomposeError(f"the model fails on a sample: {failure}") from failure
+        return dataclasses.replace(form, plan=plan, harms=harms)
 
     def _scheme(self, fitting: Fitting) -> Scheme:
         scheme = Scheme.of(fitting.rules, self._asked)
@@ -142,8 +185,7 @@ class Quantising:
             return scheme.as_written(fitting.dialect)
         return dataclasses.replace(scheme, per_channel=False)  # another quantiser will write it
 
-    def _network(self, document: OnnxDocument, skipped: bool) -> Network:
-        """`skipped` tells whether the inputs that became constants are gone from the model."""
+    def _samples(self, document: OnnxDocument) -> list[Feeds]:
         constants = constant_arrays(self._first.interface.pinned)
         inputs = [value for value in document.runnable().inputs if value.name not in constants]
         feeds = samples.given(self._inputs, inputs, constants)
@@ -154,44 +196,32 @@ class Quantising:
             )
         for number, name in ((i, n) for i, f in enumerate(feeds, 1) for n in f if _has_nan(f[n])):
             raise DecomposeError(f"sample {number} has NaN in {name!r}, which gives it no range")
-        model = copied(document.model)
-        if not skipped:
-            _store(model.graph, constants)
-        return Network(model, feeds, self._options.progress)
+        return [sample | constants for sample in feeds]
 
     @functools.cached_property
-    def plain(self) -> Plan | None:
-        """For the original, with nothing known of it. None if that does not run."""
+    def _plain_errors(self) -> dict[str, float]:
+        """Of the original with every node in the asked type, and nothing known of it."""
+        feeds, rules = spread(self._samples(self._source), _PLAIN_SAMPLES), self._first.rules
+        scheme = dataclasses.replace(
+            self._scheme(self._first), codes={Precision.ASKED: self._asked}
+        )
         try:
-            network = self._network(self._source, skipped=False)
-        except RunFailure:
-            return None
-        scheme = self._scheme(self._first)
-        per_channel = scheme.per_channel and self._source.opsets.get("", 0) >= 13
-        asked = {Precision.ASKED: self._asked}
-        return Plan.plain(network, Scheme(scheme.rules, asked, per_channel))
-
-    def plain_errors(self) -> dict[str, float]:
-        try:
-            return output_errors(quantised(self.plain), self.plain.network) if self.plain else {}
-        except RunFailure:
+            network = Network(self._source, rules, feeds, None).observe(lambda items, _: items)
+            board = Switchboard(plan := Plan.plain(Codebook(network, scheme)))
+            return dict(zip(board.watched, map(float, board.errors(plan, 0)[:, 0])))
+        except (RunFailure, Refusal):
             return {}
-
-
-def output_errors(model: onnx.ModelProto, network: Network) -> dict[str, float]:
-    return errors_of(model, network, list(dict.fromkeys(network.outputs)), network.samples)
 
 
 def _has_nan(sample: np.ndarray) -> bool:
     return is_float_array(sample) and bool(np.isnan(sample).any())
 
 
-def _store(graph: onnx.GraphProto, constants: dict) -> None:
-    kept = [tensor for tensor in graph.initializer if tensor.name not in constants]
-    if constants:
-        del graph.initializer[:]
-        graph.initializer.extend(kept)
-        graph.initializer.extend(onnx.numpy_helper.from_array(a, n) for n, a in constants.items())
+def _work(fitting: Fitting, labels: set[str]) -> float:
+    return sum(
+        item.lowering.cost.work * sum(node.label in labels for node in item.nodes)
+        for item in fitting.replacements
+    )
 
 
 def _outermost_uses(fitting: Fitting, labels: set[str]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""A float model as a quantiser meets it: named nodes, stored constants, and ranges on samples."""
+"""A float model as a quantiser meets it: its graph, and what its tensors hold on the samples."""
 
 from __future__ import annotations
 
@@ -7,139 +7,166 @@ import functools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
-import onnx
-from onnx import numpy_helper
 
-from decompose.formats.onnx.running import OnnxRunnable
-from decompose.ir.arrays import to_array
-from decompose.ir.naming import Namespace
+from decompose.formats.onnx.dialect import OnnxDialect
+from decompose.formats.onnx.document import OnnxDocument
+from decompose.ir.node import Graph, Node
 from decompose.ir.op_info import Trait, has, info_of
-from decompose.ir.ordering import in_running_order, names_read
+from decompose.ir.value import Value
 from decompose.options import Progress
 from decompose.quantise.extents import Extent
+from decompose.quantise.weights import Layer
 from decompose.runtime.batches import batches
 from decompose.runtime.session import Feeds
+from decompose.targets.target import Rules
 
 _FEW_WEIGHTS = 256
+_FEWEST_TO_PART, _EVERY = 8, 4
+
+
+def held_out(count: int) -> range:
+    """The samples to which no weight is fitted."""
+    return range(_EVERY - 1, count * (count >= _FEWEST_TO_PART), _EVERY)
 
 
 class Network:
-    """It takes `model` over. Raises RunFailure if that does not run on a sample."""
+    """`fitted` is the graph that was written as `document`. Without it, only ranges are taken."""
 
     def __init__(
-        self, model: onnx.ModelProto, samples: Sequence[Feeds], progress: Progress
+        self, document: OnnxDocument, rules: Rules, samples: Sequence[Feeds], fitted: Graph | None
     ) -> None:
-        _name_nodes_and_store_constants(model.graph)
-        _fold_betas(model.graph)
-        self.model, self.samples, self.runnable = model, samples, OnnxRunnable(model)
-        self.nodes = in_order(model.graph)
-        self.outputs = [info.name for info in model.graph.output]
-        self.constants = {tensor.name: tensor for tensor in model.graph.initializer}
-        self.producers = {name: node for node in self.nodes for name in node.output if name}
-        self.readers: dict[str, list[onnx.NodeProto]] = collections.defaultdict(list)
-        for node in self.nodes:
-            for name in names_read(node):
-                self.readers[name].append(node)
-        self.types = self.runnable.types(samples[0])
-        self.dtypes: dict[str, np.dtype] = {}
-        self.extents: dict[str, Extent] = {}  # of every float32 tensor
-        for name, array in self._arrays(progress):
-            if isinstance(array, np.ndarray):
-                self.dtypes[name] = array.dtype
-                if array.dtype == np.float32:
-                    self.extents[name] = self.extents.get(name, Extent()).including(array)
+        self.document, self.samples, self.runnable = document, samples, document.runnable()
+        self.graph, self.dialect = document.read(rules), OnnxDialect(rules, document.opsets)
+        self.defaults = {v.name: v for v in self.runnable.inputs if v.is_constant}
+        self.is_fitted = fitted is not None
+        for node, twin in zip(self.graph.nodes, fitted.nodes if fitted else ()):
+            node.source = twin.source
+            for value, known in zip(node.results, twin.results):
+                value.learn(known)
+        self._store_constants()
+        self.nodes, self.links = self.graph.nodes, self.graph.links
+        self.extents: dict[Value, Extent] = {}  # of every float32 tensor
+        self.layers: dict[Node, Layer] = {}
 
-    def _arrays(self, progress: Progress) -> Iterator[tuple[str, object]]:
-        yield from ((name, to_array(t)) for name, t in self.constants.items())
-        yield from (item for sample in self.samples for item in sample.items())
-        for tensors in progress(self.in_batches(self.types), "calibrating"):
-            for arrays in outputs_of(self.runnable.part(tensors), self.samples):
-                yield from zip(tensors, arrays)
+    def _store_constants(self) -> None:
+        """A weight may be a default, or reach its layer through a Transpose or an Identity."""
+        graph, outputs = self.graph, set(self.graph.outputs)
+        defaults = [v.learn(self.defaults[v.name]) for v in graph.inputs if v.name in self.defaults]
+        graph.inputs = [value for value in graph.inputs if not value.is_constant]
+        graph.initializers += defaults
+        graph.nodes = [
+            node
+            for node in graph.nodes
+            if not all(v.is_constant and v.element == np.float32 for v in node.results)
+            or not outputs.isdisjoint(node.results)
+        ]
+        graph.nodes = graph.live_nodes()
 
-    def in_batches(self, tensors: Collection[str]) -> list[list[str]]:
-        return [names for _, names in batches(tensors, lambda name: [name], self.types)]
+    def observe(self, progress: Progress, counted: bool = False, layers: bool = False) -> Network:
+        """Raises RunFailure. `counted` is for clipping, and `layers` for rounding weights well."""
+        types = self.runnable.types(self.samples[0])
+        made = (value for node in self.nodes for value in node.results)
+        self.sizes = {value: types[value.name] for value in made if value.name in types}
+        for value in (v for node in self.nodes for v in node.operands if v.is_constant):
+            if value.element == np.float32 and value not in self.extents:
+                self.extents[value] = Extent().include(value.value)
+        self.layers = {node: own for node in self.nodes if (own := Layer.of(node))}
+        apart = held_out(len(self.samples))
+        for number, value, array in self._arrays(progress):
+            value.element = array.dtype
+            if array.dtype == np.float32:
+                self.extents.setdefault(value, Extent()).include(array, counted)
+                for node in self.links.readers(value) if layers and number not in apart else ():
+                    if node in self.layers and node.inputs[0] is value:
+                        self.layers[node].include(array)
+        return self
 
-    def floats(self, names: Sequence[str]) -> list[str]:
-        return [name for name in names if name in self.extents]
+    def _arrays(self, progress: Progress) -> Iterator[tuple[int, Value, np.ndarray]]:
+        """Stage by stage, so that time follows the model's length, and memory its width."""
+        named = {value.name or "": value for value in self.sizes if not value.is_constant}
+        types = {name: self.sizes[value] for name, value in named.items()}
+        stages = [names for _, names in batches(named, lambda name: [name], types)]
+        parts, known = [], dict[str, Value]()
+        for number, sample in enumerate(progress(self.samples, "calibrating")):
+            yield from ((number, v, sample[v.name or ""]) for v in self.graph.inputs)
+            carried = dict(sample)
+            for index, names in enumerate(stages):
+                if not number:
+                    parts.append(self.runnable.part(names, known))
+                results = dict(zip(names, parts[index].run_on(carried)))
+                yield from ((number, named[name], array) for name, array in results.items())
+                here = {self.links.producer(named[name]) for name in names}
+                for name, array in results.items():
+                    if not here.issuperset(self.links.readers(named[name])):
+                        carried[name], known[name] = array, Value(array.dtype)
 
-    def sources(self, node: onnx.NodeProto) -> list[onnx.NodeProto]:
-        return [self.producers[name] for name in names_read(node) if name in self.producers]
+    def floats(self, values: Iterable[Value]) -> list[Value]:
+        return [value for value in values if value in self.extents]
 
-    def following(self, nodes: Iterable[onnx.NodeProto]) -> set[str]:
+    def varying(self, node: Node) -> list[Value]:
+        return [value for value in self.floats(node.operands) if not value.is_constant]
+
+    def data_positions(self, node: Node) -> list[int]:
+        """Of the float inputs that are no settings, which a target wants as plain constants."""
+        floats = [i for i, value in enumerate(node.inputs) if value in self.extents]
+        if not self.is_fitted:
+            return [i for i in floats if i < 2 or not node.inputs[i].is_constant]  # type: ignore[union-attr]
+        settings = {*self.dialect.constant_positions(node), *self.dialect.attribute_positions(node)}
+        weighted = has(node.op, Trait.WEIGHTED)
+        return [i for i in floats if weighted or i not in settings]
+
+    def following(self, nodes: Iterable[Node]) -> set[Value]:
         """Their results, and all that is computed from those."""
-        found = {name for node in nodes for name in node.output}
+        found = {value for node in nodes for value in node.results}
         for node in self.nodes if found else ():
-            found.update(() if found.isdisjoint(names_read(node)) else node.output)
+            found.update(() if found.isdisjoint(node.operands) else node.results)
         return found
 
-    @functools.cached_property
-    def sizes(self) -> set[str]:
-        """The tensors that follow from shapes and constants alone."""
-        found: set[str] = set()
-        for node in self.nodes:
-            varying = {name for name in node.input if name and name not in self.constants}
-            if has(node.op_type, Trait.READS_SHAPE) or (varying and varying <= found):
-                found.update(node.output)
+    def leading_to(self, values: Collection[Value], within: Collection[Value]) -> list[Node]:
+        """The nodes that compute these, as far back as their results are `within`."""
+        wanted, found = set(values), []
+        for node in reversed(self.nodes):
+            if any(value in wanted and value in within for value in node.results):
+                wanted.update(node.operands)
+                found.append(node)
         return found
 
-    def has_weights(self, node: onnx.NodeProto) -> bool:
+    def has_weights(self, node: Node) -> bool:
         """Whether it is one of the layers that quantising is for."""
-        stored = (self.constants[name] for name in node.input if name in self.constants)
-        many = any(np.prod(tensor.dims) > _FEW_WEIGHTS for tensor in stored)
-        return many and info_of(node.op_type).products is not None
+        many = any(v.is_constant and v.known_elements > _FEW_WEIGHTS for v in node.operands)
+        return many and info_of(node.op).products is not None
 
     @functools.cached_property
-    def computing(self) -> list[onnx.NodeProto]:
+    def computing(self) -> list[Node]:
         """The nodes that compute on floats. A Cast is how those get in and out."""
         return [
             node
             for node in self.nodes
-            if self.floats([*node.input, *node.output])
-            and not has(node.op_type, Trait.CASTS | Trait.READS_SHAPE)
+            if self.floats([*node.operands, *node.results])
+            and not has(node.op, Trait.CASTS | Trait.READS_SHAPE)
         ]
 
+    @functools.cached_property
+    def kin(self) -> dict[Value, list[Value]]:
+        """The tensors that have the same codes, the first made first.
 
-def in_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """Each node after those that it or its bodies read."""
-    ahead, nodes = {name for node in graph.node for name in node.output}, []
-    for node, _ in in_running_order(graph.node, lambda name: name not in ahead):
-        ahead.difference_update(node.output)
-        nodes.append(node)
-    return nodes
+        They are moved from one another, or a clamp's result stands in for its input.
+        """
+        first: dict[Value, Value] = {}
+        for node in self.computing:
+            x = node.operands[0] if node.operands else None
+            if x in self.extents and (
+                info_of(node.op).copies == slice(1) or (self.clamped(x) and x not in first)
+            ):
+                first |= dict.fromkeys(self.floats(node.results), first.get(x, x))
+        found, tables = collections.defaultdict(list), set(first.values())
+        for value in self.extents:
+            if not value.is_constant or value in tables:
+                found[first.get(value, value)].append(value)
+        return {value: members for members in found.values() for value in members}
 
-
-def outputs_of(model: OnnxRunnable, samples: Sequence[Feeds]) -> Iterator[list[np.ndarray]]:
-    read = {value.name for value in model.inputs}
-    return (
-        model.run({name: sample[name] for name in sample if name in read}) for sample in samples
-    )
-
-
-def _name_nodes_and_store_constants(graph: onnx.GraphProto) -> None:
-    """Quantisers know nodes by name, and take only initializers for weights."""
-    names, seen = Namespace(node.name for node in graph.node), {""}
-    outputs = {info.name for info in graph.output}
-    for index, node in reversed(list(enumerate(graph.node))):
-        tensors = [item.t for item in node.attribute if item.HasField("t")]
-        if node.op_type == "Constant" and tensors and node.output[0] not in outputs:
-            graph.initializer.add().CopyFrom(tensors[0])
-            graph.initializer[-1].name = node.output[0]
-            del graph.node[index]
-    for node in graph.node:
-        if node.name in seen:
-            node.name = names.fresh(node.name or next(filter(None, node.output)))
-        seen.add(node.name)
-
-
-def _fold_betas(graph: onnx.GraphProto) -> None:
-    """onnxruntime's quantiser sets a Gemm's beta to 1, and leaves its bias as it was."""
-    stored = {tensor.name: tensor for tensor in graph.initializer}
-    names = Namespace([*stored, *(name for node in graph.node for name in node.output)])
-    for node in graph.node:
-        bias = stored.get(node.input[2]) if node.op_type == "Gemm" and node.input[2:] else None
-        for beta in (item for item in node.attribute if item.name == "beta" and item.f != 1):
-            if bias is not None and bias.data_type == onnx.TensorProto.FLOAT:
-                node.input[2] = names.fresh(bias.name)
-                scaled = np.asarray(to_array(bias) * np.float32(beta.f))
-                graph.initializer.append(numpy_helper.from_array(scaled, node.input[2]))
-                beta.f = 1
+    def clamped(self, x: Value) -> Value | None:
+        """The result of a clamp, if that alone reads what a node gives."""
+        readers = self.links.readers(x)
+        alone = len(readers) == 1 and x not in self.graph.outputs and self.links.producer(x)
+        return readers[0].results[0] if alone and has(readers[0].op, Trait.CLAMPS) else None

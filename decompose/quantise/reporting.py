@@ -7,12 +7,15 @@ import dataclasses
 from collections.abc import Iterator
 
 from decompose.diagnostics import RangeUnknown
-from decompose.quantise.extents import Extent
 from decompose.quantise.job import Form
+from decompose.quantise.network import held_out
+from decompose.quantise.plan import Plan
+from decompose.quantise.roles import owner_of
 from decompose.quantise.scheme import Precision
 from decompose.report.records import Blocker, Quantised
 from decompose.report.report import Report
 
+_SOURCES = 12
 Errors = dict[str, float]
 
 
@@ -42,30 +45,51 @@ def described(report: Report, form: Form, errors: Errors) -> Report:
         tuple(_exceptions(form)),
         errors,
         form.plain_errors(),
+        len(held_out(len(network.samples))),
+        _wide_share(plan),
+        _sources(form),
     )
-    stored = [value.name for value in network.runnable.inputs if value.is_constant]
-    interface = (*report.interface, *(f"the input {n!r} is now a constant." for n in stored))
+    stored = (f"the input {name!r} is now a constant." for name in network.defaults)
+    interface = (*report.interface, *stored)
     report = dataclasses.replace(report, quantised=quantised, fragile=(), interface=interface)
     return report.warning_of(_unsampled(form))
 
 
+def _wide_share(plan: Plan) -> float:
+    network, asked, elements = plan.network, plan.scheme.name(Precision.ASKED), [0, 0]
+    for node in network.computing:
+        sizes = (network.sizes.get(v, v).known_elements for v in network.floats(node.results))
+        elements[plan.scheme.name(plan.of(node)) != asked] += sum(sizes)
+    return elements[1] / (sum(elements) or 1)
+
+
+def _sources(form: Form) -> dict[str, float]:
+    """By the user's nodes, the worst first."""
+    found, total = collections.defaultdict[str, float](float), sum(form.harms.values())
+    for site, harm in form.harms.items():
+        op, label = owner_of(site.nodes[0])
+        found[f"{'result' if site.value else 'constants'} of {op} {label}"] += harm / (total or 1)
+    return dict(sorted(found.items(), key=lambda item: -item[1])[:_SOURCES])
+
+
 def _exceptions(form: Form) -> Iterator[str]:
     plan, counts = form.plan, collections.Counter[tuple[str, str, str]]()
-    for node in (node for node in plan.network.computing if node.name in plan.reasons):
-        owner = form.roles.owner(node)
-        whose = f"of {owner.op}" if owner else "of the model's own"
-        counts[whose, plan.scheme.name(plan.of(node)), plan.reasons[node.name]] += 1
+    for node in (node for node in plan.network.computing if node in plan.reasons):
+        whose = f"of {owner_of(node)[0]}" if node.source else "of the model's own"
+        name = plan.scheme.name(plan.of(node))
+        name += ", with 16-bit weights" * (plan.of(node) is Precision.FULL)
+        counts[whose, name, plan.reasons[node]] += 1
     for (whose, name, reason), count in counts.items():
         yield f"{count:,} node{'s' * (count > 1)} {whose} in {name}: {reason}."
-    if plan.ranges:
-        yield f"{len(plan.ranges):,} masked tensors in range, with the mask just below the rest."
+    if plan.book.given:
+        yield f"{len(plan.book.given):,} masked tensors, with the mask just below the rest."
 
 
 def _unsampled(form: Form) -> Iterator[RangeUnknown]:
     network = form.plan.network
-    for name in network.floats(list(network.samples[0])):
-        if network.extents[name] == Extent() and network.readers[name]:
+    for value in network.floats(network.graph.inputs):
+        if not network.extents[value].peak and network.links.readers(value):
             yield RangeUnknown(
-                f"the input {name!r} is 0 in every sample, so its range, and those that follow from"
-                " it, fit nothing else. Add samples in which it has real values."
+                f"the input {value.name!r} is 0 in every sample, so its range, and those that"
+                " follow from it, fit nothing else. Add samples in which it has real values."
             )

@@ -1,17 +1,15 @@
-"""What is known of a rewritten model without trying it: whose nodes, and which must stay exact."""
+"""What is known of a rewritten model without trying it: which of its nodes must stay exact."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Mapping
-
-import onnx
+from collections.abc import Iterator
 
 from decompose.ir import dtypes, schema
-from decompose.ir.node import Source
+from decompose.ir.node import Node
 from decompose.ir.op_info import Trait, has, info_of
-from decompose.passes.state import Fitting
-from decompose.quantise.extents import Extent
+from decompose.ir.quantisation import rounds_to_whole
+from decompose.ir.value import Value
+from decompose.quantise.codebook import Codebook
 from decompose.quantise.masks import mask_ranges
 from decompose.quantise.network import Network
 from decompose.quantise.plan import Plan
@@ -20,107 +18,113 @@ from decompose.quantise.scheme import Precision, Scheme
 EXACT = "it computes indices, masks or counts"
 
 
-@dataclasses.dataclass
-class Roles:
-    """By the first result of each node, since some have no name yet."""
-
-    owners: dict[str, Source]
-    settings: dict[str, list[int]]  # the inputs that the target wants as plain constants
-
-    @classmethod
-    def of(cls, fitting: Fitting, written: onnx.ModelProto) -> Roles:
-        roles = cls({}, {})
-        for node, proto in zip(fitting.graph.nodes, written.graph.node, strict=True):
-            positions = fitting.dialect.constant_positions(node)
-            roles.settings[_key(proto)] = [i for i in positions if i < len(proto.input)]
-            if source := node.source:
-                op = schema.plain(source.op).removeprefix("decompose::")
-                roles.owners[_key(proto)] = Source(op, source.label)
-        return roles
-
-    def owner(self, node: onnx.NodeProto) -> Source | None:
-        return self.owners.get(_key(node))
+def owner_of(node: Node) -> tuple[str, str]:
+    """The operator and the label of the user's node that it is, or stands in for."""
+    op, label = node.source or (node.op, node.label)
+    return schema.plain(op).removeprefix("decompose::"), label
 
 
-def _key(node: onnx.NodeProto) -> str:
-    return next(filter(None, node.output))
-
-
-def known_plan(network: Network, scheme: Scheme, roles: Roles) -> Plan:
-    ranges, literal = mask_ranges(network)
-    ours = [node for node in network.nodes if roles.owner(node)]
-    ours = [node for node in ours if not has(node.op_type, Trait.CLAMPS)]
-    plan = dataclasses.replace(
-        Plan.plain(network, scheme),
-        ranges=ranges,
-        roomy=frozenset(name for node in ours for name in node.output if name not in ranges),
-        settings={node.name: roles.settings[_key(node)] for node in network.nodes},
-    )
+def known_plan(network: Network, scheme: Scheme) -> Plan:
+    (ranges, literal), derived = mask_ranges(network), _derived(network)
+    plan = Plan.plain(Codebook(network, scheme, ranges, frozenset(derived)))
     plan = plan.raised(network.computing, Precision.ASKED, "the target has it in no narrower type")
     unbounded = literal | {
-        n for n, e in network.extents.items() if not (e.is_finite or n in ranges)
+        v for v, e in network.extents.items() if not (e.is_finite or v in ranges)
     }
-    halves = {n for n, t in network.dtypes.items() if dtypes.is_float(t)} - network.extents.keys()
-    for tensors, reason in ((unbounded, "its values have no range"), (halves, "it is not float32")):
-        touching = (n for n in network.computing if not tensors.isdisjoint([*n.input, *n.output]))
-        plan = plan.raised(touching, Precision.FLOAT, reason)
+    tensors = (value for node in network.computing for value in (*node.operands, *node.results))
+    halves = {v for v in tensors if dtypes.is_float(v.element) and v not in network.extents}
+    for values, reason in ((unbounded, "its values have no range"), (halves, "it is not float32")):
+        plan = plan.raised(_touching(network, values), Precision.FLOAT, reason)
     if not scheme.rules.facts.integer_only:
         clamps = (node for node in network.computing if _clamps_away_from_zero(node, network))
         plan = plan.raised(clamps, Precision.FLOAT, "it keeps values from 0, as no range can")
-        sizes = network.sizes.intersection(network.extents)  # those of the samples bound no others
-        readers = (node for node in network.computing if not sizes.isdisjoint(node.input))
-        plan = plan.raised(readers, Precision.FLOAT, EXACT)
-    return plan.raised(_exact_nodes(network, roles, plan), Precision.FLOAT, EXACT)
+        counts = _touching(network, _counts(network, derived) - ranges.keys())
+        plan = plan.raised(
+            (n for n in counts if not network.has_weights(n)), Precision.FLOAT, EXACT
+        )
+        plan = plan.raised(_inside_norms(network), Precision.FLOAT, "it is the inside of a norm")
+    return plan.raised(_exact_nodes(network, plan), Precision.FLOAT, EXACT)
 
 
-def _clamps_away_from_zero(node: onnx.NodeProto, network: Network) -> bool:
-    if not has(node.op_type, Trait.CLAMPS):
+def _touching(network: Network, values: set[Value]) -> Iterator[Node]:
+    return (n for n in network.computing if not values.isdisjoint([*n.operands, *n.results]))
+
+
+def _clamps_away_from_zero(node: Node, network: Network) -> bool:
+    if not has(node.op, Trait.CLAMPS):
         return False
-    low, high = (network.extents.get(name, Extent()) for name in [*node.input, "", ""][1:3])
-    return low.high > 0 or high.low < 0
+    low, high = (network.extents.get(v) for v in [*node.inputs, None, None][1:3])  # type: ignore[arg-type]
+    return bool((low and low.high > 0) or (high and high.low < 0))
 
 
-def _exact_nodes(network: Network, roles: Roles, plan: Plan) -> list[onnx.NodeProto]:
-    floats = not plan.scheme.rules.facts.integer_only
-    counted = _counted(network)
-    exact: dict[str, onnx.NodeProto] = {}
-    for node in reversed(network.nodes):
-        owner = roles.owner(node)
-        readers = (r for name in node.output for r in network.readers[name] if r.name in exact)
-        if _rounds_to_whole(node, network) and (owner or floats):
-            exact[node.name] = node
-        elif has(node.op_type, Trait.RANKS) and network.floats(node.input):
-            # Codes are in the order of their values, but making codes of floats creates ties.
-            sources = [network.producers.get(name) for name in network.floats(node.input)]
-            if floats and (owner or all(plan.of(s) is Precision.FLOAT for s in sources)):
-                exact[node.name] = node
-        elif any(node.name in counted or (owner and roles.owner(r) == owner) for r in readers):
-            exact[node.name] = node
-    for node in network.nodes:  # such as the weights that follow from a sampler's positions
-        sources = [network.producers.get(n) for n in node.input if n and n not in network.constants]
-        if sources and roles.owner(node) and floats:
-            own = (s is not None and roles.owner(s) == roles.owner(node) for s in sources)
-            if all(own) and all(s is not None and s.name in exact for s in sources):
-                exact[node.name] = node
-    return list(exact.values())
-
-
-def _rounds_to_whole(node: onnx.NodeProto, network: Network) -> bool:
-    if not network.floats(node.input) or has(node.op_type, Trait.COMPARES):
-        return False
-    if has(node.op_type, Trait.CASTS):
-        return network.dtypes[node.output[0]].kind in "iu"
-    return has(node.op_type, Trait.JUMPS)
-
-
-def _counted(network: Network) -> Mapping[str, onnx.NodeProto]:
-    """The nodes whose floats come from integers and constants alone, by exact arithmetic."""
-    counted: dict[str, onnx.NodeProto] = {}
+def _derived(network: Network) -> set[Value]:
+    """The floats that follow from flags, shapes and wide integers alone, and from no table."""
+    found: set[Value] = set()
     for node in network.nodes:
-        varying = (n for n in network.floats(node.input) if n not in network.constants)
-        sources = [network.producers.get(name) for name in varying]
-        plain = has(node.op_type, Trait.EXACT) and not info_of(node.op_type).products
-        whole = all(source is not None and source.name in counted for source in sources)
-        if plain and whole and network.floats(node.output):
-            counted[node.name] = node
+        varying = [value for value in node.operands if not value.is_constant]
+        whole = (v in found or str(v.element) in ("bool", "int32", "int64") for v in varying)
+        looks_up = info_of(node.op).copies == slice(1) and node.operands[0].is_constant
+        if varying and all(whole) and not (looks_up or network.has_weights(node)):
+            found.update(network.floats(node.results))
+    return found
+
+
+def _counts(network: Network, derived: set[Value]) -> set[Value]:
+    """Sizes, positions and angles, which pass any that the samples show. Flags do not."""
+    angles = [node.operands[0] for node in network.computing if node.op in ("Sin", "Cos")]
+    shapes = network.following(node for node in network.nodes if has(node.op, Trait.READS_SHAPE))
+    found = {value for node in network.leading_to(angles, derived) for value in node.results}
+    sizes = {v for v in derived & shapes if network.sizes[v].known_elements == 1}
+    return found | sizes | {value for value in derived if network.extents[value].peak > 1}
+
+
+def _inside_norms(network: Network) -> list[Node]:
+    """From squares, which have twice the digits, through their sum to the use of its root."""
+    squares = set[Value]()
+    for node in network.computing:
+        varying = network.varying(node)
+        is_square = node.op == "Pow" or (node.op == "Mul" and varying[1:] == varying[:1])
+        if varying and (is_square or squares.issuperset(varying)) and not network.has_weights(node):
+            squares.update(node.results)
+    roots = {n.results[0] for n in network.computing if n.op == "Sqrt" and n.operands[0] in squares}
+    inside = {value for node in network.leading_to(roots, squares) for value in node.results}
+    for node in network.computing:
+        if (varying := network.varying(node)) and roots.issuperset(varying):
+            roots.update(
+                node.results
+                if node.op in ("Add", "Clip", "Div", "Expand", "Max", "Reciprocal")
+                else ()
+            )
+    return [node for node in _touching(network, inside | roots) if not network.has_weights(node)]
+
+
+def _exact_nodes(network: Network, plan: Plan) -> set[Node]:
+    floats, links = not plan.scheme.rules.facts.integer_only, network.links
+    counted, exact = _counted(network), set[Node]()
+    for node in reversed(network.nodes):
+        readers = (r for value in node.results for r in links.readers(value) if r in exact)
+        if rounds_to_whole(node) and (node.source or floats):
+            exact.add(node)
+        elif has(node.op, Trait.RANKS) and network.floats(node.operands):
+            # Codes are in the order of their values, but making codes of floats creates ties.
+            sources = map(links.producer, network.floats(node.operands))
+            if floats and (node.source or all(plan.of(s) is Precision.FLOAT for s in sources)):
+                exact.add(node)
+        elif any(node in counted or (node.source and r.source == node.source) for r in readers):
+            exact.add(node)
+    for node in network.nodes:  # such as the weights that follow from a sampler's positions
+        makers = [links.producer(value) for value in node.operands if not value.is_constant]
+        if makers and node.source and floats:
+            exact.update([node] * all(s in exact and s.source == node.source for s in makers))
+    return exact
+
+
+def _counted(network: Network) -> set[Node]:
+    """The nodes whose floats come from integers and constants alone, by exact arithmetic."""
+    counted: set[Node] = set()
+    for node in network.nodes:
+        plain = has(node.op, Trait.EXACT) and not info_of(node.op).products
+        whole = counted.issuperset(map(network.links.producer, network.varying(node)))
+        if plain and whole and network.floats(node.results):
+            counted.add(node)
     return counted

@@ -13,8 +13,9 @@ from decompose.targets.target import Rules
 
 class Precision(enum.IntEnum):
     ASKED = 0
-    WIDE = 1  # 16 bits, for weights too
-    FLOAT = 2
+    WIDE = 1  # 16 bits
+    FULL = 2  # for weights too
+    FLOAT = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,11 +28,8 @@ class Scheme:
     @classmethod
     def of(cls, rules: Rules, asked: str) -> Scheme:
         wide = asked if "16" in asked else rules.wider_than(asked)
-        return cls(rules, {Precision.ASKED: asked} | ({Precision.WIDE: wide} if wide else {}))
-
-    @property
-    def precisions(self) -> list[Precision]:
-        return [*self.codes, *[Precision.FLOAT] * (not self.rules.facts.integer_only)]
+        wider = dict.fromkeys((Precision.WIDE, Precision.FULL), wide) if wide else {}
+        return cls(rules, {Precision.ASKED: asked} | wider)
 
     def at_least(self, wanted: Precision, op: str) -> Precision:
         """The first in which the target computes `op`. That is FLOAT even if it has none."""

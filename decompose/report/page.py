@@ -38,7 +38,7 @@ def fragment(report: Record) -> str:
         _section("Changes to the interface", _bullets(report.interface)),
         _section("Found on the toolchain", [_finding(item) for item in report.findings]),
         _section("Running time", _bullets(text.costs(report))),
-        _section("Quantising", _bullets(text.quantisation(report))),
+        _section("Quantising", [*_bullets(text.quantisation(report)), *_error_plot(report)]),
         _section("Simplifications", [_simplified(report.simplified)] * bool(report.simplified)),
         _section("Repairs", _bullets(report.repairs)),
         _section("Replacements", [_replaced(item, opened) for item in report.replaced]),
@@ -50,6 +50,14 @@ def fragment(report: Record) -> str:
     ]
     style = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
     return f'<style>{style}</style><div class="decompose">{"".join(sections)}</div>'
+
+
+def _error_plot(report: Record) -> list[str]:
+    sources = report.quantised.sources if report.quantised else {}
+    rows = [
+        (escape(place), f'<meter value="{n:.3f}"></meter> {n:.0%}') for place, n in sources.items()
+    ]
+    return [_table(("Where the error arises", "Share of its square"), rows)] * bool(rows)
 
 
 def _section(title: str, items: Sequence[str]) -> str:

@@ -94,6 +94,9 @@ class Quantised:
     exceptions: tuple[str, ...]  # to the asked type, with their reasons
     errors: dict[str, float]
     plain_errors: dict[str, float]  # of the original, with every node in the asked type
+    held_out: int = 0  # of the samples: no weight was fitted to them
+    wide_share: float = 0.0  # of the computed elements: those in more bits than were asked for
+    sources: dict[str, float] = dataclasses.field(default_factory=dict)  # shares of the error left
 
 
 @dataclasses.dataclass(frozen=True)

@@ -81,7 +81,10 @@ def quantisation(report: Record) -> list[str]:
     if (done := report.quantised) is None:
         return list(report.fragile)
     types = ", ".join(f"{count:,} in {name}" for name, count in done.nodes.items())
-    notes = [f"of the nodes, {types}. Calibrated on {done.samples:,} samples.", *done.exceptions]
+    types += f"; {done.wide_share:.0%} of the elements are wider" * bool(done.wide_share)
+    apart = f", {done.held_out:,} of them held out" * bool(done.held_out)
+    notes = [f"of the nodes, {types}. Calibrated on {done.samples:,} samples{apart}."]
+    notes += done.exceptions
     if done.errors:
         plain = done.plain_errors.values()
         beside = f"is off by {max(plain):.2%}" if plain else "does not run"

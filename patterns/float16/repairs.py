@@ -136,7 +136,7 @@ def steps_without_their_grid(b: Site, total: Tensor, grid: Tensor) -> Tensor:
     """it is the sum of the steps from a grid, whose coordinates would round them away."""
     b.only_if(grid.is_constant and grid.known_elements and not total.is_constant)
     b.only_if(total.dtype == "float32" and total.dims == b.result.dims)
-    b.only_if(0 < np.ptp(grid.value) and abs(grid.value).max() <= _LARGEST_GRID)
+    b.only_if(np.ptp(grid.value) > 0 and abs(grid.value).max() <= _LARGEST_GRID)
     steps: list[Tensor] = []
     while not (total.is_constant and np.array_equal(total.value, grid.value)):
         terms = b.source(total, "Add").inputs

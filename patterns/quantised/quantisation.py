@@ -125,14 +125,22 @@ def linear_quantisation_cases(d: Draw) -> Case:
     return d.case(x, scale, zero, axis=axis, block_size=block_size, output_dtype=named)
 
 
-def _quantized_by_range(
+def codes_by_range(
     b: Builder, x: Tensor, divide: Callable[[Tensor, Tensor], Tensor]
 ) -> list[Tensor]:
+    """The codes, the step and the zero point, all in floats."""
     low = b.Min(x.min(range(x.rank)), 0)
     span = b.Max(x.max(range(x.rank)), 0) - low
     scale = b.Where(span > 0, divide(span, b.constant(255, x.dtype)), 1)
     zero = b.Round(b.Clip(divide(-low, scale), 0, 255))
-    return [saturate(b, divide(x, scale), zero, np.dtype(np.uint8)), scale, zero.cast(np.uint8)]
+    return [b.Clip(b.Round(divide(x, scale)) + zero, 0, 255), scale, zero]
+
+
+def _quantized_by_range(
+    b: Builder, x: Tensor, divide: Callable[[Tensor, Tensor], Tensor]
+) -> list[Tensor]:
+    codes, scale, zero = codes_by_range(b, x, divide)
+    return [codes.cast(np.uint8), scale, zero.cast(np.uint8)]
 
 
 @pattern("DynamicQuantizeLinear")

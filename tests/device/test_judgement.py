@@ -107,7 +107,8 @@ def test_a_decision_between_equal_branches_is_no_error_beside_a_near_tie():
     model = parse(
         """(float[8] x, float[3] scores, float[3,8] rows) => (float[8] y) <float e = {1e-5}> {
             up = Add(x, e) moved = Greater(up, x) either = Where(moved, up, x)
-            gap = Sub(up, x) some = Sign(gap) flag = Cast<to = 9>(some) same = Where(flag, x, either)
+            gap = Sub(up, x) some = Sign(gap) flag = Cast<to = 9>(some)
+            same = Where(flag, x, either)
             best = ArgMax<keepdims = 0>(scores) row = Gather(rows, best) y = Add(row, same) }"""
     )
     feeds = {

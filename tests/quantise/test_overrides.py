@@ -36,7 +36,7 @@ def quantised_by_onnxruntime(folder, samples, told=True):
         },
     }
     quantization.quantize_static(
-        folder / ("onnxruntime.onnx" if told else "float.onnx"),
+        folder / ("onnxruntime.onnx" if told else "fitted.onnx"),
         folder / "quantised.onnx",
         Reader(samples),
         activation_type=quantization.QuantType[given["activation_type"]],
@@ -48,7 +48,8 @@ def quantised_by_onnxruntime(folder, samples, told=True):
 @pytest.mark.parametrize("made", [sampler(), attention(-1e9)], ids=["positions", "mask"])
 def test_onnxruntime_wrecks_the_model_unless_it_is_told(made, tmp_path):
     model, (unseen, *samples) = made
-    decompose.rewrite(model, NO_SAMPLER, overrides=tmp_path, inputs=samples)
+    fitted = decompose.rewrite(model, NO_SAMPLER, overrides=tmp_path, inputs=samples)
+    onnx.save(fitted, tmp_path / "fitted.onnx")
     told, plain = (quantised_by_onnxruntime(tmp_path, samples, flag) for flag in (True, False))
     assert coded_ops(told) & {"Conv", "MatMul"}
     assert error_on(unseen, model, told) < 0.06 < error_on(unseen, model, plain)

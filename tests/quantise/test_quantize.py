@@ -74,7 +74,7 @@ def test_a_sum_that_cancels_gets_a_wider_type():
     )
     unseen, *samples = [{"x": normal(4, 64, seed=n)} for n in range(5)]
     result = decompose.rewrite(model, "snpe", quantize="uint8", inputs=samples)
-    assert code_types(result) == {"uint8", "uint16"}
+    assert "uint16" in code_types(result)
     assert error_on(unseen, model, result) < 0.05
 
 

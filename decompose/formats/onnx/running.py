@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -182,14 +182,18 @@ class OnnxRunnable:
     def capture(
         self, tensors: Collection[str], feeds: Feeds, known: Feeds | None = None
     ) -> dict[str, Any]:
-        model = _part_for(self._model, tensors, known or {})
-        given = feeds | (known or {})
-        read = {info.name: given[info.name] for info in model.graph.input if info.name in given}
-        return dict(zip(dict.fromkeys(tensors), self.sibling(model).run(read))) if tensors else {}
+        types = {name: Value(array.dtype, array.shape) for name, array in (known or {}).items()}
+        results = self.part(tensors, types).run_on(feeds | (known or {}))
+        return dict(zip(dict.fromkeys(tensors), results))
 
-    def part(self, tensors: Collection[str]) -> OnnxRunnable:
-        """A model whose outputs are these distinct tensors, for running on many samples."""
-        return self.sibling(_part_for(self._model, tensors, {}))
+    def part(self, tensors: Collection[str], known: Mapping[str, Value] = {}) -> OnnxRunnable:
+        """A model whose outputs are these tensors. The `known` ones become inputs."""
+        return self.sibling(_part_for(self._model, tensors, known))
+
+    def run_on(self, arrays: Feeds) -> list[Any]:
+        """On those of the arrays that it reads."""
+        read = [info.name for info in self._model.graph.input if info.name in arrays]
+        return self.run({name: arrays[name] for name in read}) if self._model.graph.output else []
 
     def _serialised(self) -> bytes:
         try:
@@ -205,7 +209,9 @@ def _all_names(graph: onnx.GraphProto) -> set[str]:
     return names
 
 
-def _part_for(source: onnx.ModelProto, wanted: Collection[str], known: Feeds) -> onnx.ModelProto:
+def _part_for(
+    source: onnx.ModelProto, wanted: Collection[str], known: Mapping[str, Value]
+) -> onnx.ModelProto:
     """Only the nodes and weights that give `wanted`, with the `known` tensors as inputs."""
     whole, names = source.graph, Namespace(_all_names(source.graph))
     producers = {name: index for index, node in enumerate(whole.node) for name in node.output}
@@ -226,8 +232,8 @@ def _part_for(source: onnx.ModelProto, wanted: Collection[str], known: Feeds) ->
         graph.node[-1].output[:] = [own.get(name, name) for name in node.output]
     graph.input.extend(info for info in whole.input if info.name in read)
     graph.input.extend(
-        helper.make_tensor_value_info(name, dtypes.to_code(array.dtype), array.shape)
-        for name, array in known.items()
+        helper.make_tensor_value_info(name, dtypes.to_code(value.dtype), value.dims)
+        for name, value in known.items()
         if name in read
     )
     for tensor in (tensor for tensor in whole.initializer if tensor.name in read):

@@ -14,6 +14,7 @@ from decompose.ir.quantisation import QUANTISE, QuantParams, is_dequantise, is_q
 from decompose.passes.keep_quantised.observing import observed
 from decompose.passes.keep_quantised.quantising import Quantiser
 from decompose.passes.state import Fitting
+from decompose.quantise.unfusing import unfused
 
 
 def keep_quantised(fitting: Fitting) -> None:
@@ -32,6 +33,10 @@ def keep_quantised(fitting: Fitting) -> None:
     fitting.acceptances.append(quantiser.for_any_input)
     integer_only = fitting.rules.facts.integer_only
     fitting.concessions.append(quantiser.for_the_samples if integer_only else quantiser.in_float)
+
+
+def keep_unfused(fitting: Fitting) -> None:
+    fitting.graph.nodes = list(unfused(fitting.graph.nodes, fitting.rules.facts))
 
 
 def _is_foreign(node: Node) -> bool:

@@ -15,7 +15,7 @@ from decompose.ir.quantisation import MAX_STEPS, QuantParams, Range, rounds_to_w
 from decompose.ir.value import Value
 from decompose.passes.keep_quantised import trials
 from decompose.passes.keep_quantised.enclosure import enclose
-from decompose.passes.keep_quantised.simulation import Arrays, Scales, run
+from decompose.quantise.evaluation import Arrays, Scales, run
 
 HEADROOM = 1.25  # samples rarely hold the extremes
 _TRIED_STEPS = 1.25  # before the last rounding: the rest is a margin for inputs that are not tried
@@ -30,6 +30,7 @@ class Calibrator:
     codes: np.dtype  # of the new tensors
     weights: Arrays  # inputs that never change
     stored: Scales  # constants that have codes already
+    largest_weight: int  # in 16 bits
 
     @property
     def is_wider(self) -> bool:
@@ -102,7 +103,8 @@ class Calibrator:
                 elif shared and shared.axis is None and value in node.results:
                     scales[value] = shared
                 elif info.products and value.is_constant and self.codes.itemsize > 1:
-                    scales[value] = QuantParams.for_wide_weights(*ranges[value])
+                    peak = max(map(abs, ranges[value])) or 1.0
+                    scales[value] = QuantParams(peak / self.largest_weight, 0, np.dtype(np.int16))
                 else:
                     scales[value] = QuantParams.covering(*ranges.get(value, (0, 0)), self.codes)
         return scales

@@ -15,8 +15,7 @@ from decompose.formats.base import Dialect
 from decompose.ir import dtypes
 from decompose.ir.node import Graph, Node, copy_graph
 from decompose.ir.quantisation import (
-    DEQUANTISE,
-    QUANTISE,
+    Coded,
     QuantisationRecord,
     QuantParams,
     is_dequantise,
@@ -27,8 +26,9 @@ from decompose.ir.quantisation import (
 from decompose.ir.value import Value
 from decompose.passes.keep_quantised import activations
 from decompose.passes.keep_quantised.calibration import HEADROOM, Calibrator, ranges_in
-from decompose.passes.keep_quantised.simulation import Arrays, Scales, require_small
 from decompose.passes.keep_quantised.weights import fold_weights
+from decompose.quantise.emission import with_codes
+from decompose.quantise.evaluation import Arrays, Scales, require_small
 
 Observe = Callable[[Collection[str]], Iterator[dict[str, np.ndarray]]]
 
@@ -142,7 +142,8 @@ class Quantiser:
             if outer.stored and (source := self._links.producer(outer)):
                 own[inner] = _params_of(outer)
                 weights[inner] = own[inner].values(source.operands[0].value.astype(np.int64))
-        calibrator = Calibrator(graph, outputs, codes, weights, fold_weights(graph, weights, own))
+        stored, largest = fold_weights(graph, weights, own), rules.facts.largest_wide_weight
+        calibrator = Calibrator(graph, outputs, codes, weights, stored, largest)
         varying = {inner: outer for inner, outer in operands.items() if inner not in weights}
         if all(is_dequantise(self._links.producer(outer)) for outer in varying.values()):
             given = {inner: _params_of(outer) for inner, outer in varying.items()}
@@ -187,34 +188,13 @@ class Quantiser:
 
     def _emit(self, graph: Graph, scales: Scales, ready: set[Value]) -> None:
         """`ready` are the inputs that come from the model's own DequantizeLinear."""
-        nodes: list[Node] = []
-        snapped: dict[Value, Value] = {}
+        made = {v: scales[v] for node in graph.nodes for v in node.results if v in scales}
 
-        def emit(op: str, x: Value, params: QuantParams) -> Value:
-            nodes.append(params.node(op, x))
-            if refusal := self._dialect.why_illegal(nodes[-1]):
-                raise refusal
-            return nodes[-1].results[0]
+        def reads(node: Node) -> dict[int, Coded]:
+            floats = (scales.keys() & self._data_inputs(node)) - ready
+            return {i: Coded(scales[v]) for i, v in enumerate(node.inputs) if v in floats}
 
-        def snap(value: Value) -> Value:
-            if value not in scales or value in ready:
-                return value
-            if value not in snapped:
-                params = scales[value]
-                if value.is_constant:
-                    codes = Value.of(np.asarray(params.codes(value.value), params.dtype))
-                    codes.stored = True
-                else:
-                    codes = emit(QUANTISE, value, params)
-                snapped[value] = emit(DEQUANTISE, codes, params)
-            return snapped[value]
-
-        for node in graph.nodes:
-            floats = self._data_inputs(node)
-            node.inputs = [snap(v) if v is not None and v in floats else v for v in node.inputs]
-            nodes.append(node)
-        graph.outputs = list(map(snap, graph.outputs))
-        graph.nodes = nodes
+        graph.nodes = with_codes(graph.nodes, made, reads, self._dialect)
 
     def _data_inputs(self, node: Node) -> list[Value]:
         settings = {

@@ -16,7 +16,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-_TENSOR = re.compile(r"^    (\S.*):$", re.MULTILINE)
+# One that is in float already, such as an input, must not be named.
+_TENSOR = re.compile(r"^    (\S.*):\n(?:        .*\n)*?        dtype: int", re.MULTILINE)
 
 
 def build(folder: Path, dataset: Path, **config: Any) -> Any:
