@@ -148,6 +148,8 @@ class Rules:
             return None
         if op not in self.limits:
             return Refusal(f"{self.name} has no {op}")
+        if node.op == "Reshape" and self.why_rank_illegal(node):
+            return self._why_shape_illegal(node)  # it cancels once its neighbours are lowered
         limited = () if op in self._unlimited else self.limits[op]
         if limited and all(refusals := [limits.why_illegal(node, opset) for limits in limited]):
             nearest = _nearest(node, limited, refusals)
@@ -157,10 +159,7 @@ class Rules:
         for entry in map(exclusion, self.facts.exclude):
             if len(entry.steps) == 1 and entry.steps[0].describes(node):
                 return Refusal(f"{self.name} fails on {entry.text}")
-        # Reshapes to and from a high rank cancel once their neighbours are lowered.
-        if node.op != "Reshape" and (refusal := self.why_rank_illegal(node)):
-            return refusal
-        return self._why_shape_illegal(node)
+        return self.why_rank_illegal(node) or self._why_shape_illegal(node)
 
     def why_left_illegal(self, node: Node) -> Refusal | None:
         """For a node that `why_illegal` let pass because it might cancel, and that has not."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
 from decompose.authoring import Pattern
@@ -17,6 +17,7 @@ from decompose.planning.replacement import Replacement
 
 _CLEAR_GAIN = 0.5
 _STEPS = 40  # that may follow one which does not pay by itself
+_TRIES = 6
 _REACH, _FAN_OUT = 3, 16  # how far past a change nodes are looked at again, and how many
 
 
@@ -55,6 +56,7 @@ class Rewriter:
     price: Callable[[Node], int]
     applied: list[Applied] = dataclasses.field(default_factory=list)
     _explored: set[object] = dataclasses.field(default_factory=set)
+    _failures: collections.Counter[object] = dataclasses.field(default_factory=collections.Counter)
 
     def run(self) -> list[Applied]:
         editor, pending = self.editor, dict.fromkeys(self.editor.places, False)
@@ -92,9 +94,17 @@ class Rewriter:
             read = (any(self.editor.readers(value)) for value in node.results)
             if proposal.pattern.enables and (key := (node, proposal.pattern, *read)) not in seen:
                 seen.add(key)
-                if nearby := self._explore(proposal):
-                    return nearby
+                if self._failures[kind := (proposal.pattern, self._surroundings(node))] < _TRIES:
+                    nearby = self._explore(proposal)
+                    self._failures[kind] = 0 if nearby else self._failures[kind] + 1
+                    if nearby:
+                        return nearby
         return []
+
+    def _surroundings(self, node: Node) -> Hashable:
+        """Equal in each step of an unrolled loop, where a search that failed would fail again."""
+        near = (*map(self.editor.producer, node.operands), node, *self._readers(node.results))
+        return tuple((n.op, *(value.type_key for value in n.results)) for n in near if n)
 
     def _ranked(self, node: Node) -> list[Applied]:
         """Each is tried and taken back. The first that is forced stands alone."""

@@ -20,7 +20,7 @@ from decompose.quantise.saturation import telling_range
 from decompose.quantise.scheme import Precision, Scheme
 from decompose.quantise.weights import channel_axis
 
-HEADROOM = 2.5  # of 16 bits. It divides 65,535, so the highest value seen keeps a code of its own
+HEADROOM, _LEAST_ROOM = 2.5, 1.25  # both divide 65,535, so the highest value keeps its own code
 _LARGEST = 1e38  # a span of twice this is still a float32
 _LARGEST_BIAS = 2.0**30  # in steps
 
@@ -37,10 +37,11 @@ class Codebook:
 
     def __post_init__(self) -> None:
         self._grids: dict[tuple[Value, str], QuantParams] = {}
-        self._rooms: Mapping[Value, float] = {}
+        self._rooms: Mapping[tuple[Value, bool], float] = {}
         self._weights: dict[tuple[Node, int, bool], tuple[Coded, Any]] = {}
 
-    def leave_room(self, rooms: Mapping[Value, float]) -> None:
+    def leave_room(self, rooms: Mapping[tuple[Value, bool], float]) -> None:
+        """By tensor, and by whether it has 16 bits: how many times its range it gets."""
         self._rooms = rooms
         self._grids.clear()
 
@@ -61,12 +62,15 @@ class Codebook:
         extent, bounds = network.extents[value], self._bounds.get(value, FINITE)
         low, high = extent.low, extent.high
         exposed = any(has(node.op, Trait.RANKS | Trait.COMPARES) for node in readers)
+        source = network.links.producer(value)  # a device gives Tanh and Sigmoid their whole range
+        curved = source is not None and has(source.op, Trait.ELEMENTWISE)
         if ends := [self.given[member] for member in kin if member in self.given]:
             low, high = min(low for low, _ in ends), max(high for _, high in ends)
-        elif value in self.proven and -1 <= bounds.low <= bounds.high <= 1:
+        elif (value in self.proven or (wide and curved)) and -1 <= bounds.low <= bounds.high <= 1:
             low, high = min(low, bounds.low), max(high, bounds.high)
         elif network.is_fitted and not value.is_constant:
-            room = HEADROOM if wide else min(self._rooms.get(kin[0], 1), HEADROOM)
+            room = self._rooms.get((kin[0], wide), HEADROOM if wide else 1)
+            room = min(max(room, _LEAST_ROOM if wide else 1), HEADROOM)
             least, most = telling_range(network, value, room)
             least, most = max(least, min(bounds.low, low)), min(most, max(bounds.high, high))
             if self.clips and not (wide or exposed) and self._outputs.isdisjoint(kin):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from decompose.ir import dtypes, schema
 from decompose.ir.node import Node
 from decompose.ir.op_info import Trait, has, info_of
@@ -15,6 +17,7 @@ from decompose.quantise.network import Network
 from decompose.quantise.plan import Plan
 from decompose.quantise.scheme import Precision, Scheme
 
+_ROOTS = "Sqrt", "Log"
 EXACT = "it computes indices, masks or counts"
 
 
@@ -42,8 +45,25 @@ def known_plan(network: Network, scheme: Scheme) -> Plan:
         plan = plan.raised(
             (n for n in counts if not network.has_weights(n)), Precision.FLOAT, EXACT
         )
-        plan = plan.raised(_inside_norms(network), Precision.FLOAT, "it is the inside of a norm")
+        plan = plan.raised(
+            _inside_norms(network), Precision.FLOAT, "it holds the squares of a norm or a spectrum"
+        )
+    if "16" in scheme.name(Precision.ASKED):
+        plan = plan.raised(_with_our_weights(plan), Precision.FULL, "the operator has no weights")
     return plan.raised(_exact_nodes(network, plan), Precision.FLOAT, EXACT)
+
+
+def _with_our_weights(plan: Plan) -> Iterator[Node]:
+    """Such as the sines of a spectrum, unless 8 bits hold them as they are."""
+    for node in filter(plan.network.has_weights, plan.precisions):
+        if node.source and not has(node.source.op, Trait.WEIGHTED):
+            position = int(node.operands[1].is_constant)
+            weights, coded = (
+                node.operands[position].value,
+                plan.book.read(node, position, Precision.ASKED),
+            )
+            if coded and not np.allclose(coded.params.snap(weights), weights, 1e-4, 0):
+                yield node
 
 
 def _touching(network: Network, values: set[Value]) -> Iterator[Node]:
@@ -79,14 +99,14 @@ def _counts(network: Network, derived: set[Value]) -> set[Value]:
 
 
 def _inside_norms(network: Network) -> list[Node]:
-    """From squares, which have twice the digits, through their sum to the use of its root."""
+    """From squares, which have twice the digits, through their sum to the use of its root or logarithm."""
     squares = set[Value]()
     for node in network.computing:
         varying = network.varying(node)
         is_square = node.op == "Pow" or (node.op == "Mul" and varying[1:] == varying[:1])
         if varying and (is_square or squares.issuperset(varying)) and not network.has_weights(node):
             squares.update(node.results)
-    roots = {n.results[0] for n in network.computing if n.op == "Sqrt" and n.operands[0] in squares}
+    roots = {n.results[0] for n in network.computing if n.op in _ROOTS and n.operands[0] in squares}
     inside = {value for node in network.leading_to(roots, squares) for value in node.results}
     for node in network.computing:
         if (varying := network.varying(node)) and roots.issuperset(varying):

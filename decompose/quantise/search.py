@@ -14,7 +14,9 @@ import numpy as np
 from decompose.ir.node import Node
 from decompose.ir.op_info import info_of
 from decompose.ir.quantisation import QUANTISE
+from decompose.ir.value import Value
 from decompose.options import Progress
+from decompose.quantise.codebook import HEADROOM
 from decompose.quantise.plan import Plan
 from decompose.quantise.scheme import Precision
 from decompose.quantise.switchboard import Site, Switchboard
@@ -28,6 +30,7 @@ _FEWEST_RUNS, _MOST_RUNS, _FEWEST_PASSES = 96, 640, 4
 _GROUPED = 4  # 16-bit weights in groups are this much slower still
 _CONVERTING = 3  # an element is read in one byte and written in two
 _USUAL = 0.75  # few samples do not show every harm, so this quantile is added to each
+_UNNOTICED = 0.005  # an error
 _CONVERSION = Node(QUANTISE, [], [])
 _NEAR_THE_BEST, _HELPS = 1.1, 0.8
 Wanted = dict[Node, Precision]
@@ -93,11 +96,13 @@ def widened(
 
 def leave_room(board: Switchboard, plan: Plan, harms: Harms, limits: np.ndarray) -> None:
     """For inputs beyond the samples, wherever coarser steps do little harm."""
-    mean = sum(harms.values()) / max(len(harms), 1)
+    count, rooms = max(len(harms), 1), dict[tuple[Value, bool], float]()
     for share in _ROOMS:
-        rooms = {
-            s.value: math.sqrt(1 + share * mean / (h + 1e-30)) for s, h in harms.items() if s.value
-        }
+        allowed = (share * sum(harms.values()) + _UNNOTICED**2) / count
+        for site, harm in harms.items():
+            wide = "16" in plan.scheme.name(site.precision(plan))
+            bare = harm / (HEADROOM**2 if wide else 1) + 1e-30  # the harm with no room
+            rooms |= {(site.value, wide): math.sqrt(1 + allowed / bare)} if site.value else {}
         plan.book.leave_room(rooms)
         if not share or (board.errors(plan, 0)[:, 0] <= limits).all():
             break

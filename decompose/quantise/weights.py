@@ -17,7 +17,7 @@ from decompose.ir.quantisation import QuantParams
 _ROWS = 1024  # of one sample
 _NARROWEST, _WIDEST = 256, 1024  # blocks of inputs: their moments take twice the weights at most
 _STRIDE = 64
-_OWN, _COMMON = 0.1, 0.01  # added to each input's power: few samples show few directions
+_DAMPING = 0.1  # few samples show few of the directions that inputs take
 
 
 def channel_axis(node: Node) -> int | None:
@@ -113,12 +113,8 @@ def _with_feedback(exact: np.ndarray, products: np.ndarray, limits: np.iinfo[Any
     order, block = np.argsort(powers, 1, kind="stable"), np.arange(len(exact))[:, None]
     moments = products[block[..., None], order[..., None], order[:, None]].astype(float)
     powers, width = powers[block, order], powers.shape[1]
-    added = (
-        _OWN * powers
-        + _COMMON * np.median(powers, 1, keepdims=True)
-        + 1e-6 * powers.mean(1, keepdims=True)
-        + 1e-30
-    )
+    usual = np.median(powers, 1, keepdims=True) + powers.mean(1, keepdims=True) / 10
+    added = _DAMPING * (powers + usual) + 1e-30
     moments[:, range(width), range(width)] += added
     factor = np.linalg.cholesky(moments)
     shares = (factor.swapaxes(1, 2) / np.diagonal(factor, 0, 1, 2)[..., None]).astype("f4", "C")

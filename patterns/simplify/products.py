@@ -21,6 +21,7 @@ _GEMM = "Gemm(x, w, bias=None, alpha=1.0, beta=1.0, **gemm)"
 def dense_as_gemm(b: Site, x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
     """MatMul and Add as a Gemm of rank 2"""
     b.only_if(w.is_constant and w.rank == 2 and x.rank >= 2 and x.rank == b.result.rank)
+    b.only_if(w.size(0) > 2)  # on coordinates, its Reshape would hide a Clip from quantisers
     rows = x if x.rank == 2 else x.reshape(math.prod(x.shape[:-1]), w.size(0))
     y = b.Gemm(rows, w, per_channel(b, bias, -1))
     return y if x.rank == 2 else y.reshape(*b.result.shape)

@@ -13,12 +13,15 @@ from decompose.ir.node import Node
 from decompose.ir.quantisation import QUANTISE, QuantParams, is_dequantise, is_quantise, sample_pair
 from decompose.passes.keep_quantised.observing import observed
 from decompose.passes.keep_quantised.quantising import Quantiser
+from decompose.passes.keep_quantised.weights import decode_for_floats
 from decompose.passes.state import Fitting
 from decompose.quantise.unfusing import unfused
 
 
 def keep_quantised(fitting: Fitting) -> None:
     nodes = list(fitting.graph.walk()) if QUANTISE in fitting.rules.limits else []
+    if fitting.rules.facts.computes_in_float16 and any(map(is_dequantise, nodes)):
+        decode_for_floats(fitting.graph, set(fitting.kept))
     if not any(map(is_quantise, {node.op: node for node in nodes}.values())):
         return
     for node in (node for node in nodes if is_quantise(node) or is_dequantise(node)):

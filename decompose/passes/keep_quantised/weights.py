@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
+from decompose.errors import Refusal
 from decompose.ir.constant import Constant
 from decompose.ir.node import Graph, Node
 from decompose.ir.op_info import Trait, has, info_of
-from decompose.ir.quantisation import QuantParams
+from decompose.ir.quantisation import QuantParams, is_dequantise, is_quantise
 from decompose.ir.value import Value
 from decompose.quantise.evaluation import Arrays, Scales, evaluate
 
@@ -36,6 +40,37 @@ def fold_weights(graph: Graph, weights: Arrays, own: Scales) -> Scales:
     graph.nodes = kept
     found = {value: _params(*grid) for value, grid in grids.items() if value not in weights}
     return {value: params for value, params in found.items() if params}
+
+
+def decode_for_floats(graph: Graph, kept: Collection[Node]) -> None:
+    """An NPU's float nodes take no scale for each channel, and a repair must see a guard's size."""
+    links, decoded = graph.links, set[Node]()
+
+    def computes_in_float(node: Node) -> bool:
+        sources = (links.producer(v) for v in node.operands if v.element == np.float32)
+        after = (reader for value in node.results for reader in links.readers(value))
+        fused = has(node.op, Trait.ELEMENTWISE) and any(map(is_quantise, after))
+        return not (fused or all(map(is_dequantise, sources)))
+
+    for node in (node for node in graph.nodes if is_dequantise(node) and node not in kept):
+        (value,), first = node.results, links.producer(node.operands[0])
+        steps = [first, node] if first and is_quantise(first) else [node]
+        given = (*steps[0].operands, *node.operands[1:])
+        readers = links.readers(value)
+        if readers and all(v.is_constant for v in given) and value not in graph.outputs:
+            wanted = node.operands[1].known_elements > 1 or value.known_elements == 1
+            if wanted and value.element == np.float32 and all(map(computes_in_float, readers)):
+                with contextlib.suppress(Refusal):
+                    grids = [QuantParams.of(step) for step in steps]
+                    value.constant = Constant(functools.partial(_decoded, given[0], *grids))
+                    value.stored = False
+                    decoded.add(node)
+    graph.assign(node for node in graph.nodes if node not in decoded)
+
+
+def _decoded(stored: Value, *grids: QuantParams) -> np.ndarray:
+    codes = grids[0].codes(stored.value) if grids[1:] else stored.value.astype(np.int64)
+    return grids[-1].values(codes)
 
 
 def _moved(node: Node, given: list[np.ndarray | None], grids: Grids) -> Grids:
