@@ -1,4 +1,4 @@
-"""Measure the figures of docs/benchmarks.md and docs/npu.md, and write them in place.
+"""Measure the figures of the manual, and write them in place.
 
 python benchmarks/figures.py [SECTION ...] [--models FOLDER] [--clock cpu]
 """
@@ -21,6 +21,7 @@ import on_npus
 import onnxruntime
 import own_cost
 import peers
+import quantisers
 import tables
 from operators import operators
 from published import published
@@ -38,7 +39,9 @@ SECTIONS = {
     "start": (tables.start_table, None),
     "check": (tables.cost_table, None),
     "npu": (tables.npu_table, tables.npu_plot),
+    "quantisation": (tables.quantisers_table, None),
 }
+ON_THE_EMULATOR = {"npu": on_npus, "quantisation": quantisers}  # each has a page of its name
 
 
 def _rows(
@@ -47,8 +50,8 @@ def _rows(
     if section == "operators":
         rivals = {"function body": peers.by_function_bodies} | peers.installed()
         return (latency.timed(work, watch, rivals) for work in operators())
-    if section == "npu":
-        return on_npus.rows()
+    if section in ON_THE_EMULATOR:
+        return ON_THE_EMULATOR[section].rows()
     if section == "cost":
         return own_cost.own_cost(arguments.models, arguments.repeats)
     if section == "check":
@@ -77,7 +80,7 @@ def _measure(section: str, arguments: argparse.Namespace) -> dict[str, Any]:
         print(f"{section}: {row['name']}", flush=True)
         rows.append(row)
     how = method(setup) if "tools" in rows[0] else "Processor time"
-    how = on_npus.METHOD if section == "npu" else how
+    how = ON_THE_EMULATOR[section].METHOD if section in ON_THE_EMULATOR else how
     return {"method": how, "machine": _machine(), "rows": rows}
 
 
@@ -90,7 +93,9 @@ def _publish(section: str, found: dict[str, Any], docs: Path) -> None:
         (folder / f"{section}.svg").write_text(plot(found["rows"], found["method"]))
         parts.append(f"![The table above as bars](figures/{section}.svg)")
     print(text := "\n\n".join(parts))
-    if (page := docs / ("npu.md" if section == "npu" else "benchmarks.md")).exists():
+    if (
+        page := docs / (f"{section}.md" if section in ON_THE_EMULATOR else "benchmarks.md")
+    ).exists():
         between = re.compile(rf"(<!-- {section} -->\n).*?(<!-- end -->)", re.DOTALL)
         page.write_text(between.sub(lambda m: f"{m[1]}\n{text}\n\n{m[2]}", page.read_text()))
 
@@ -102,7 +107,7 @@ def main() -> None:
         "sections",
         nargs="*",
         metavar="SECTION",
-        help=f"of {', '.join(SECTIONS)}; all but npu by default",
+        help=f"of {', '.join(SECTIONS)}; all but the last two by default",
     )
     add("--models", type=Path, action="append", default=[], help="a folder of NAME.onnx, NAME.npz")
     add("--repeats", type=int, default=3, help="of each timing of the rewriter itself")
@@ -112,7 +117,7 @@ def main() -> None:
     if strangers := set(arguments.sections) - SECTIONS.keys():
         parser.error(f"there is no section {strangers.pop()}")
     warnings.simplefilter("ignore")
-    for section in arguments.sections or [own for own in SECTIONS if own != "npu"]:
+    for section in arguments.sections or [own for own in SECTIONS if own not in ON_THE_EMULATOR]:
         _publish(section, _measure(section, arguments), arguments.docs)
 
 

@@ -51,14 +51,16 @@ PEERS: dict[str, peers.Peer] = {
 }
 
 
-def quantised_by_onnxruntime(model: onnx.ModelProto, samples: Samples) -> onnx.ModelProto:
-    """As its manual says for this NPU: 16-bit activations, and 8-bit weights for each channel."""
+def quantised_by_onnxruntime(
+    model: onnx.ModelProto, samples: Samples, kind: str = "uint16"
+) -> onnx.ModelProto:
+    """As its manual says for this NPU: 8-bit weights, with a scale for each channel."""
     from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize
     from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config
 
-    pending = iter(samples[:2])  # ranges do not change the cycles
+    pending = iter(samples)
     reader = type("Reader", (CalibrationDataReader,), {"get_next": lambda _: next(pending, None)})()
-    types = {"activation_type": QuantType.QUInt16, "weight_type": QuantType.QInt8}
+    types = {"activation_type": QuantType[f"QUInt{kind[4:]}"], "weight_type": QuantType.QInt8}
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, path := Path(folder, "model.onnx"))
         quantize(path, path, get_qnn_qdq_config(path, reader, per_channel=True, **types))
@@ -83,7 +85,7 @@ def of_peers(name: str, htp: Toolchain, rknn: Toolchain) -> dict[str, Any]:
             }
             for precision, then in (
                 ("float16", lambda model: model),
-                ("uint16", lambda model: quantised_by_onnxruntime(model, samples)),
+                ("uint16", lambda model: quantised_by_onnxruntime(model, samples[:2])),
             )
         }
         found["rknn"] = {"as given": estimate(rknn, lambda: onnx.load(path))}

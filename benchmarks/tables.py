@@ -145,6 +145,30 @@ def npu_table(rows: Rows) -> str:
     return "\n\n".join([*tables, _table(["Layers on the RK3588's CPU", *rows[0]["rknn"]], on_cpu)])
 
 
+def quantisers_table(rows: Rows) -> str:
+    def cell(found: dict[str, Any]) -> str:
+        if "error" not in found:
+            return "fails"
+        return (
+            f"{found['error']:.1%}; {found['wide']:.0%}; {_cycles(found)}; {found['seconds']:.0f} s"
+        )
+
+    def ratio(tools: dict[str, Any]) -> float | None:
+        *theirs, ours = (found.get("error") for found in tools.values())
+        return ours / min(filter(None, theirs)) if ours and any(theirs) else None
+
+    pairs = [(row["name"], kind, row[kind]) for row in rows for kind in ("uint8", "uint16")]
+    lines = [
+        [name, kind, *map(cell, tools.values()), f"**{own:.2f}**" if (own := ratio(tools)) else "-"]
+        for name, kind, tools in pairs
+    ]
+    for kind in ("uint8", "uint16"):
+        ratios = [own for _, other, tools in pairs if other == kind and (own := ratio(tools))]
+        mean = f"**{statistics.geometric_mean(ratios):.2f}**"
+        lines.append([f"Geometric mean of {len(ratios)}", kind, *[""] * len(pairs[0][2]), mean])
+    return _table(["Network", "Type", *pairs[0][2], "Our error over the better peer's"], lines)
+
+
 def npu_plot(rows: Rows, _method: str) -> str:
     def bar(precision: str, found: dict[str, Any]) -> Bar:
         if ratio := _speed_up(found):

@@ -22,6 +22,7 @@ from decompose.quantise.weights import channel_axis
 
 HEADROOM, _LEAST_ROOM = 2.5, 1.25  # both divide 65,535, so the highest value keeps its own code
 _LARGEST = 1e38  # a span of twice this is still a float32
+_LEAST_FACTOR = 2.0**-21  # from a sum to the codes of its result. The HTP is wrong below 2 ** -24
 _LARGEST_BIAS = 2.0**30  # in steps
 
 
@@ -132,12 +133,9 @@ class Codebook:
         return self._weights[key]
 
     def _weight_grid(self, node: Node, position: int, wide: bool) -> QuantParams:
-        weights, bias = node.operands[position], [*node.inputs, None][2]
+        weights = node.operands[position]
         axis = channel_axis(node) if position and self.scheme.per_channel else None
-        extent, least = self.network.extents[weights], np.zeros(())
-        if position and bias is not None and bias.is_constant and not node.operands[0].is_constant:
-            finest = self.grid(node.operands[0], max(self.scheme.codes)).step
-            least = abs(bias.value) / (finest * _LARGEST_BIAS)  # or the bias would overflow
+        extent, least = self.network.extents[weights], self._least_steps(node, position)
         if axis is None and not wide:
             codes = self.scheme.codes[Precision.ASKED].replace("16", "8")
             params = self._covering((extent.low, extent.high), codes)
@@ -147,7 +145,7 @@ class Codebook:
         if axis is None:
             return QuantParams(max(extent.peak / top, float(least.max())) or 1.0, 0, dtype)
         peaks = np.moveaxis(abs(weights.value), axis, 0).reshape(weights.size(axis), -1).max(1)
-        steps = np.maximum(peaks / top, np.maximum(least, 1e-20))
+        steps = np.maximum(peaks / top, least + 1e-30)
         shape = -1, *[1] * (weights.rank - 1 - axis)
         return QuantParams(
             np.float32(steps).reshape(shape),
@@ -155,6 +153,15 @@ class Codebook:
             dtype,
             axis,
         )
+
+    def _least_steps(self, node: Node, position: int) -> np.ndarray:
+        """Of the weights. With finer ones the bias overflows, or a device's factor underflows."""
+        (x, *rest), finest = node.operands, max(self.scheme.codes)
+        if not position or x.is_constant:
+            return np.zeros(())
+        before, after = (self.grid(value, finest).step for value in (x, node.results[0]))
+        bias = rest[1].value if rest[1:] and rest[1].is_constant else 0
+        return np.maximum(np.abs(bias) / _LARGEST_BIAS, after * _LEAST_FACTOR) / before
 
     def _bias(self, node: Node, precision: Precision) -> Coded | None:
         x, w = (self.read(node, position, precision) for position in (0, 1))

@@ -15,16 +15,16 @@ from decompose.ir.node import Node
 from decompose.ir.quantisation import DEQUANTISE, QUANTISE, Coded
 from decompose.ir.value import constant_arrays
 from decompose.options import Options
+from decompose.passes.keep_quantised.emission import with_codes
+from decompose.passes.keep_quantised.unfusing import unfused
 from decompose.passes.state import Fitting
 from decompose.quantise import search
 from decompose.quantise.codebook import Codebook
-from decompose.quantise.emission import with_codes
 from decompose.quantise.network import Network
 from decompose.quantise.plan import Plan
 from decompose.quantise.roles import EXACT, known_plan, owner_of
 from decompose.quantise.scheme import Precision, Scheme
 from decompose.quantise.switchboard import Switchboard, spread
-from decompose.quantise.unfusing import unfused
 from decompose.runtime import samples
 from decompose.runtime.session import Feeds, RunFailure
 from decompose.targets.target import Rules

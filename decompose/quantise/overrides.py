@@ -14,7 +14,7 @@ import onnx
 from decompose.files import Outputs
 from decompose.formats.onnx import files
 from decompose.ir.naming import Namespace
-from decompose.ir.node import Node
+from decompose.ir.node import Links, Node
 from decompose.ir.op_info import Trait, has
 from decompose.ir.quantisation import QuantParams
 from decompose.ir.value import Value
@@ -165,7 +165,15 @@ class _Told:
             read = [plan.of(node) for node in links.readers(value) if node in computing]
             source = [plan.of(node) for node in [links.producer(value)] if node in computing]
             precision = max([*source, min(read, default=Precision.ASKED)])
+            if _is_before_a_bias(value, links):  # converters make one layer of the two
+                continue
             if precision is Precision.FLOAT:
                 yield value.name or "", None
             elif precision > Precision.ASKED or value in plan.book.given:
                 yield value.name or "", plan.book.grid(value, precision)
+
+
+def _is_before_a_bias(value: Value, links: Links) -> bool:
+    nodes = [node for node in (links.producer(value), *links.readers(value)) if node]
+    stored = all(any(operand.is_constant for operand in node.operands) for node in nodes)
+    return stored and [node.op for node in nodes] == ["MatMul", "Add"]

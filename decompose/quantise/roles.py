@@ -99,7 +99,7 @@ def _counts(network: Network, derived: set[Value]) -> set[Value]:
 
 
 def _inside_norms(network: Network) -> list[Node]:
-    """From squares, which have twice the digits, through their sum to the use of its root or logarithm."""
+    """Squares have twice the digits: from them, through their sum, to its root or logarithm."""
     squares = set[Value]()
     for node in network.computing:
         varying = network.varying(node)
@@ -108,14 +108,12 @@ def _inside_norms(network: Network) -> list[Node]:
             squares.update(node.results)
     roots = {n.results[0] for n in network.computing if n.op in _ROOTS and n.operands[0] in squares}
     inside = {value for node in network.leading_to(roots, squares) for value in node.results}
-    for node in network.computing:
-        if (varying := network.varying(node)) and roots.issuperset(varying):
-            roots.update(
-                node.results
-                if node.op in ("Add", "Clip", "Div", "Expand", "Max", "Reciprocal")
-                else ()
-            )
-    return [node for node in _touching(network, inside | roots) if not network.has_weights(node)]
+    roots -= {node.results[0] for node in network.computing if node.op == "Log"}
+    for node in network.computing:  # as an epsilon is added, or the root inverted
+        guards = has(node.op, Trait.ELEMENTWISE | Trait.MOVES) and network.varying(node)
+        roots.update(node.results if guards and roots.issuperset(guards) else ())
+    readers = _touching(network, inside | roots)
+    return [node for node in readers if not network.has_weights(node)]
 
 
 def _exact_nodes(network: Network, plan: Plan) -> set[Node]:

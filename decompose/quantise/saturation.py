@@ -12,7 +12,7 @@ from decompose.ir.node import Graph, Node
 from decompose.ir.op_info import Trait, has
 from decompose.ir.quantisation import Range
 from decompose.ir.value import Value
-from decompose.quantise.evaluation import run
+from decompose.passes.keep_quantised.simulation import run
 from decompose.quantise.network import Network
 
 _POINTS, _FLAT = 4097, 1e-4  # the second is a share of a result's peak

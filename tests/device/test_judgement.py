@@ -74,13 +74,15 @@ def test_a_large_negative_result_is_no_mask(on, htp):
 
 def test_a_toolchain_gets_every_sample_where_one_is_far_off(htp):
     model = parse(
-        "(float[8] x) => (float[8] y) <float k = {100}> { p = Mul(x, k) y = Sigmoid(p) }", 21
+        """(float[8] x) => (float[8] y, float[8] z) <float k = {100}> {
+            p = Mul(x, k) y = Sigmoid(p) z = Neg(x) }""",
+        21,
     )
     samples = [{"x": np.float32(RANDOM.uniform(5, 10, 8))} for _ in range(10)]
     samples[2] = {"x": np.float32(RANDOM.uniform(0.005, 0.015, 8))}
     given = {"inputs": samples, "quantize": "uint8", "return_report": True, "max_error": 0.02}
     with pytest.raises(decompose.AccuracyError):
-        decompose.rewrite(model, "snpe-htp", on="htp", **given)
+        decompose.rewrite(model, "snpe-dsp", on="htp", **given)
 
 
 def test_no_samples_at_all_are_an_error():

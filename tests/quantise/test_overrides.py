@@ -6,6 +6,7 @@ import runpy
 import numpy as np
 import onnx
 import pytest
+from models import run
 from onnxruntime import quantization
 from quantised_models import attention, coded_ops, error_on, sampler
 
@@ -100,3 +101,29 @@ def test_the_input_is_not_overwritten(tmp_path):
     onnx.save(model, tmp_path / "float.onnx")
     with pytest.raises(decompose.DecomposeError, match="would overwrite"):
         decompose.rewrite(tmp_path / "float.onnx", "snpe", overrides=tmp_path, inputs=samples)
+
+
+def test_rknn_is_told_nothing_of_a_tensor_that_it_has_in_float(tmp_path):
+    model, samples = attention(-1e4)
+    decompose.rewrite(model, "snpe", overrides=tmp_path, inputs=samples)
+    hybrid = runpy.run_path(str(tmp_path / "rknn_hybrid.py"))["hybrid"]
+    kinds = {"x": "float32", "x_int8": "int8"}
+    names = "".join(
+        f"    {n}:\n        qtype: asym\n        dtype: {t}\n" for n, t in kinds.items()
+    )
+    filled = hybrid(f"quantize_parameters:\n{names}", {"custom_quantize_layers": ["x"], "int8": []})
+    assert filled.startswith('custom_quantize_layers: {"x_int8": "float16"}\n')
+    stored = map(onnx.numpy_helper.to_array, onnx.load(tmp_path / "float.onnx").graph.initializer)
+    assert -30 < min(array.min() for array in stored) < -10  # it takes no ranges
+
+
+def test_aimet_loads_qualcomms_encodings(tmp_path):
+    aimet = pytest.importorskip("aimet_onnx")  # it brings PyTorch, so CI has none
+    model, (unseen, *samples) = sampler()
+    decompose.rewrite(model, NO_SAMPLER, overrides=tmp_path, inputs=samples)
+    sim = aimet.QuantizationSimModel(onnx.load(tmp_path / "float.onnx"), dummy_input=unseen)
+    flags = {"strict": False, "allow_overwrite": False, "disable_missing_quantizers": False}
+    aimet.quantsim.load_encodings_to_sim(sim, str(tmp_path / "qualcomm.json"), **flags)
+    sim.compute_encodings(samples)
+    (want,), (got,) = run(model, **unseen), sim.session.run(None, unseen)
+    assert np.linalg.norm(got - want) < 0.04 * np.linalg.norm(want)

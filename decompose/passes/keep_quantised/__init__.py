@@ -13,9 +13,9 @@ from decompose.ir.node import Node
 from decompose.ir.quantisation import QUANTISE, QuantParams, is_dequantise, is_quantise, sample_pair
 from decompose.passes.keep_quantised.observing import observed
 from decompose.passes.keep_quantised.quantising import Quantiser
+from decompose.passes.keep_quantised.unfusing import unfused
 from decompose.passes.keep_quantised.weights import decode_for_floats
 from decompose.passes.state import Fitting
-from decompose.quantise.unfusing import unfused
 
 
 def keep_quantised(fitting: Fitting) -> None:

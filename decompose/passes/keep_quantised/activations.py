@@ -14,7 +14,7 @@ from decompose.ir.quantisation import MAX_STEPS, QuantParams, Range
 from decompose.ir.value import Value
 from decompose.passes.keep_quantised import trials
 from decompose.passes.keep_quantised.calibration import HEADROOM, Calibrator
-from decompose.quantise.evaluation import Scales, run
+from decompose.passes.keep_quantised.simulation import Scales, run
 
 _SWEEP = 1000  # how many output ranges wide an input is searched
 _MAX_COARSENESS = 2 * MAX_STEPS  # in output steps; rounding more coarsely would pass the limit

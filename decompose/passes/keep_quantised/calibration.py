@@ -15,7 +15,7 @@ from decompose.ir.quantisation import MAX_STEPS, QuantParams, Range, rounds_to_w
 from decompose.ir.value import Value
 from decompose.passes.keep_quantised import trials
 from decompose.passes.keep_quantised.enclosure import enclose
-from decompose.quantise.evaluation import Arrays, Scales, run
+from decompose.passes.keep_quantised.simulation import Arrays, Scales, run
 
 HEADROOM = 1.25  # samples rarely hold the extremes
 _TRIED_STEPS = 1.25  # before the last rounding: the rest is a margin for inputs that are not tried

@@ -13,7 +13,7 @@ from decompose.ir.node import Graph, Node
 from decompose.ir.op_info import Trait, has, info_of
 from decompose.ir.quantisation import Range
 from decompose.ir.value import Value
-from decompose.quantise.evaluation import OPEN_SIZE, Arrays, evaluate, shape_of
+from decompose.passes.keep_quantised.simulation import OPEN_SIZE, Arrays, evaluate, shape_of
 
 _POINTS = 513  # of a function of one tensor
 

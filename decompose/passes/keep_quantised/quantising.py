@@ -26,9 +26,9 @@ from decompose.ir.quantisation import (
 from decompose.ir.value import Value
 from decompose.passes.keep_quantised import activations
 from decompose.passes.keep_quantised.calibration import HEADROOM, Calibrator, ranges_in
+from decompose.passes.keep_quantised.emission import with_codes
+from decompose.passes.keep_quantised.simulation import Arrays, Scales, require_small
 from decompose.passes.keep_quantised.weights import fold_weights
-from decompose.quantise.emission import with_codes
-from decompose.quantise.evaluation import Arrays, Scales, require_small
 
 Observe = Callable[[Collection[str]], Iterator[dict[str, np.ndarray]]]
 

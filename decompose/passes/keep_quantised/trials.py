@@ -13,7 +13,7 @@ from decompose.ir.node import Graph
 from decompose.ir.op_info import Trait, has
 from decompose.ir.quantisation import QuantParams, Range
 from decompose.ir.value import Value
-from decompose.quantise.evaluation import Arrays, shape_of
+from decompose.passes.keep_quantised.simulation import Arrays, shape_of
 
 _SWEPT_ELEMENTS, _SWEEP_POINTS = 1 << 21, 1 << 13
 _FEWEST_RUNS, _MOST_RUNS = 24, 520

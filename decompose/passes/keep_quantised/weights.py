@@ -15,7 +15,7 @@ from decompose.ir.node import Graph, Node
 from decompose.ir.op_info import Trait, has, info_of
 from decompose.ir.quantisation import QuantParams, is_dequantise, is_quantise
 from decompose.ir.value import Value
-from decompose.quantise.evaluation import Arrays, Scales, evaluate
+from decompose.passes.keep_quantised.simulation import Arrays, Scales, evaluate
 
 Grids = dict[Value, tuple[Any, Any, Any]]  # each element's step and zero, and the type
 
