@@ -15,6 +15,7 @@ from decompose.ir.value import Value
 
 QUANTISE, DEQUANTISE = "QuantizeLinear", "DequantizeLinear"
 WIDE_OPSET = 21  # the first in which they take 16 bits
+LEAST_FACTOR = 2.0**-21  # from a sum to 16-bit codes. The HTP is wrong below 2 ** -24
 MAX_STEPS = 2  # how far a quantised replacement may lie from the operator
 Range = tuple[float, float]
 
@@ -110,6 +111,7 @@ class QuantParams:
         step, zero = np.asarray(self.step, np.float32), np.asarray(self.zero, self.dtype)
         inputs = [x, Value.of(step.reshape(shape)), Value.of(zero.reshape(shape))]
         result = Value(self.dtype if op == QUANTISE else np.dtype(np.float32), x.dims)
+        result.stored = op == DEQUANTISE and x.is_constant
         result.hint = stem and f"{stem}_{self.dtype}{'_codes' * (op == QUANTISE)}"
         inputs[1].hint, inputs[2].hint = (stem and f"{stem}_{part}" for part in ("scale", "zero"))
         axis = {} if self.axis is None else {"axis": self.axis}

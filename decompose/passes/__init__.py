@@ -12,7 +12,7 @@ from decompose.passes.fold_constants import fold_constants
 from decompose.passes.infer_types import infer_types
 from decompose.passes.keep_apart import keep_apart
 from decompose.passes.keep_nodes import keep_nodes
-from decompose.passes.keep_quantised import keep_quantised, keep_unfused
+from decompose.passes.keep_quantised import keep_quantised, mend_layers
 from decompose.passes.keep_quantised.islands import refuse_float_islands
 from decompose.passes.leave_float64 import leave_float64
 from decompose.passes.legalise import legalise
@@ -48,7 +48,7 @@ PASSES = (
     clean_up,
     avoid_faults,
     keep_apart,
-    keep_unfused,
+    mend_layers,
     write_defaults,
     refuse_float_islands,
     check_legality,

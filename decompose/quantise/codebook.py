@@ -13,7 +13,7 @@ from decompose.analysis.finiteness import intervals_of
 from decompose.ir.interval import FINITE
 from decompose.ir.node import Node
 from decompose.ir.op_info import Trait, has, info_of
-from decompose.ir.quantisation import Coded, QuantParams, Range
+from decompose.ir.quantisation import LEAST_FACTOR, Coded, QuantParams, Range
 from decompose.ir.value import Value
 from decompose.quantise.network import Network
 from decompose.quantise.saturation import telling_range
@@ -22,7 +22,6 @@ from decompose.quantise.weights import channel_axis
 
 HEADROOM, _LEAST_ROOM = 2.5, 1.25  # both divide 65,535, so the highest value keeps its own code
 _LARGEST = 1e38  # a span of twice this is still a float32
-_LEAST_FACTOR = 2.0**-21  # from a sum to the codes of its result. The HTP is wrong below 2 ** -24
 _LARGEST_BIAS = 2.0**30  # in steps
 
 
@@ -161,7 +160,7 @@ class Codebook:
             return np.zeros(())
         before, after = (self.grid(value, finest).step for value in (x, node.results[0]))
         bias = rest[1].value if rest[1:] and rest[1].is_constant else 0
-        return np.maximum(np.abs(bias) / _LARGEST_BIAS, after * _LEAST_FACTOR) / before
+        return np.maximum(np.abs(bias) / _LARGEST_BIAS, after * LEAST_FACTOR) / before
 
     def _bias(self, node: Node, precision: Precision) -> Coded | None:
         x, w = (self.read(node, position, precision) for position in (0, 1))

@@ -11,6 +11,7 @@ from decompose.errors import Refusal
 from decompose.ir import schema
 from decompose.ir.node import Node
 from decompose.ir.quantisation import QUANTISE, QuantParams, is_dequantise, is_quantise, sample_pair
+from decompose.passes.keep_quantised.factors import with_sound_factors
 from decompose.passes.keep_quantised.observing import observed
 from decompose.passes.keep_quantised.quantising import Quantiser
 from decompose.passes.keep_quantised.unfusing import unfused
@@ -38,8 +39,11 @@ def keep_quantised(fitting: Fitting) -> None:
     fitting.concessions.append(quantiser.for_the_samples if integer_only else quantiser.in_float)
 
 
-def keep_unfused(fitting: Fitting) -> None:
-    fitting.graph.nodes = list(unfused(fitting.graph.nodes, fitting.rules.facts))
+def mend_layers(fitting: Fitting) -> None:
+    """For the faults of an NPU in 16 bits."""
+    graph, facts = fitting.graph, fitting.rules.facts
+    if "uint16" in facts.quantised_types and any(map(is_quantise, graph.nodes)):
+        graph.assign(unfused(list(with_sound_factors(graph.nodes, fitting.quantisation)), facts))
 
 
 def _is_foreign(node: Node) -> bool:
