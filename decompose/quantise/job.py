@@ -20,6 +20,7 @@ from decompose.passes.keep_quantised.unfusing import unfused
 from decompose.passes.state import Fitting
 from decompose.quantise import search
 from decompose.quantise.codebook import Codebook
+from decompose.quantise.harms import Harms
 from decompose.quantise.network import Network
 from decompose.quantise.plan import Plan
 from decompose.quantise.roles import EXACT, known_plan, owner_of
@@ -45,7 +46,7 @@ class Form:
     fitting: Fitting
     plan: Plan
     plain_errors: Callable[[], dict[str, float]]
-    harms: search.Harms = dataclasses.field(default_factory=dict)
+    harms: Harms = dataclasses.field(default_factory=dict)
 
     def stranded(self) -> dict[str, set[str]]:
         """The replaced nodes that hold floats which another form might do without, by operator."""

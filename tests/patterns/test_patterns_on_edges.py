@@ -5,6 +5,7 @@ import dataclasses
 import random
 
 import numpy as np
+import pytest
 from pairs import each_pair
 
 from decompose.errors import DecomposeError, Refusal
@@ -67,8 +68,11 @@ def is_broadcast_from_nothing(case):
     return len({np.size(getattr(x, "value", x)) == 0 for x in case.inputs}) > 1
 
 
-def runnable(patterns):
-    for pair in each_pair(patterns):
+PARTS = 4  # so that workers can share them
+
+
+def runnable(patterns, part):
+    for pair in list(each_pair(patterns))[part::PARTS]:
         cases = builtin_cases().get(op := pair.values[0].ops[0])
         if terms.is_term(op):
             continue
@@ -76,9 +80,10 @@ def runnable(patterns):
             yield pair
 
 
-def test_patterns_on_empty_tensors(drawing, subtests):
+@pytest.mark.parametrize("part", range(PARTS))
+def test_patterns_on_empty_tensors(part, drawing, subtests):
     compared = 0
-    for pair in runnable(builtin_patterns()):
+    for pair in runnable(builtin_patterns(), part):
         with subtests.test(pair.id):
             for case, plan, want, run in results(pair.values[0], emptied, drawing):
                 if pair.values[0].ops == ("Concat",) and is_broadcast_from_nothing(case):
@@ -95,7 +100,7 @@ def test_patterns_on_empty_tensors(drawing, subtests):
                         *(x[defined].astype(float) for x in (b, a)), 1e-2, 1e-3
                     )
                 compared += 1
-    assert compared > 50 * drawing["examples"]
+    assert compared > 50 * drawing["examples"] / PARTS
 
 
 def in_whole_numbers(d, case, cases):
@@ -127,8 +132,9 @@ def misses(pattern, drawing):
                     yield case
 
 
-def test_patterns_that_do_not_round_hit_whole_numbers(drawing, subtests):
-    for pair in runnable(pattern for pattern in builtin_patterns() if not pattern.rounds):
+@pytest.mark.parametrize("part", range(PARTS))
+def test_patterns_that_do_not_round_hit_whole_numbers(part, drawing, subtests):
+    for pair in runnable((own for own in builtin_patterns() if not own.rounds), part):
         if has(pair.values[0].ops[0], Trait.EXACT):
             with subtests.test(pair.id):
                 assert list(misses(pair.values[0], drawing)) == []

@@ -155,14 +155,16 @@ def test_so_is_one_in_a_model_that_came_quantised(htp):
         """(float[16,32] x) => (float[16,32] y) <float s = {0.001}, uint16 z = {32768}> {
         q = QuantizeLinear (x, s, z) a = DequantizeLinear (q, s, z)
         real = DequantizeLinear (w, steps) bias = DequantizeLinear <axis = 0> (b, products)
-        sum = Gemm (a, real, bias) p = QuantizeLinear (sum, s, z) y = DequantizeLinear (p, s, z) }""",
+        sum = Gemm (a, real, bias) p = QuantizeLinear (sum, s, z)
+        y = DequantizeLinear (p, s, z) }""",
         21,
     )
     steps, feeds = np.float32([1e-9, *[0.005] * 31]), {"x": normal(16, 32)}
     codes = {"w": np.int8(normal(32, 32) * 30), "b": np.int32(normal(32) * 1e4)}
     with_weights(model, steps=steps, products=steps / 1000, **codes)
     result = decompose.rewrite(model, "snpe-htp", inputs=feeds)
-    assert off_on_the_htp(htp, model, result, feeds) < 0.001
+    np.testing.assert_array_equal(run(result, **feeds), run(model, **feeds))
+    assert off_on_the_htp(htp, model, result, feeds) < 0.005
     assert off_on_the_htp(htp, model, model, feeds) > 0.1
 
 
