@@ -97,6 +97,8 @@ def _share_turned(
     elif ours.dtype == bool:
         left, right = np.broadcast_arrays(x, others[0] if others else 0)
         close = _sides_are_close(left, right, turned, near)
+        if close and not _sides_are_close(left, right, turned, near / 10):
+            return float(turned.mean())  # one flag counts too, unless it was very close
     else:  # a whole number that comes out as its neighbour was miscounted
         steps = abs(ours.astype(float) - theirs)[turned]
         close = x.shape == ours.shape and bool(steps.max() <= 1 and (x[turned] % 1).all())
@@ -115,13 +117,13 @@ def _picks_are_close(
     if repeats or theirs.min() < 0 or theirs.max() >= x.shape[axis]:
         return False
     wanted, picked = (np.take_along_axis(x, indices, axis) for indices in (ours, theirs))
-    # An offset brings no two scores nearer. Those that a threshold has masked count from 0.
-    real = np.where(accuracy.is_mask(x), 0, x)
-    spread = np.fmax.reduce(real, axis, keepdims=True) - np.fmin.reduce(real, axis, keepdims=True)
+    real = np.where(accuracy.is_mask(x), np.nan, x)  # an offset brings no two scores nearer
+    low, high = (end.reduce(real, axis, keepdims=True) for end in (np.fmin, np.fmax))
+    spread = high - np.where((low >= 0) & (high <= 1), 0, low)  # probabilities have no offset
     within = (
         (wanted == picked)
         | (abs(wanted - picked) <= max(near / 2, _OF_THE_SPREAD) * spread)
-        | (x.shape[axis] <= max(2, ours.shape[axis]))  # a pair has no spread, a sort drops nothing
+        | (x.shape[axis] <= 2)
     )
     return bool(within.all()) and _are_close(wanted, picked, _typical(x), near)
 

@@ -38,7 +38,7 @@ class Codebook:
     def __post_init__(self) -> None:
         self._grids: dict[tuple[Value, str], QuantParams] = {}
         self._rooms: Mapping[tuple[Value, bool], float] = {}
-        self._weights: dict[tuple[Node, int, bool], tuple[Coded, Any]] = {}
+        self._weights: dict[tuple[Node, int, str], tuple[Coded, Any]] = {}
 
     def leave_room(self, rooms: Mapping[tuple[Value, bool], float]) -> None:
         """By tensor, and by whether it has 16 bits: how many times its range it gets."""
@@ -59,7 +59,7 @@ class Codebook:
         network, wide = self.network, "16" in codes
         readers = [node for value in kin for node in network.links.readers(value)]
         value = network.clamped(kin[0]) or kin[0]
-        extent, bounds = network.extents[value], self._bounds.get(value, FINITE)
+        extent, bounds = network.extents[value], self.bounds.get(value, FINITE)
         low, high = extent.low, extent.high
         exposed = any(has(node.op, Trait.RANKS | Trait.COMPARES) for node in readers)
         source = network.links.producer(value)  # a device gives Tanh and Sigmoid their whole range
@@ -83,7 +83,7 @@ class Codebook:
         return low, high
 
     @functools.cached_property
-    def _bounds(self) -> Mapping[Value, Any]:
+    def bounds(self) -> Mapping[Value, Any]:
         return intervals_of(self.network.graph) if self.network.is_fitted else {}
 
     @functools.cached_property
@@ -122,8 +122,10 @@ class Codebook:
     def _weight(self, node: Node, position: int, precision: Precision) -> tuple[Coded, Any]:
         """With what the bias must add."""
         wide = precision is Precision.FULL
-        if (key := (node, position, wide)) not in self._weights:
-            params = self._weight_grid(node, position, wide)
+        axis = channel_axis(node) if position and self.scheme.per_channel else None
+        own = self.scheme.codes[precision].replace("16", "8") if axis is None else "int8"
+        if (key := (node, position, "int16" if wide else own)) not in self._weights:
+            params = self._weight_grid(node, position, key[2], axis)
             layer = self.network.layers.get(node) if position and not wide else None
             codes, shift = (
                 layer.rounded(params) if layer else (params.codes(node.operands[position].value), 0)
@@ -131,16 +133,14 @@ class Codebook:
             self._weights[key] = Coded(params, np.asarray(codes, params.dtype)), shift
         return self._weights[key]
 
-    def _weight_grid(self, node: Node, position: int, wide: bool) -> QuantParams:
-        weights = node.operands[position]
-        axis = channel_axis(node) if position and self.scheme.per_channel else None
+    def _weight_grid(self, node: Node, position: int, codes: str, axis: int | None) -> QuantParams:
+        weights, wide = node.operands[position], "16" in codes
         extent, least = self.network.extents[weights], self._least_steps(node, position)
         if axis is None and not wide:
-            codes = self.scheme.codes[Precision.ASKED].replace("16", "8")
             params = self._covering((extent.low, extent.high), codes)
             return dataclasses.replace(params, step=max(params.step, float(least.max())))
         top = self.scheme.rules.facts.largest_wide_weight if wide else 127
-        dtype = np.dtype(np.int16 if wide else np.int8)
+        dtype = np.dtype(codes)
         if axis is None:
             return QuantParams(max(extent.peak / top, float(least.max())) or 1.0, 0, dtype)
         peaks = np.moveaxis(abs(weights.value), axis, 0).reshape(weights.size(axis), -1).max(1)
@@ -169,6 +169,8 @@ class Codebook:
             return None
         shift = self._weight(node, 1, precision)[1] if node.operands[1].is_constant else 0
         bias = node.operands[2].value + (shift if np.shape(shift) == node.operands[2].dims else 0)
+        if node.op == "Gemm" and bias.size == 1 and node.results[0].is_static:
+            bias = np.full(node.results[0].size(1), bias.item())  # an NPU broadcasts none
         step: Any = np.float32(x.params.step) * np.float32(w.params.step)
         step = np.maximum(step, np.finfo(np.float32).tiny)
         if w.params.axis is None:

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from decompose.ir.op_info import info_of
 from decompose.options import Progress
 from decompose.quantise.plan import Plan
 from decompose.quantise.switchboard import Site, Switchboard
 
-_WORK, _ELEMENT = 6e11, 30  # of all trials and of one element, in multiplications
 _FEWEST_RUNS, _MOST_RUNS, _FEWEST_PASSES = 96, 640, 4
 Harms = dict[Site, float]
 
@@ -20,10 +18,8 @@ def harms_of(board: Switchboard, plan: Plan, progress: Progress, seed: int) -> H
     Squares add up. So where there are more sites than runs, they are tried in groups that are
     drawn anew for each sample, and the sums are taken apart by expectation-maximisation.
     """
-    network, sites = plan.network, [site for site in board.sites if site.rounds(plan)]
-    products = (info.products(n) for n in network.nodes if (info := info_of(n.op)).products)
-    work = sum(products) + _ELEMENT * sum(size.known_elements for size in network.sizes.values())
-    runs = int(np.clip(_WORK // (work + 1), _FEWEST_RUNS, _MOST_RUNS))
+    sites = [site for site in board.sites if site.rounds(plan)]
+    runs = min(max(plan.network.affordable_runs, _FEWEST_RUNS), _MOST_RUNS)
     passes = max(runs // max(len(sites), 1), _FEWEST_PASSES)
     width = max(min(runs // passes, len(sites)), 1)
     passes = min(passes, len(board.truths)) if width >= len(sites) else passes

@@ -20,6 +20,7 @@ from decompose.runtime.batches import batches
 from decompose.runtime.session import Feeds
 from decompose.targets.target import Rules
 
+_WORK, _ELEMENT = 6e11, 30  # of a round of trials and of one element, in multiplications
 _FEW_WEIGHTS = 256
 _FEWEST_TO_PART, _EVERY = 8, 4
 
@@ -135,6 +136,13 @@ class Network:
         """Whether it is one of the layers that quantising is for."""
         many = any(v.is_constant and v.known_elements > _FEW_WEIGHTS for v in node.operands)
         return many and info_of(node.op).products is not None
+
+    @functools.cached_property
+    def affordable_runs(self) -> int:
+        """For one round of trials."""
+        products = (info.products(n) for n in self.nodes if (info := info_of(n.op)).products)
+        elements = sum(size.known_elements for size in self.sizes.values())
+        return int(_WORK // (sum(products) + _ELEMENT * elements + 1))
 
     @functools.cached_property
     def computing(self) -> list[Node]:

@@ -16,7 +16,9 @@ from decompose.quantise.masks import mask_ranges
 from decompose.quantise.network import Network
 from decompose.quantise.plan import Plan
 from decompose.quantise.scheme import Precision, Scheme
+from decompose.quantise.weights import channel_axis
 
+_GUARDED = 0.01
 _ROOTS = "Sqrt", "Log"
 EXACT = "it computes indices, masks or counts"
 
@@ -48,6 +50,10 @@ def known_plan(network: Network, scheme: Scheme) -> Plan:
         plan = plan.raised(
             _inside_norms(network), Precision.FLOAT, "it holds the squares of a norm or a spectrum"
         )
+        plan = plan.raised(_near_log_of_0(plan), Precision.FLOAT, "a Log would read it as 0")
+        biased = (n for n in network.computing if has(n.op, Trait.WEIGHTED) and n.operands[2:])
+        varying = (node for node in biased if not node.operands[2].is_constant)
+        plan = plan.raised(varying, Precision.FLOAT, "its bias is not a constant")
     if "16" in scheme.name(Precision.ASKED):
         plan = plan.raised(_with_our_weights(plan), Precision.FULL, "the operator has no weights")
     return plan.raised(_exact_nodes(network, plan), Precision.FLOAT, EXACT)
@@ -66,6 +72,12 @@ def _with_our_weights(plan: Plan) -> Iterator[Node]:
                 yield node
 
 
+def _near_log_of_0(plan: Plan) -> Iterator[Node]:
+    read = (node.operands[0] for node in plan.network.computing if node.op == "Log")
+    small = {x for x in read if x in plan.book.bounds and plan.book.bounds[x].low < _GUARDED}
+    return (node for node in _touching(plan.network, small) if not plan.network.has_weights(node))
+
+
 def _touching(network: Network, values: set[Value]) -> Iterator[Node]:
     return (n for n in network.computing if not values.isdisjoint([*n.operands, *n.results]))
 
@@ -79,14 +91,21 @@ def _clamps_away_from_zero(node: Node, network: Network) -> bool:
 
 def _derived(network: Network) -> set[Value]:
     """The floats that follow from flags, shapes and wide integers alone, and from no table."""
-    found: set[Value] = set()
+    found, pixels = set[Value](), set[Value]()
     for node in network.nodes:
         varying = [value for value in node.operands if not value.is_constant]
         whole = (v in found or str(v.element) in ("bool", "int32", "int64") for v in varying)
         looks_up = info_of(node.op).copies == slice(1) and node.operands[0].is_constant
-        if varying and all(whole) and not (looks_up or network.has_weights(node)):
+        is_layer = network.has_weights(node) or channel_axis(node) is not None
+        if not pixels.isdisjoint(varying) or (has(node.op, Trait.CASTS) and _are_pixels(varying)):
+            pixels.update(value for value in node.results if value.element != "bool")
+        elif varying and all(whole) and not (looks_up or is_layer):
             found.update(network.floats(node.results))
     return found
+
+
+def _are_pixels(values: list[Value]) -> bool:
+    return any(str(value.element) in ("uint8", "int8", "uint16", "int16") for value in values)
 
 
 def _counts(network: Network, derived: set[Value]) -> set[Value]:

@@ -29,9 +29,11 @@ def telling_range(network: Network, x: Value, room: float) -> Range:
         floor = network.extents[network.clamped(total) or total].low
         if floor > network.extents[total].low:
             return min(max(low, floor - network.extents[other].high * room), 0), high
+    if (curve := _curve(network, x)) is None:
+        return low, high
     with contextlib.suppress(Refusal), np.errstate(all="ignore"):
         points = np.linspace(low, high, _POINTS, dtype=np.float32)
-        arrays = run(curve := _curve(network, x), {x: points}, {})
+        arrays = run(curve, {x: points}, {})
         results = np.array([arrays[y].ravel() for y in curve.outputs])
         limits = _FLAT / room * abs(results).max(1, keepdims=True)
         first, last = ((abs(results - results[:, [end]]) <= limits).all(0) for end in (0, -1))
@@ -40,8 +42,8 @@ def telling_range(network: Network, x: Value, room: float) -> Range:
     return min(float(low), 0), max(float(high), 0)
 
 
-def _curve(network: Network, x: Value) -> Graph:
-    """The functions of `x` alone, if nothing else reads it. Raises Refusal."""
+def _curve(network: Network, x: Value) -> Graph | None:
+    """The functions of `x` alone, if nothing else reads it."""
     links, values, nodes = network.links, [x], dict[Node, None]()
     for value in values:
         for node in links.readers(value):
@@ -54,6 +56,8 @@ def _curve(network: Network, x: Value) -> Graph:
                 values += node.results
     outputs = set(network.graph.outputs)
     ends = [v for v in values if v in outputs or not nodes.keys() >= set(links.readers(v))]
-    if x in ends or not ends:
-        raise Refusal("")
-    return Graph([x], list(nodes), ends)
+    # A quotient or a logarithm tells apart the smallest results, as a softmax does those of Exp.
+    onward = [*nodes, *(node for value in ends for node in links.readers(value))]
+    keen = any(n.op in ("Div", "Log") and not n.operands[-1].is_constant for n in onward)
+    keen |= any(has(node.op, Trait.TAKES_MASK) for node in nodes)
+    return None if keen or x in ends or not ends else Graph([x], list(nodes), ends)

@@ -74,7 +74,7 @@ class Switchboard:
     def truths(self) -> list[tuple[Feeds, list[Any]]]:
         """Of a few samples, those that were held out first."""
         network, apart = self._network, held_out(len(self._network.samples))
-        count = min(len(network.samples), _SAMPLES)
+        count = min(len(network.samples), _SAMPLES, max(network.affordable_runs // 12, 4))
         chosen = dict.fromkeys(
             [*spread(apart, count // 2 or 1), *spread(range(len(network.samples)), count)]
         )

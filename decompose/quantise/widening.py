@@ -84,7 +84,8 @@ def _cure(site: Site, plan: Plan, floats: bool) -> Wanted:
     """The next wider type for its nodes. Layers with weights stay quantised."""
     scheme, now = plan.scheme, site.precision(plan)
     if site.is_weights:
-        wanted = Precision.FULL
+        is_narrow = site.nodes[0].op in scheme.rules.facts.narrow_constants
+        wanted = Precision.FLOAT if is_narrow else Precision.FULL
     else:
         wanted = Precision.WIDE if "8" in scheme.name(now) else Precision.FLOAT
     able = {node: scheme.at_least(wanted, node.op) for node in site.nodes}

@@ -73,6 +73,7 @@ def table_read_in_steps(
 ) -> Tensor:
     """its table is looked up in steps, as an NPU takes no bare codes."""
     b.only_if(table.is_constant and step.is_constant and step.known_elements == 1)
+    b.only_if(step.value.item() > 0)
     zero = b.constant(0, table.dtype) if zero is None else zero
     real = b.again(b.source(rows), b.DequantizeLinear(table, step, zero))
     return b.DequantizeLinear(b.QuantizeLinear(real, step, zero), step, zero)

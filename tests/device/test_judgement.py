@@ -131,3 +131,21 @@ def test_small_steps_from_a_grid_are_not_lost(htp):
     feeds = {name: np.float32(RANDOM.uniform(0.01, 0.02, 8)) for name in "ab"}
     result = decompose.rewrite(model, "snpe-htp", inputs=feeds)
     np.testing.assert_allclose(htp.run(result, feeds)[0], feeds["a"] + feeds["b"], 2e-3)
+
+
+@pytest.mark.parametrize(
+    "ranking",
+    [
+        "m = Add(s, mask) y = ArgMax<axis = 1>(m)",
+        "ten = Constant<value = int64[1] {10}>() best, y = TopK(s, ten)",
+    ],
+)
+def test_neither_a_mask_nor_a_sort_excuses_an_offset(ranking):
+    model = parse(
+        f"""(float[1,10] x) => (int64[1,?] y)
+        <float k = {{3000}}, float[10] mask = {{-1e30, 0, 0, 0, 0, 0, 0, 0, 0, 0}}> {{
+            s = Add(x, k) {ranking} }}"""
+    )
+    samples = [{"x": np.float32(RANDOM.normal(size=(1, 10)))} for _ in range(16)]
+    with pytest.raises(decompose.AccuracyError):
+        decompose.rewrite(model, "snpe-htp", inputs=samples, optimize=False)

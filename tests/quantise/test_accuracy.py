@@ -197,3 +197,48 @@ def test_weights_that_came_in_codes_run_on_the_htp(kind, htp):
     assert (
         "MatMulInteger" not in ops_of(result) and off_on_the_htp(htp, model, result, feeds) < 0.02
     )
+
+
+def test_a_softmax_in_parts_keeps_its_negative_logits():
+    model = parse(
+        """(float[8,16] x) => (float[8,16] y) <int64[1] last = {1}> {
+        e = Exp (x) total = ReduceSum (e, last) y = Div (e, total) }"""
+    )
+    feeds = {"x": normal(8, 16) * 2.5}
+    result = decompose.rewrite(model, "snpe", quantize="uint16", inputs=feeds)
+    assert error_on({"x": feeds["x"] / 2}, model, result) < 0.05
+
+
+def test_an_input_that_became_a_constant_is_no_sample():
+    model = parse(
+        "(float[64] x, float[1] gain) => (float[64] y) { t = Tanh (x) y = Mul (t, gain) }"
+    )
+    feeds, constants = {"x": normal(64)}, {"gain": np.float32([3])}
+    result = decompose.rewrite(model, "snpe", quantize="uint8", inputs=feeds, constants=constants)
+    np.testing.assert_allclose(run(result, **feeds)[0], np.tanh(feeds["x"]) * 3, atol=0.06)
+
+
+def test_pixels_are_no_counts():
+    model = parse(
+        """(uint8[4,16] x) => (float[4,8] y) <float most = {255}> {
+        real = Cast <to = 1> (x) unit = Div (real, most) y = MatMul (unit, w) }"""
+    )
+    with_weights(model, w=normal(16, 8))
+    result = decompose.rewrite(model, "snpe-htp", quantize="uint8", inputs={"x": CODES[:4]})
+    assert coded_ops(result) & {"MatMul", "Gemm"}
+
+
+@pytest.mark.parametrize(
+    ("node", "kind"),
+    [
+        ("InstanceNormalization (x, scale, bias)", "uint8"),
+        ("LayerNormalization (x, scale, bias)", "int8"),
+    ],
+)
+@pytest.mark.parametrize("limit", [0.01, 0.002])
+def test_a_widened_norm_runs_on_the_htp(node, kind, limit, htp):
+    model = parse(f"(float[1,16,16] x) => (float[1,16,16] y) {{ t = {node} y = Abs (t) }}")
+    with_weights(model, scale=normal(16, seed=1), bias=normal(16, seed=2))
+    feeds = {"x": normal(1, 16, 16)}
+    result = decompose.rewrite(model, "snpe-htp", quantize=kind, inputs=feeds, max_error=limit)
+    assert off_on_the_htp(htp, model, result, feeds) < 2 * limit

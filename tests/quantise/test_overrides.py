@@ -60,7 +60,7 @@ def test_the_vendors_files_name_tensors_of_the_float_model(tmp_path):
     model, samples = sampler()
     decompose.rewrite(model, NO_SAMPLER, overrides=tmp_path, inputs=samples)
     graph = onnx.load(tmp_path / "float.onnx").graph
-    positions = {node.output[0] for node in graph.node if "grid" in node.input}
+    positions = {node.input[0] for node in graph.node if node.op_type == "Clip"}
     tensors = {name for node in graph.node for name in (*node.input, *node.output)}
     qualcomm = json.loads((tmp_path / "qualcomm.json").read_text())["activation_encodings"]
     rockchip = json.loads((tmp_path / "rknn.json").read_text())["custom_quantize_layers"]

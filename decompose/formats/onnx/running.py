@@ -145,7 +145,7 @@ class OnnxRunnable:
     def types(self, feeds: Feeds) -> dict[str, Value]:
         declared = self._declared_types()
         tensors = [s.tensor for s in self._steps if declared[s.tensor].container is None]
-        shapes = self._observing(tensors, "Shape").run(feeds)
+        shapes = self._observing(tensors, "Shape").run_on(feeds)
         return {n: Value(declared[n].element, tuple(s.tolist())) for n, s in zip(tensors, shapes)}
 
     def extents(self, samples: Iterable[Feeds]) -> Iterator[dict[str, tuple[float, float]]]:
