@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
-from decompose.passes.apply_rules import avoid_faults, clean_up, price_as_given, repair, simplify
+from decompose.passes.apply_rules import (
+    avoid_faults,
+    clean_up,
+    price_as_given,
+    recognise_before_rescaling,
+    repair,
+    simplify,
+)
 from decompose.passes.bound_sizes import bound_sizes
 from decompose.passes.check_legality import check_legality
 from decompose.passes.choose_opset import choose_opset
@@ -40,6 +47,7 @@ PASSES = (
     fold_constants,
     leave_float64,
     wrap_indices,
+    recognise_before_rescaling,
     rescale,
     mark_precision,
     simplify,

@@ -43,6 +43,14 @@ def simplify(fitting: Fitting, body: Graph | None = None) -> None:
         )
 
 
+def recognise_before_rescaling(fitting: Fitting) -> None:
+    """A whole norm forgets a factor. Its parts would each take one, and be known no more."""
+    if fitting.options.peaks:
+        mark_precision(fitting)
+        graphs, optimize = [fitting.graph], fitting.options.optimize
+        _note(fitting, _cheapen(fitting, graphs, [Purpose.RECOGNITION], optimize, lowered=False))
+
+
 def _finite_only(fitting: Fitting) -> list[str]:
     return [text for rule, text in _serving(fitting, PRICED) if rule.finite]
 

@@ -149,3 +149,16 @@ def test_neither_a_mask_nor_a_sort_excuses_an_offset(ranking):
     samples = [{"x": np.float32(RANDOM.normal(size=(1, 10)))} for _ in range(16)]
     with pytest.raises(decompose.AccuracyError):
         decompose.rewrite(model, "snpe-htp", inputs=samples, optimize=False)
+
+
+def test_a_norm_in_parts_is_still_known_where_its_input_is_rescaled():
+    model = parse(
+        """(float[4,32] x) => (float[4,32] y)
+        <float k = {300}, float two = {2}, float one = {1}, float e = {1e-6}, int64[1] last = {1}> {
+            a = Mul(x, k) big = Add(a, x) s = Pow(big, two) m = ReduceMean(s, last) g = Add(m, e)
+            root = Sqrt(g) inverse = Div(one, root) y = Mul(big, inverse) }"""
+    )
+    feeds = {"x": np.float32(RANDOM.normal(size=(4, 32)) * 300)}
+    result, report = decompose.rewrite(model, "rknn", inputs=feeds, return_report=True)
+    assert "LayerNormalization" in {node.op_type for node in result.graph.node}
+    assert "smaller scale" in report.repairs[0] and report.simulated.error < 0.01
