@@ -25,9 +25,10 @@ from decompose.verify.accuracy import Distance, distance
 
 NETWORKS = "mobilenet_v3", "resnet50", "convnext_tiny", "dinov2_small", "distilbert"
 METHOD = (
-    "Each cell has the error in onnxruntime on 4 unseen samples, the share of codes in 16 bits, the"
-    " HTP's thousands of cycles, and the time that quantising took. 12 samples calibrate, of other"
-    " photographs or sentences. The peers start from onnxslim's model"
+    "Each cell has the error in onnxruntime on 4 unseen samples, the share of codes in 16 bits"
+    " (for AIMET, with its weights among them), the HTP's thousands of cycles or its refusal, and"
+    " the time that quantising took. 12 samples calibrate, of other photographs or sentences. The"
+    " peers start from onnxslim's model"
 )
 Quantiser = Callable[[onnx.ModelProto, Samples, str], onnx.ModelProto]
 

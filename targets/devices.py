@@ -17,6 +17,7 @@ class Costs:
     tap: float = 0  # one element in one window of a pool
     relaid: float = 0  # an element of a view that changes the last size
     high_rank: float = 0  # an element of a tensor of more than four axes that is not a constant
+    strided: float = 0  # an element of a Slice that takes one from each row
     row: float = 0  # starting on one gathered row
     matrix: float = 0  # starting on one matrix of a batched product
     wide_weights: float = 2  # how many times as long a layer takes with 16-bit weights
@@ -25,7 +26,7 @@ class Costs:
 
 TILE = (8, 8, 32)  # of a tensor's last axes
 DEVICES = {
-    "cpu": Costs(row=40, matrix=400, cached_elements=1 << 17),
+    "cpu": Costs(strided=6, row=40, matrix=400, cached_elements=1 << 17),
     "gpu": Costs(),
     "npu": Costs(row=40),
 }

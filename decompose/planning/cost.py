@@ -51,6 +51,7 @@ def amounts_of(node: Node, cached_elements: float = math.inf) -> dict[str, float
         "high_rank": sum(
             elements_in(v.dims) for v in touched if len(v.dims or ()) > 4 and not v.is_constant
         ),
+        "strided": sizes[0] * (node.op == "Slice" and _takes_single_elements(node)),
         "row": info.lookups(node) if info.lookups else 0,
         "matrix": info.matrices(node) if info.matrices else 0,
     }
@@ -65,6 +66,11 @@ def tiled_elements(dims: Dims | None) -> int:
     sizes = [1] * len(TILE) + [elements_in((dim,)) for dim in dims or ()]
     inner = (-(-size // tile) * tile for size, tile in zip(sizes[-len(TILE) :], TILE))
     return math.prod(sizes[: -len(TILE)]) * math.prod(inner)
+
+
+def _takes_single_elements(node: Node) -> bool:
+    before, after = ((value.dims or ())[-1:] for value in (node.operands[0], node.results[0]))
+    return after == (1,) != before
 
 
 def _broadcasts_inside(node: Node) -> bool:

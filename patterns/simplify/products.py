@@ -14,6 +14,7 @@ from decompose.patterns.simplify.weights import factors_of, per_channel, scaled
 from decompose.patterns.support.index_maps import IndexMap, index_map
 
 _MOST_STEPS = 20
+_WORTH_RESHAPING = 1 << 12  # elements. On a CPU, two Reshapes take as long as adding to these
 _GEMM = "Gemm(x, w, bias=None, alpha=1.0, beta=1.0, **gemm)"
 
 
@@ -22,6 +23,7 @@ def dense_as_gemm(b: Site, x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
     """MatMul and Add as a Gemm of rank 2"""
     b.only_if(w.is_constant and w.rank == 2 and x.rank >= 2 and x.rank == b.result.rank)
     b.only_if(w.size(0) > 2)  # on coordinates, its Reshape would hide a Clip from quantisers
+    b.only_if(x.rank == 2 or b.conditions.float16 or b.result.known_elements > _WORTH_RESHAPING)
     rows = x if x.rank == 2 else x.reshape(math.prod(x.shape[:-1]), w.size(0))
     y = b.Gemm(rows, w, per_channel(b, bias, -1))
     return y if x.rank == 2 else y.reshape(*b.result.shape)
