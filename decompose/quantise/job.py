@@ -92,9 +92,8 @@ class Form:
             nodes = with_codes(network.nodes, made, reads, network.dialect, apart)
         except Refusal as why:
             raise UnsupportedError(f"the model cannot be quantised: {why.reason}") from None
-        graph = dataclasses.replace(
-            network.graph, nodes=list(unfused(nodes, plan.scheme.rules.facts))
-        )
+        nodes = list(unfused(nodes, plan.scheme.rules.facts))
+        graph = dataclasses.replace(network.graph, nodes=nodes)
         return network.document.write(graph, network.dialect)
 
 
@@ -164,10 +163,8 @@ class Quantising:
         try:
             board = Switchboard(plan)
             plan.book.clips = bool(options.quantize)
-            limits, most = (
-                np.full(len(board.watched), np.inf),
-                options.max_error * options.strictness,
-            )
+            limits = np.full(len(board.watched), np.inf)
+            most = options.max_error * options.strictness
             if form.fitting.replacements:  # they may cost no accuracy
                 plain = np.array([self._plain_errors.get(name, np.inf) for name in board.watched])
                 limits = plain * _SLACK + _FLOOR

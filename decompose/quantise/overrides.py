@@ -77,42 +77,25 @@ class _Told:
         ):
             own = value.twin()
             if value in plan.book.given:  # a toolkit may fuse away the tensors that a mask spoils
-                own = Value.of(
-                    np.asarray(value.value.clip(*np.array(plan.book.given[value], "f4")))
-                )
+                low, high = plan.book.given[value]
+                own = Value.of(np.asarray(value.value.clip(low, high), np.float32))
             alone = len(links.readers(value)) == 1 and value not in plan.book.given
             own.name = self._names.fresh(value.hint or "constant")
             self._constants[node, position] = value if alone and value.name else own, coded.params
 
     def nodes(self, converted: bool) -> Iterator[Node]:
-        made = set[Value]()
+        copies, made = self._copies if converted else {}, set[Value]()
         for node in self._plan.network.nodes:
             inputs = list(node.inputs)
             for position, value in enumerate(node.inputs):
                 if (node, position) in self._constants:
                     inputs[position] = self._constants[node, position][0]
-                elif (
-                    converted and value and (copy := self._copies.get((value, self._plan.of(node))))
-                ):
-                    yield from [Node("Identity", [value], [copy], name=copy.name or "")] * (
-                        copy not in made
-                    )
-                    made.add(copy)
+                elif value and (copy := copies.get((value, self._plan.of(node)))):
+                    if copy not in made:
+                        made.add(copy)
+                        yield Node("Identity", [value], [copy], name=copy.name or "")
                     inputs[position] = copy
-            if (
-                node.op == "Gemm"
-                and inputs[2:]
-                and inputs[2]
-                and inputs[2].is_constant
-                and node.attributes["beta"] != 1
-            ):
-                inputs[2] = Value.of(
-                    inputs[2].value * np.float32(node.attributes["beta"])
-                )  # onnxruntime's drops beta
-                node = dataclasses.replace(
-                    node, attributes=node.attributes | {"beta": 1.0}, origin=None
-                )
-            yield dataclasses.replace(node, inputs=inputs)
+            yield _without_beta(dataclasses.replace(node, inputs=inputs))
 
     def named(self, source: onnx.ModelProto) -> onnx.ModelProto:
         model, labels = copied(source), {n.results[0].name: own for n, own in self._labels.items()}
@@ -156,11 +139,8 @@ class _Told:
 
     def _departures(self) -> Iterator[tuple[str, QuantParams | None]]:
         """A tensor is as wide as the node that makes it, or as the narrowest that reads it."""
-        plan, links, computing = (
-            self._plan,
-            self._plan.network.links,
-            {*self._plan.network.computing},
-        )
+        plan, links = self._plan, self._plan.network.links
+        computing = set(plan.network.computing)
         for value in (value for value in plan.network.extents if not value.is_constant):
             read = [plan.of(node) for node in links.readers(value) if node in computing]
             source = [plan.of(node) for node in [links.producer(value)] if node in computing]
@@ -171,6 +151,16 @@ class _Told:
                 yield value.name or "", None
             elif precision > Precision.ASKED or value in plan.book.given:
                 yield value.name or "", plan.book.grid(value, precision)
+
+
+def _without_beta(node: Node) -> Node:
+    """onnxruntime's quantiser sets a Gemm's beta to 1, and leaves its bias as it was."""
+    bias, beta = node.operands[2:], node.attributes.get("beta", 1)
+    if node.op != "Gemm" or beta == 1 or not (bias and bias[0].is_constant):
+        return node
+    inputs = [*node.inputs[:2], Value.of(np.asarray(bias[0].value * np.float32(beta)))]
+    attributes = node.attributes | {"beta": 1.0}
+    return dataclasses.replace(node, inputs=inputs, attributes=attributes, origin=None)
 
 
 def _is_before_a_bias(value: Value, links: Links) -> bool:

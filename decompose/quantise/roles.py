@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -40,23 +40,30 @@ def known_plan(network: Network, scheme: Scheme) -> Plan:
     halves = {v for v in tensors if dtypes.is_float(v.element) and v not in network.extents}
     for values, reason in ((unbounded, "its values have no range"), (halves, "it is not float32")):
         plan = plan.raised(_touching(network, values), Precision.FLOAT, reason)
-    if not scheme.rules.facts.integer_only:
-        clamps = (node for node in network.computing if _clamps_away_from_zero(node, network))
-        plan = plan.raised(clamps, Precision.FLOAT, "it keeps values from 0, as no range can")
-        counts = _touching(network, _counts(network, derived) - ranges.keys())
-        plan = plan.raised(
-            (n for n in counts if not network.has_weights(n)), Precision.FLOAT, EXACT
-        )
-        plan = plan.raised(
-            _inside_norms(network), Precision.FLOAT, "it holds the squares of a norm or a spectrum"
-        )
-        plan = plan.raised(_near_log_of_0(plan), Precision.FLOAT, "a Log would read it as 0")
-        biased = (n for n in network.computing if has(n.op, Trait.WEIGHTED) and n.operands[2:])
-        varying = (node for node in biased if not node.operands[2].is_constant)
-        plan = plan.raised(varying, Precision.FLOAT, "its bias is not a constant")
+    for nodes, reason in () if scheme.rules.facts.integer_only else _fragile(plan, derived):
+        plan = plan.raised(nodes, Precision.FLOAT, reason)
     if "16" in scheme.name(Precision.ASKED):
         plan = plan.raised(_with_our_weights(plan), Precision.FULL, "the operator has no weights")
     return plan.raised(_exact_nodes(network, plan), Precision.FLOAT, EXACT)
+
+
+def _fragile(plan: Plan, derived: set[Value]) -> Iterator[tuple[Iterable[Node], str]]:
+    """What is better in float, where the target has that."""
+    network, nodes = plan.network, plan.network.computing
+    clamps = (node for node in nodes if _clamps_away_from_zero(node, network))
+    yield clamps, "it keeps values from 0, as no range can"
+    biased = (node for node in nodes if has(node.op, Trait.WEIGHTED) and node.operands[2:])
+    yield (
+        (node for node in biased if not node.operands[2].is_constant),
+        "its bias is not a constant",
+    )
+    bounds, logged = plan.book.bounds, (node.operands[0] for node in nodes if node.op == "Log")
+    for values, reason in (
+        (_counts(network, derived) - plan.book.given.keys(), EXACT),
+        (_inside_norms(network), "it holds the squares of a norm or a spectrum"),
+        ({x for x in logged if x in bounds and bounds[x].low < _GUARDED}, "a Log would read 0"),
+    ):
+        yield (n for n in _touching(network, values) if not network.has_weights(n)), reason
 
 
 def _with_our_weights(plan: Plan) -> Iterator[Node]:
@@ -64,18 +71,10 @@ def _with_our_weights(plan: Plan) -> Iterator[Node]:
     for node in filter(plan.network.has_weights, plan.precisions):
         if node.source and not has(node.source.op, Trait.WEIGHTED):
             position = int(node.operands[1].is_constant)
-            weights, coded = (
-                node.operands[position].value,
-                plan.book.read(node, position, Precision.ASKED),
-            )
+            weights = node.operands[position].value
+            coded = plan.book.read(node, position, Precision.ASKED)
             if coded and not np.allclose(coded.params.snap(weights), weights, 1e-4, 0):
                 yield node
-
-
-def _near_log_of_0(plan: Plan) -> Iterator[Node]:
-    read = (node.operands[0] for node in plan.network.computing if node.op == "Log")
-    small = {x for x in read if x in plan.book.bounds and plan.book.bounds[x].low < _GUARDED}
-    return (node for node in _touching(plan.network, small) if not plan.network.has_weights(node))
 
 
 def _touching(network: Network, values: set[Value]) -> Iterator[Node]:
@@ -117,7 +116,7 @@ def _counts(network: Network, derived: set[Value]) -> set[Value]:
     return found | sizes | {value for value in derived if network.extents[value].peak > 1}
 
 
-def _inside_norms(network: Network) -> list[Node]:
+def _inside_norms(network: Network) -> set[Value]:
     """Squares have twice the digits: from them, through their sum, to its root or logarithm."""
     squares = set[Value]()
     for node in network.computing:
@@ -131,8 +130,7 @@ def _inside_norms(network: Network) -> list[Node]:
     for node in network.computing:  # as an epsilon is added, or the root inverted
         guards = has(node.op, Trait.ELEMENTWISE | Trait.MOVES) and network.varying(node)
         roots.update(node.results if guards and roots.issuperset(guards) else ())
-    readers = _touching(network, inside | roots)
-    return [node for node in readers if not network.has_weights(node)]
+    return inside | roots
 
 
 def _exact_nodes(network: Network, plan: Plan) -> set[Node]:
