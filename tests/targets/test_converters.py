@@ -99,3 +99,14 @@ def test_rknn_gets_no_outer_product_of_computed_tensors(depth, stays):
         f"(float[3,{depth}] a, float[{depth},4] b) => (float[3,4] y) {{ y = MatMul (a, b) }}"
     )
     assert bool({"MatMul", "Gemm"} & set(ops_of(decompose.rewrite(model, "rknn")))) == stays
+
+
+@pytest.mark.parametrize(("target", "keeps"), [("rknn", True), ("snpe", False)])
+def test_a_rotary_embedding_keeps_the_sign_without_which_rknn_never_ends(target, keeps):
+    model = parse(
+        """(float[1,8,64,32] a, float[1,8,64,32] b) => (float[1,8,64,64] y) {
+        negated = Neg (b) turned = Concat <axis = 3> (negated, a) y = Mul (turned, sines) }"""
+    )
+    sines = np.sin(np.arange(4096, dtype=np.float32)).reshape(64, 64)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(sines, "sines"))
+    assert (len(decompose.rewrite(model, target).graph.node) == 3) == keeps
