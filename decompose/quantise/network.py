@@ -96,10 +96,14 @@ class Network:
                     parts.append(self.runnable.part(names, known))
                 results = dict(zip(names, parts[index].run_on(carried)))
                 yield from ((number, named[name], array) for name, array in results.items())
-                here = {self.links.producer(named[name]) for name in names}
-                for name, array in results.items():
-                    if not here.issuperset(self.links.readers(named[name])):
-                        carried[name], known[name] = array, Value(array.dtype)
+                if not number:
+                    known |= {n: Value(results[n].dtype) for n in self._leaving(names, named)}
+                carried |= {name: array for name, array in results.items() if name in known}
+
+    def _leaving(self, stage: list[str], named: dict[str, Value]) -> list[str]:
+        """The tensors of a stage that a later one reads."""
+        here = {self.links.producer(named[name]) for name in stage}
+        return [name for name in stage if not here.issuperset(self.links.readers(named[name]))]
 
     def floats(self, values: Iterable[Value]) -> list[Value]:
         return [value for value in values if value in self.extents]
