@@ -49,10 +49,13 @@ def subtract(padder: Padder, one: Size, other: Size) -> Size | None:
 
 def multiply(padder: Padder, one: Size, other: Size) -> Size | None:
     rows, factor = _rows_first(one, other)
-    if not isinstance(factor, int) or (isinstance(rows, BoundedDim) and rows.rest_of):
+    if not isinstance(factor, int):
         return None
     if isinstance(rows, int):
         return rows * factor
+    if rows.rest_of:  # as where the rows are flattened, and then padded
+        taken = multiply(padder, rows.rest_of[1], factor)
+        return None if taken is None else subtract(padder, rows.rest_of[0] * factor, taken)
     return sizes.merged(padder, [rows, factor]) if 0 <= factor * rows.capacity < 2**30 else None
 
 

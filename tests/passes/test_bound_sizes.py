@@ -85,6 +85,13 @@ CARRIED = {
         "float[n,1] y",
         KEEP + "n = Shape(keep) t = Concat<axis = 0>(n, one) y = Reshape(kept, t)",
     ),
+    "flattened, and padded to a fixed number": (
+        "float[8] y, float[n] kept",
+        KEEP
+        + """few = Slice(keep, zero, two) p = Gather(boxes, few) flat = Constant<value_ints = [-1]>()
+        line = Reshape(p, flat) n = Shape(few) missing = Sub(two, n) four = Add(two, two)
+        values = Mul(missing, four) pads = Concat<axis = 0>(zero, values) y = Pad(line, pads)""",
+    ),
     "a label for each row": (
         "float[n] y, int64[n] z",
         KEEP + "n = Shape(keep) y = Expand(high, n) m = Squeeze(n) z = Range(first, m, step)",
