@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from decompose.api import analyze, bench, compare, rewrite, split
     from decompose.authoring import pattern
     from decompose.report.report import Report
+    from decompose.runtime.runner import Runner
     from decompose.targets.target import Target
     from decompose.tools.split.chain import Chain
 
@@ -33,6 +34,7 @@ __all__ = [
     "DecomposeError",
     "DecomposeWarning",
     "Report",
+    "Runner",
     "StrictError",
     "Target",
     "UnsupportedError",
@@ -46,7 +48,7 @@ __all__ = [
 ]
 _HOMES = dict.fromkeys(("analyze", "bench", "compare", "rewrite", "split"), "api")
 _HOMES |= {"pattern": "authoring", "Report": "report.report", "Target": "targets.target"}
-_HOMES |= {"Chain": "tools.split.chain"}
+_HOMES |= {"Chain": "tools.split.chain", "Runner": "runtime.runner"}
 
 
 def __getattr__(name: str) -> object:

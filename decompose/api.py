@@ -96,7 +96,7 @@ def compare(original: Any, other: Any, options: Options) -> Comparison:
 
     Give `constants`, `max_detections` and `max_candidates` as they were given to `rewrite`.
     """
-    found = compare_models(open_model(original).runnable(), open_model(other).runnable(), options)
+    found = compare_models(open_model(original), open_model(other), options)
     driver.warn(found.diagnostics, options, _warn)
     return found
 

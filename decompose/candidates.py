@@ -71,7 +71,8 @@ def _refitted(
 
 def _written(source: Document, fitting: Fitting) -> Document:
     try:
-        return source.write(fitting.graph, fitting.dialect)
+        result, interface = source.write(fitting.graph, fitting.dialect), fitting.interface.record
+        return result.with_interface(interface.after(source.interface)) if interface else result
     except Refusal as why:
         report = describe(source, fitting, {})
         message = f"{source.label} cannot be written at {report.version_after}: {why.reason}."
@@ -107,6 +108,8 @@ def shortlist_advice(candidate: Candidate) -> str:
     """A length at which every sample is exact."""
     original, fitting = candidate.original, candidate.fitting
     options, references = fitting.options, original.references(candidate.check, fitting)
+    if not options.max_candidates:
+        return "It has more rows than the result has room for: raise max_detections."
     for _ in range(_LONGER_LISTS):
         options = dataclasses.replace(options, max_candidates=2 * (options.max_candidates or 1))
         if (longer := _refitted(original.document, options, fitting.rules, True)) is None:

@@ -16,9 +16,11 @@ from decompose.device.judgement import Candidate, Cure, Simulated
 from decompose.device.on_toolchain import OnToolchain
 from decompose.diagnostics import DecomposeWarning
 from decompose.errors import DecomposeError, StrictError, UnsupportedError, VerificationError
-from decompose.files import Outputs, writable_folder
+from decompose.files import Outputs, expanded, writable_folder
 from decompose.fitting import fit
 from decompose.formats.base import Document
+from decompose.formats.onnx.document import OnnxDocument
+from decompose.formats.onnx.files import WEIGHTS
 from decompose.options import Options
 from decompose.quantise import overrides
 from decompose.report import text
@@ -199,14 +201,28 @@ def rewrite(job: Job) -> tuple[Document, Report]:
         )
     if folder is not None:
         overrides.claim(folder := writable_folder(folder), job.outputs)
+    shared = _shared_weights(job)
     with job.running():
         candidate, report = job.rewritten()
         report = job.finish(report)
-        if output is not None:
+        if output is not None and shared and isinstance(candidate.shipped, OnnxDocument):
+            candidate.shipped.save(output, job.outputs, _MODEL, shared)
+        elif output is not None:
             candidate.shipped.save(output, job.outputs, _MODEL)
         if candidate.form and folder is not None:
             overrides.write(candidate.form.plan, folder, job.outputs)
     return candidate.shipped, report
+
+
+def _shared_weights(job: Job) -> Path | None:
+    if (given := job.options.weights) is None:
+        return None
+    if job.options.output is None or not isinstance(job.source, OnnxDocument):
+        raise DecomposeError("weights is the data file of an ONNX model that output= (-o) names")
+    shared = job.outputs.claim(given, WEIGHTS, ".data", ".bin").resolve()
+    if shared.parent != (folder := expanded(job.options.output).resolve().parent):
+        raise DecomposeError(f"runtimes seek the weights beside the model: put {given} in {folder}")
+    return shared
 
 
 def analyze(job: Job) -> Report:

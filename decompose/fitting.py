@@ -100,7 +100,7 @@ def _selects_finite_only(replacement: Replacement) -> bool:
 
 def _best_attempt(document: Document, rules: Rules, options: Options, tracer: Tracer) -> Fitting:
     best = run_passes(Fitting(document, rules, options, tracer))
-    asked = options.max_detections or options.max_candidates
+    asked = options.max_detections or options.max_candidates or options.max_sizes
     if best.blocked and best.padding.sized_by_data and not asked:
         attempt = run_passes(Fitting(document, rules, options, tracer, bounds_unasked=True))
         best = (

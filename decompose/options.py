@@ -16,6 +16,7 @@ from decompose.authoring import Pattern
 from decompose.errors import DecomposeError
 from decompose.files import PathLike
 from decompose.ir.conditions import MAX_BYTES, MAX_NODES
+from decompose.ir.domain import MAX_ENTRIES
 
 Progress = Callable[[Iterable[Any], str], Iterable[Any]]
 Shapes = Mapping[str, Sequence[int]]
@@ -52,6 +53,15 @@ def _option(calls: str, about: str, flag: str = "", default: Any = None, **parsi
 class Options:
     shapes: Shapes | None = _option(
         _ALL, "fix the sizes of inputs", "--shape INPUT=1,3,640,640", action="append"
+    )
+    max_sizes: Mapping[str, int] | None = _option(
+        "rewrite analyze",
+        "let these dimensions vary up to a bound, on fixed shapes",
+        "--max-size NAME=64",
+        action="append",
+    )
+    new_rows: bool = _option(
+        "rewrite analyze", "of a cache that grows, return only the new rows", "--new-rows", False
     )
     constants: Arrays | EllipsisType | None = _option(
         _ALL,
@@ -108,6 +118,9 @@ class Options:
         "rewrite", "write what a vendor's own quantiser must know", "--overrides FOLDER"
     )
     on: Any = _option(_JUDGES, "run the result on this toolchain, such as 'htp'")
+    weights: PathLike | None = _option(
+        "rewrite", "keep the weights in this file, which other results may share", "--weights FILE"
+    )
     save_target: PathLike | None = _option(
         "rewrite split", "write what the toolchain showed as a target", "--save-target FILE.toml"
     )
@@ -152,6 +165,16 @@ class Options:
             every = name == "constants" and given is ...
             if given is not None and not every and not isinstance(given, Mapping):
                 raise DecomposeError(f"{name} is a dict keyed by input name, not {given!r}")
+        bounds = self.max_sizes or {}
+        if not (isinstance(bounds, Mapping) and all(map(_is_bound, bounds.values()))):
+            raise DecomposeError(
+                f"max_sizes is a dict of whole numbers from 1 to {MAX_ENTRIES - 1:,}, by the names"
+                f" of the model's dimensions, not {self.max_sizes!r}"
+            )
+        if self.new_rows and not bounds:
+            raise DecomposeError(
+                "new_rows needs max_sizes (--max-size), with a bound for the cache"
+            )
         for name in ("max_detections", "max_candidates", "max_nodes", "max_bytes"):
             given, needed = getattr(self, name), name in ("max_nodes", "max_bytes")
             if not (_is(given, numbers.Integral) and given > 0) and (given is not None or needed):
@@ -160,6 +183,10 @@ class Options:
 
 def declared_for(call: str) -> list[dataclasses.Field[Any]]:
     return [f for f in dataclasses.fields(Options) if call in f.metadata.get("calls", ())]
+
+
+def _is_bound(given: Any) -> bool:
+    return _is(given, numbers.Integral) and 0 < given < MAX_ENTRIES
 
 
 def _is(given: object, kind: type) -> bool:

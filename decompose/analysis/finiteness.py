@@ -23,7 +23,7 @@ from decompose.ir.value import NotFinite, Value
 
 def mark_not_finite(graph: Graph, define: Definition, largest_read: int) -> None:
     """A constant of more than `largest_read` elements stays unread, and counts as finite."""
-    analysis = _Analysis(define, largest_read)
+    analysis = Analysis(define, largest_read)
     analysis.run(graph)
     for value, interval in analysis.known.items():
         value.not_finite = _kind(interval)
@@ -31,7 +31,7 @@ def mark_not_finite(graph: Graph, define: Definition, largest_read: int) -> None
 
 def intervals_of(graph: Graph) -> dict[Value, Interval]:
     """Of the floats that its nodes give, whatever its inputs."""
-    analysis = _Analysis(lambda _: None, EAGER_ELEMENTS)
+    analysis = Analysis(lambda _: None, EAGER_ELEMENTS)
     analysis.run(graph)
     return analysis.known
 
@@ -50,7 +50,7 @@ _BY_KIND = {
 
 
 @dataclasses.dataclass
-class _Analysis:
+class Analysis:
     define: Definition
     largest_read: int
     known: dict[Value, Interval] = dataclasses.field(default_factory=dict)
@@ -63,7 +63,7 @@ class _Analysis:
             elif floats:
                 self.known.update(dict.fromkeys(floats, self._through(node)))
 
-    def _of(self, value: Value) -> Interval:
+    def of(self, value: Value) -> Interval:
         if value in self.known:
             return self.known[value]
         if not dtypes.is_float(value.element):
@@ -76,15 +76,15 @@ class _Analysis:
 
     def _through(self, node: Node) -> Interval:
         if rule := info_of(node.op).interval:
-            found = rule(node, *(None if v is None else self._of(v) for v in node.inputs))
+            found = rule(node, *(None if v is None else self.of(v) for v in node.inputs))
             return _without_underflow(found, node.results[0].dtype)
         if copied := info_of(node.op).copies:
-            return hull(map(self._of, node.operands[copied]))
+            return hull(map(self.of, node.operands[copied]))
         if schema.schema_of(node.op) is None and (definition := self.define(node)):
-            inner = _Analysis(self.define, self.largest_read)
-            inner.known.update(zip(definition.inputs, map(self._of, node.operands)))
+            inner = Analysis(self.define, self.largest_read)
+            inner.known.update(zip(definition.inputs, map(self.of, node.operands)))
             inner.run(definition)
-            return hull(map(inner._of, definition.outputs))
+            return hull(map(inner.of, definition.outputs))
         varying = self._worst(value for value in node.operands if not value.is_constant)
         return ANYTHING if varying else FINITE
 
@@ -102,7 +102,7 @@ class _Analysis:
             kind = found
 
     def _worst(self, values: Iterable[Value]) -> NotFinite:
-        return max((_kind(self._of(value)) for value in values), default=NotFinite.NEVER)
+        return max((_kind(self.of(value)) for value in values), default=NotFinite.NEVER)
 
 
 def _without_underflow(interval: Interval, dtype: np.dtype) -> Interval:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
 import numpy as np
 
 from decompose.analysis.folding import evaluate
@@ -9,9 +12,10 @@ from decompose.errors import DecomposeError
 from decompose.ir.constant import Constant
 from decompose.ir.node import Node
 from decompose.ir.op_info import Trait, has, info_of
-from decompose.ir.value import Value
+from decompose.ir.value import Dim, Value
 
 _MAX_ENTRIES = 64
+T = TypeVar("T")
 
 
 def propagate(node: Node) -> None:
@@ -20,7 +24,8 @@ def propagate(node: Node) -> None:
         return
     small = all(value.known_elements <= _MAX_ENTRIES for value in node.results)
     if small and has(node.op, Trait.MOVES) and has(node.op, Trait.FOLDS):
-        _move(node)
+        for result, (shape, entries) in zip(node.results, moved(node, _flat_entries) or ()):
+            record(result, np.array(entries, object).reshape(shape))
 
 
 def entries_of(value: Value) -> np.ndarray | None:
@@ -42,24 +47,28 @@ def record(result: Value, entries: np.ndarray | None) -> None:
         result.entries = entries
 
 
-def _move(node: Node) -> None:
-    """Run the node on the positions of the entries, then look them up."""
-    moved = range(len(node.inputs))[info_of(node.op).copies or slice(0)]
-    table: list[object] = []
+def moved(
+    node: Node, elements_of: Callable[[Value], Iterable[T] | None]
+) -> list[tuple[tuple[int, ...], list[T]]] | None:
+    """The shape and the elements of each result. The node is run on their positions."""
+    copied = range(len(node.inputs))[info_of(node.op).copies or slice(0)]
+    table: list[T] = []
     arrays: list[np.ndarray | None] = []
     for index, value in enumerate(node.inputs):
         if value is None:
             arrays.append(None)
-        elif index in moved and (entries := entries_of(value)) is not None:
-            arrays.append(len(table) + np.arange(entries.size).reshape(entries.shape))
-            table += entries.flat
-        elif index not in moved and value.is_constant:
+        elif index in copied and (elements := elements_of(value)) is not None:
+            arrays.append(len(table) + np.arange(value.known_elements).reshape(value.shape))
+            table += elements
+        elif index not in copied and value.is_constant:
             arrays.append(value.value)
         else:
-            return
+            return None
     try:
-        positions = evaluate(node, arrays)
+        return [(at.shape, [table[i] for i in at.flat]) for at in evaluate(node, arrays)]
     except DecomposeError:
-        return
-    for result, position in zip(node.results, positions):
-        record(result, np.array(table, object)[position.ravel()].reshape(position.shape))
+        return None
+
+
+def _flat_entries(value: Value) -> Iterable[Dim] | None:
+    return None if (entries := entries_of(value)) is None else entries.flat

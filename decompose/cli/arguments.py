@@ -7,7 +7,7 @@ import dataclasses
 import os
 import re
 import runpy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +75,7 @@ def options_of(arguments: argparse.Namespace, model: Document) -> Options:
     reader = arrays.SampleReader(inputs, shapes, live, given.get("raw_layout"))
     read: dict[str, Any] = {
         "shapes": shapes,
+        "max_sizes": _bounds(given.get("max_sizes") or ()),
         "constants": constants,
         "inputs": reader.read(given.get("inputs") or ()) or None,
         "patterns": [item for path in given.get("patterns") or () for item in patterns_in(path)],
@@ -122,6 +123,18 @@ def _named(settings: list[str] | None, inputs: list[str]) -> dict[str, str]:
         if named.setdefault(name, text) != text:
             raise DecomposeError(f"the input {name!r} is given both as {named[name]} and as {text}")
     return named
+
+
+def _bounds(settings: Sequence[str]) -> dict[str, int]:
+    bounds: dict[str, int] = {}
+    for name, _, text in (setting.rpartition("=") for setting in settings):
+        if not (name.strip() and text.strip().isdecimal()):
+            raise DecomposeError(
+                f"a bound is written tokens=64, not {name}{'=' * bool(name)}{text}"
+            )
+        if bounds.setdefault(name.strip(), int(text)) != int(text):
+            raise DecomposeError(f"the size {name.strip()!r} is given two bounds")
+    return bounds
 
 
 def _shape(text: str) -> list[int]:

@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     checks, lines = [], []
     if arguments.other is not None:
         last = open_model(arguments.other)
-        checks.append(compare_models(original.runnable(), last.runnable(), options))
+        checks.append(compare_models(original, last, options))
         lines.append(text.comparison(checks[-1]))
     if options.on is not None:
         with options.on:

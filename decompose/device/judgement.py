@@ -181,7 +181,7 @@ class Simulated:
         assert isinstance(original.runnable, OnnxRunnable)
         references = original.references(check, self._candidate.fitting)
         peaks: dict[str, float] = {}
-        for extents in original.runnable.extents(x | check.constants for x, _ in references):
+        for extents in original.runnable.extents(check.original_feeds(x) for x, _ in references):
             for name, (low, high) in extents.items():
                 peaks[name] = max(peaks.get(name, 0), accuracy.peak(low, high))
         return peaks

@@ -217,7 +217,7 @@ def check_on(
 def examine(
     toolchain: Toolchain, original: Document, other: Document, options: Options
 ) -> Examination:
-    check = check_of(original.runnable(), other.runnable(), options)
+    check = check_of(original, other, options)
     found = Examination(toolchain, check, other)
     try:
         found.run(list(check.truths(check.references(options.inputs))))

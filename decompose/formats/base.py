@@ -13,6 +13,7 @@ from decompose.diagnostics import DecomposeWarning
 from decompose.errors import Refusal
 from decompose.files import Outputs, PathLike
 from decompose.ir.decomposer import Decomposer, Definition
+from decompose.ir.interface import Interface
 from decompose.ir.node import Graph, Node
 from decompose.targets.target import Rules
 
@@ -91,6 +92,13 @@ class Document(Protocol):
 
     def write(self, graph: Graph, dialect: Any) -> Document:
         """This model with `graph` in it, or this very document when nothing differs."""
+
+    @property
+    def interface(self) -> Interface | None:
+        """What an earlier rewrite stored in it."""
+
+    def with_interface(self, interface: Interface) -> Document:
+        """This very document, if its format has no place for one."""
 
     def runnable(self) -> Runnable:
         """The whole model, for the check."""

@@ -1,4 +1,4 @@
-"""Bounded dimensions: sizes that depend on the data, with a fixed capacity and a count."""
+"""Bounded dimensions: sizes that vary from call to call, with a fixed capacity and a count."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ import itertools
 from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
+import numpy as np
 from typing_extensions import Self
+
+from decompose.ir.domain import Domain, Table
 
 UNBOUNDED = 2**31 - 1
 Lazy = Callable[[], Any]  # of a Value. It emits its nodes when it is first called
@@ -70,6 +73,9 @@ class BoundedDim(str):
     length: Lazy  # int32[1]: how many rows are real
     mask: Lazy  # bool[capacity]: which
     size: Hashable  # equal for dimensions that always have as many rows as each other
+    table: Table | None = None  # its length at each of the domain's sizes, if it follows from them
+    domain: Domain | None = None
+    uncut: Lazy | None = None  # the original's length, where nothing but the capacity limits it
     holds: Need = EVERY_ROW  # less, if it was cut short
     scores: Lazy | None = None  # float[capacity], by which the best rows are told
     ranked: bool = False  # the best rows are the first
@@ -98,6 +104,10 @@ def most_of(size: Size) -> int:
 
 def least_of(size: Size) -> int:
     return size.least if isinstance(size, BoundedDim) else size
+
+
+def table_of(size: Size) -> Table | None:
+    return size.table if isinstance(size, BoundedDim) else np.asarray(size)
 
 
 def key_of(size: Size) -> Hashable:

@@ -15,6 +15,7 @@ from decompose.ir import schema
 from decompose.ir.bounded import EVERY_ROW, UNBOUNDED, BoundedDim, Lazy, Need, Order, Size
 from decompose.ir.builder import Builder
 from decompose.ir.decomposer import Decomposer
+from decompose.ir.domain import Domain, Table
 from decompose.ir.needs import Needs, Plan
 from decompose.ir.node import Links, Node, attributes_key, instantiate
 from decompose.ir.op_info import Trait, has, is_random
@@ -56,6 +57,15 @@ class Padder:
         self.positions: dict[Value, Positions] = {}
         self.detections: BoundedDim | None = None  # of the last NMS, unless the model pads them
         self.proofs: list[Value] = []  # bool[1] from each shortlist
+        self.domain = Domain()
+        self.root_lengths: list[Lazy] = []
+        self.given_roots = 0  # the first ones, whose sizes the caller gives
+        self.proven: dict[BoundedDim, Table] = {}  # roots that may overflow, which a proof tells
+        self.formulas: dict[Value, list[Table]] = {}  # of small tensors that follow from sizes
+        self.finite: set[Value] = set()  # their filler is a copy of an input's padding, or 0
+        self.padded: list[Value] = []  # the inputs that have padding
+        self.to_zero: set[Value] = set()  # those of them whose padding is zeroed first
+        self.read: set[Value] = set()  # by the graph's nodes, or as its outputs
         self.current = Node("Identity", [], [])
         self._derived: dict[Hashable, Any] = {}
         self._numbers: dict[Hashable, int] = {}
@@ -104,10 +114,12 @@ class Padder:
                 return count()
             return self.build(lambda b, x: b.Min(x, rows.capacity), count())
 
+        def below(b: Builder, length: Tensor) -> Tensor:
+            dtype = np.int32 if rows.table is None else counting_type(b, rows.capacity)
+            return row_numbers(b, rows.capacity).cast(dtype) < length.cast(dtype)
+
         rows.length = functools.cache(length)
-        rows.mask = functools.cache(
-            lambda: self.build(lambda b, x: row_numbers(b, rows.capacity) < x, rows.length())
-        )
+        rows.mask = functools.cache(lambda: self.build(below, rows.length()))
         return rows
 
     def masked(self, key: Hashable, capacity: int, most: int, mask: Lazy) -> BoundedDim:
@@ -116,6 +128,15 @@ class Padder:
         rows.packed, rows.mask = False, functools.cache(mask)
         rows.length = functools.cache(lambda: self.build(tally, rows.mask()))
         return rows
+
+    @property
+    def is_planning(self) -> bool:
+        """Whether another run will follow this one."""
+        return not self.plan
+
+    def is_given(self, rows: BoundedDim) -> bool:
+        """Whether its length follows from the inputs' sizes alone."""
+        return rows.table is not None and rows.table.ndim <= self.given_roots
 
     def _open(self, key: Hashable, capacity: int, most: int) -> BoundedDim:
         self.dims[rows := BoundedDim(key, capacity, most)] = self.current
@@ -246,6 +267,11 @@ def with_axis(dims: Sequence[Dim] | None, axis: int, *new: Dim) -> Dims:
 def row_numbers(b: Builder, capacity: int, rank: int = 1) -> Tensor:
     shape, bounds = (capacity, *[1] * (rank - 1)), (0, max(capacity - 1, 0))
     return b.lazy(np.arange, capacity, shape=shape, dtype=np.int32, bounds=bounds)
+
+
+def counting_type(b: Builder, most: int) -> type:
+    """An NPU is far faster on floats, as long as they hold every number."""
+    return np.float32 if b.conditions.float16 and most <= _FLOAT16_COUNTS else np.int32
 
 
 def tally(b: Builder, flags: Tensor) -> Tensor:

@@ -25,6 +25,7 @@ from decompose.passes.leave_float64 import leave_float64
 from decompose.passes.legalise import legalise
 from decompose.passes.mark_precision import mark_precision
 from decompose.passes.pin_inputs import pin_inputs
+from decompose.passes.record_interface import record_interface
 from decompose.passes.rescale import rescale
 from decompose.passes.restore_domains import restore_domains
 from decompose.passes.state import Fitting
@@ -60,6 +61,7 @@ PASSES = (
     write_defaults,
     refuse_float_islands,
     check_legality,
+    record_interface,
 )
 
 

@@ -15,14 +15,18 @@ from decompose.ir.node import Graph
 from decompose.ir.value import Value, constant_arrays
 from decompose.options import Arrays, Options, Shapes
 from decompose.passes.state import Fitting
+from decompose.passes.true_sizes import TrueSizes
+from decompose.passes.varying_axes import varying_axes
 from decompose.runtime import samples
 from decompose.targets.target import Rules
 
 
 def pin_inputs(fitting: Fitting) -> None:
-    fitting.interface.pinned = pin_as_asked(
-        fitting.graph, fitting.document, fitting.rules, fitting.options
-    )
+    graph, options = fitting.graph, fitting.options
+    fitting.interface.pinned = pin_as_asked(graph, fitting.document, fitting.rules, options)
+    if options.max_sizes:
+        axes = varying_axes(graph, fitting.document.runnable().inputs, options)
+        fitting.interface.sizes = TrueSizes(options.max_sizes, axes, options.new_rows)
 
 
 def pin_as_asked(graph: Graph, document: Document, rules: Rules, options: Options) -> list[Value]:
@@ -30,7 +34,8 @@ def pin_as_asked(graph: Graph, document: Document, rules: Rules, options: Option
     given = options.constants or {}
     constants = with_defaults(given, document.runnable().inputs) if given else {}
     pinned = pin(graph, options.shapes or {}, constants)
-    if options.inputs is None or options.partial or not rules.facts.static_shapes:
+    asked = options.partial or options.max_sizes
+    if options.inputs is None or asked or not rules.facts.static_shapes:
         return pinned
     each = samples.listed(options.inputs, graph.inputs)
     seen = {

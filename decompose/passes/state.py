@@ -10,10 +10,12 @@ from decompose.authoring import Pattern
 from decompose.diagnostics import DecomposeWarning
 from decompose.errors import Refusal, Remedy
 from decompose.formats.base import Dialect, Document, Straightened
+from decompose.ir.interface import Interface
 from decompose.ir.node import Node
 from decompose.ir.quantisation import QuantisationRecord
 from decompose.ir.value import Value
 from decompose.options import Options
+from decompose.passes.true_sizes import TrueSizes
 from decompose.planning.planner import Chooser, Planner
 from decompose.planning.replacement import Replacement
 from decompose.planning.sightings import Sightings
@@ -23,13 +25,16 @@ from decompose.targets.target import Rules
 
 
 @dataclasses.dataclass
-class Interface:
+class Changes:
     """How the model's inputs and outputs were changed."""
 
     pinned: list[Value] = field(default_factory=list)  # by `shapes` and `constants`
     retyped: list[tuple[str, Value]] = field(default_factory=list)  # by the target
     count: Value | None = None  # the output that max_detections added
-    proof: Value | None = None  # and the one that max_candidates added
+    proof: Value | None = None  # and the one that tells whether a capacity was enough
+    counted: dict[str, list[int]] = field(default_factory=dict)  # the axes that `count` covers
+    sizes: TrueSizes | None = None  # with max_sizes
+    record: Interface | None = None  # all of this, for programs
 
 
 @dataclasses.dataclass
@@ -101,7 +106,7 @@ class Fitting:
         self.concessions: list[Acceptance] = []  # what may stand in where no plan does
         self.replacements: list[Replacement] = []
         self.blocked: dict[Node, Refusal] = {}
-        self.interface, self.padding, self.legality = Interface(), Padding(), Legality()
+        self.interface, self.padding, self.legality = Changes(), Padding(), Legality()
         self.quantisation, self.tally = QuantisationRecord(), Tally()
         self.notes = Notes(sum(1 for _ in self.graph.walk()))
 
@@ -119,7 +124,7 @@ class Fitting:
     @property
     def unpinned(self) -> list[Value]:
         """The inputs whose shapes the target needs and does not have."""
-        if not self.rules.facts.static_shapes:
+        if not self.rules.facts.static_shapes or (self.padding.unpadded and self.interface.sizes):
             return []
         return [value for value in self.graph.inputs if not value.is_static]
 

@@ -29,7 +29,8 @@ from decompose.quantise.switchboard import Switchboard, spread
 from decompose.runtime import samples
 from decompose.runtime.session import Feeds, RunFailure
 from decompose.targets.target import Rules
-from decompose.verify.agreement import is_float_array
+from decompose.verify.agreement import has_nan
+from decompose.verify.lengths import repeated, rubbish
 
 Refit = Callable[[Rules, bool], tuple[Fitting, Document] | None]
 _OTHER_FORMS = 4
@@ -143,7 +144,14 @@ class Quantising:
 
     def _form(self, fitting: Fitting, result: Document) -> Form:
         assert isinstance(result, OnnxDocument)
-        network = Network(result, fitting.rules, self._samples(result), fitting.graph)
+        if (interface := fitting.interface.record) and interface.sizes:
+            given = self._samples(self._source)
+            feeds, twins = (
+                [interface.padded(x, how) for x in given] for how in (repeated, rubbish)
+            )
+            network = Network(result, fitting.rules, feeds, fitting.graph, twins)
+        else:
+            network = Network(result, fitting.rules, self._samples(result), fitting.graph)
         ours = self._options.quantize is not None
         try:
             network.observe(self._options.progress, ours and "8" in self._asked, ours)
@@ -192,7 +200,7 @@ class Quantising:
                 f"the input {name!r} has a stored value, which a quantiser takes for a weight:"
                 " leave it out of the samples, or take the value out of the model"
             )
-        for number, name in ((i, n) for i, f in enumerate(feeds, 1) for n in f if _has_nan(f[n])):
+        for number, name in ((i, n) for i, f in enumerate(feeds, 1) for n in f if has_nan(f[n])):
             raise DecomposeError(f"sample {number} has NaN in {name!r}, which gives it no range")
         return [sample | constants for sample in feeds]
 
@@ -209,10 +217,6 @@ class Quantising:
             return dict(zip(board.watched, map(float, board.errors(plan, 0)[:, 0])))
         except (RunFailure, Refusal):
             return {}
-
-
-def _has_nan(sample: np.ndarray) -> bool:
-    return is_float_array(sample) and bool(np.isnan(sample).any())
 
 
 def _work(fitting: Fitting, labels: set[str]) -> float:

@@ -30,12 +30,26 @@ def held_out(count: int) -> range:
     return range(_EVERY - 1, count * (count >= _FEWEST_TO_PART), _EVERY)
 
 
+def without_filler(array: np.ndarray, twin: np.ndarray) -> np.ndarray:
+    """With NaN in its place."""
+    return array if twin is array else np.where(array == twin, array, np.nan).astype(array.dtype)
+
+
 class Network:
-    """`fitted` is the graph that was written as `document`. Without it, only ranges are taken."""
+    """`fitted` is the graph that was written as `document`. Without it, only ranges are taken.
+
+    `twins` are the samples with other padding. What differs between the two is filler.
+    """
 
     def __init__(
-        self, document: OnnxDocument, rules: Rules, samples: Sequence[Feeds], fitted: Graph | None
+        self,
+        document: OnnxDocument,
+        rules: Rules,
+        samples: Sequence[Feeds],
+        fitted: Graph | None,
+        twins: Sequence[Feeds] = (),
     ) -> None:
+        self.twins = twins
         self.document, self.samples, self.runnable = document, samples, document.runnable()
         self.graph, self.dialect = document.read(rules), OnnxDialect(rules, document.opsets)
         self.defaults = {v.name: v for v in self.runnable.inputs if v.is_constant}
@@ -73,22 +87,26 @@ class Network:
                 self.extents[value] = Extent().include(value.value)
         self.layers = {node: own for node in self.nodes if (own := Layer.of(node))}
         apart = held_out(len(self.samples))
-        for number, value, array in self._arrays(progress):
-            value.element = array.dtype
+        others = (array for *_, array in self._arrays(self.twins))
+        for number, value, array in self._arrays(progress(self.samples, "calibrating")):
+            value.element, twin = array.dtype, next(others, array)
             if array.dtype == np.float32:
-                self.extents.setdefault(value, Extent()).include(array, counted)
+                real = (
+                    array if twin is array else array[array.view(np.int32) == twin.view(np.int32)]
+                )
+                self.extents.setdefault(value, Extent()).include(real, counted)
                 for node in self.links.readers(value) if layers and number not in apart else ():
                     if node in self.layers and node.inputs[0] is value:
-                        self.layers[node].include(array)
+                        self.layers[node].include(without_filler(array, twin))
         return self
 
-    def _arrays(self, progress: Progress) -> Iterator[tuple[int, Value, np.ndarray]]:
+    def _arrays(self, samples: Iterable[Feeds]) -> Iterator[tuple[int, Value, np.ndarray]]:
         """Stage by stage, so that time follows the model's length, and memory its width."""
         named = {value.name or "": value for value in self.sizes if not value.is_constant}
         types = {name: self.sizes[value] for name, value in named.items()}
         stages = [names for _, names in batches(named, lambda name: [name], types)]
         parts, known = [], dict[str, Value]()
-        for number, sample in enumerate(progress(self.samples, "calibrating")):
+        for number, sample in enumerate(samples):
             yield from ((number, v, sample[v.name or ""]) for v in self.graph.inputs)
             carried = dict(sample)
             for index, names in enumerate(stages):

@@ -113,7 +113,24 @@ def _counts(network: Network, derived: set[Value]) -> set[Value]:
     shapes = network.following(node for node in network.nodes if has(node.op, Trait.READS_SHAPE))
     found = {value for node in network.leading_to(angles, derived) for value in node.results}
     sizes = {v for v in derived & shapes if network.sizes[v].known_elements == 1}
-    return found | sizes | {value for value in derived if network.extents[value].peak > 1}
+    return (
+        found
+        | sizes
+        | _scaled_by_sizes(network)
+        | {value for value in derived if network.extents[value].peak > 1}
+    )
+
+
+def _scaled_by_sizes(network: Network) -> set[Value]:
+    """Around a factor that makes up for padding, as in a mean. Other sizes give other ranges."""
+    if not network.twins:
+        return set()
+    *data, _ = network.graph.inputs
+    readers = (node for value in data for node in network.links.readers(value))
+    real = network.following(readers).union(data)
+    made = (value for node in network.nodes for value in network.floats(node.results))
+    factors = {v for v in made if v not in real and network.sizes[v].known_elements == 1}
+    return {v for node in _touching(network, factors) for v in (*node.operands, *node.results)}
 
 
 def _inside_norms(network: Network) -> set[Value]:

@@ -15,7 +15,7 @@ from decompose.ir.node import Graph, Node
 from decompose.ir.op_info import Trait, has
 from decompose.ir.quantisation import Coded
 from decompose.ir.value import Value
-from decompose.quantise.network import Network, held_out
+from decompose.quantise.network import Network, held_out, without_filler
 from decompose.quantise.plan import Plan
 from decompose.quantise.scheme import Precision
 from decompose.runtime.session import Feeds, RunFailure
@@ -79,10 +79,13 @@ class Switchboard:
             [*spread(apart, count // 2 or 1), *spread(range(len(network.samples)), count)]
         )
         part, found = network.runnable.part([*self.watched, *self._picks]), []
-        for sample in (network.samples[number] for number in list(chosen)[:count]):
-            results = part.run_on(sample)
+        for number in list(chosen)[:count]:
+            results = part.run_on(sample := network.samples[number])
+            twins = part.run_on(network.twins[number]) if network.twins else results
             picks = dict(zip(self._picks, results[len(self.watched) :]))
-            found.append((sample | picks, results[: len(self.watched)]))
+            found.append(
+                (sample | picks, [*map(without_filler, results[: len(self.watched)], twins)])
+            )
         return found
 
     def errors(self, plan: Plan, doubt: float = _DOUBT) -> np.ndarray:

@@ -58,13 +58,17 @@ class Layer:
         )
 
     def include(self, x: np.ndarray) -> None:
+        """Rows that hold NaN are filler."""
         if self._node.op == "Conv":
             x = self._windows(x)
         places = x.shape[: len(self._shape) - 1] if self._node.op == "Conv" else x.shape[:-1]
         count = int(np.prod(places))
         if count > _ROWS:
             x = x[np.unravel_index(self._random.choice(count, _ROWS, replace=False), places)]
-        rows = self._in_blocks(x.reshape(-1, self._groups, self._inputs).swapaxes(0, 1))
+        x = x.reshape(-1, self._groups, self._inputs)
+        if not (x := x[~np.isnan(x).any((1, 2))]).size:
+            return
+        rows = self._in_blocks(x.swapaxes(0, 1))
         self._rows += rows.shape[1]
         self._sums += rows.sum(1)
         self._products += rows.swapaxes(1, 2) @ rows

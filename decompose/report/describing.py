@@ -30,7 +30,7 @@ _LARGE_NMS = 2000  # nodes
 
 def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, float]) -> Report:
     """`errors` are those measured for replacements alone."""
-    rules = fitting.dialect.rules
+    rules, record = fitting.dialect.rules, fitting.interface.record
     blockers = in_one_round(fitting, _blockers)
     stuck = not fitting.unpinned and any(blocker.remedy is None for blocker in blockers)
     fragile = tuple(integers.fragile(fitting))
@@ -51,6 +51,7 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
         ways_out=remedies.ways_out(rules.facts.framework) if stuck else (),
         kept=tuple(node.label for node in fitting.kept),
         interface=tuple(_interface(fitting)),
+        interface_data=record.after(source.interface).as_data() if record else None,
         costly=(*costly(fitting), *_growth(fitting), *integers.concessions(fitting.quantisation)),
         repairs=tuple(fitting.notes.repairs),
         simplified=tuple(sorted(_simplified(fitting), key=lambda item: -item.gain)),
@@ -156,10 +157,19 @@ def _interface(fitting: Fitting) -> Iterator[str]:
     for side, value in fitting.interface.retyped:
         if value not in fitting.interface.pinned:
             yield f"the {side} {value.name!r} is now {value!r}."
+    if (record := fitting.interface.record) and record.sizes:
+        spans = ", ".join(
+            f"{name} ({low} to {high})" for name, (low, high) in record.bounds.items()
+        )
+        yield f"inputs are padded to fixed shapes; the new input {record.sizes!r} gives {spans}."
+        if caches := [port.name for port in record.outputs if port.appends_to]:
+            yield f"{len(caches)} outputs, from {caches[0]!r} on, hold only their new rows."
     if count := fitting.interface.count:
         yield f"detections have a fixed number of rows; the new output {count.name!r} counts them."
     if proof := fitting.interface.proof:
-        yield f"the new output {proof.name!r} is true when the shortlist of NMS changed nothing."
+        listed = fitting.options.max_candidates
+        when = "the shortlist of NMS changed nothing" if listed else "all rows had room"
+        yield f"the new output {proof.name!r} is true when {when}."
 
 
 def _growth(fitting: Fitting) -> Iterator[str]:

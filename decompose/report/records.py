@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable
+from typing import Any
 
 from typing_extensions import Self
 
@@ -129,6 +130,7 @@ class Record:
     simplified: tuple[Simplified, ...] = ()
     estimate: Estimated | None = None
     refusal: str | None = None  # why a model that fits was not returned
+    interface_data: dict[str, Any] | None = None  # as in the result's metadata
 
     @property
     def warnings(self) -> tuple[str, ...]:

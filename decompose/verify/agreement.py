@@ -49,6 +49,10 @@ def peak(arrays: Iterable[Any]) -> float:
     return max((float(a.max(initial=0, where=np.isfinite(a))) for a in floats), default=0.0)
 
 
+def has_nan(result: Any) -> bool:
+    return is_float_array(result) and bool(np.isnan(result).any())
+
+
 def is_float_array(item: Any) -> bool:
     return isinstance(item, np.ndarray | np.generic) and dtypes.is_float(item.dtype)
 

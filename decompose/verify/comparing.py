@@ -5,22 +5,24 @@ from __future__ import annotations
 import dataclasses
 
 from decompose.errors import DecomposeError, VerificationError
+from decompose.formats.base import Document
+from decompose.ir.interface import Interface
 from decompose.ir.node import Graph
 from decompose.ir.value import Value, constant_arrays
 from decompose.options import Options
 from decompose.passes.pin_inputs import pin, with_defaults
-from decompose.runtime.runnable import Runnable
 from decompose.runtime.session import RunFailure, release_weights
 from decompose.verify.comparison import Comparison
 from decompose.verify.models import ModelCheck
 from decompose.verify.optimiser import with_optimiser
 
 
-def compare_models(original: Runnable, other: Runnable, options: Options) -> Comparison:
+def compare_models(original: Document, other: Document, options: Options) -> Comparison:
     check = check_of(original, other, options)
     try:
         found = check.compare(references := check.references(options.inputs))
         doubts = with_optimiser(check, references, strict=False)
+        doubts += check.compare_at_other_sizes(references[0][0])
         return dataclasses.replace(found, diagnostics=(*found.diagnostics, *doubts))
     except RunFailure as failure:
         raise DecomposeError(f"the models could not be compared: {failure}") from failure
@@ -28,7 +30,10 @@ def compare_models(original: Runnable, other: Runnable, options: Options) -> Com
         release_weights()
 
 
-def check_of(original: Runnable, other: Runnable, options: Options) -> ModelCheck:
+def check_of(source: Document, result: Document, options: Options) -> ModelCheck:
+    original, other = source.runnable(), result.runnable()
+    stored = result.interface if result.interface != source.interface else None
+    interface = stored if stored and stored.sizes else Interface()
     required = [value for value in original.inputs if not value.is_constant]
     graph = Graph([Value(name=v.name).learn(v) for v in original.inputs], [], [])
     pinned = pin(
@@ -42,9 +47,10 @@ def check_of(original: Runnable, other: Runnable, options: Options) -> ModelChec
             " value with constants= (--constant)."
         )
     ours = {value.name: value for value in (*graph.inputs, *pinned)}
+    ours |= {name: value for name, value in theirs.items() if name == interface.sizes}
     inputs = [_narrower(value, ours.get(name)) for name, value in theirs.items()]
     added = len(other.outputs) - len(original.outputs)
-    proves = bool(options.max_candidates) and added > 0
+    proves = bool(options.max_candidates or (stored and stored.is_exact)) and added > 0
     return ModelCheck(
         original,
         other,
@@ -55,6 +61,7 @@ def check_of(original: Runnable, other: Runnable, options: Options) -> ModelChec
         progress=options.progress,
         real=options.inputs is not None,
         max_error=options.max_error,
+        interface=interface,
     )
 
 

@@ -36,7 +36,7 @@ class Divergence:
     original: Runnable
     other: Runnable
     feeds: Feeds
-    constants: Feeds
+    original_feeds: Feeds
     outputs: dict[str, Any]
     leeway: Leeway
     gap: Callable[[Any, Any, Leeway], Gap]
@@ -44,7 +44,7 @@ class Divergence:
     progress: Progress
 
     def __post_init__(self) -> None:
-        self._fed = self.feeds | self.constants
+        self._fed = self.original_feeds
         self._steps = {step.tensor: step for step in self.original.steps()}
         self._types, theirs = self.original.types(self._fed), self.other.types(self.feeds)
         self._shared = {

@@ -13,18 +13,20 @@ import numpy as np
 from decompose.diagnostics import (
     DecomposeWarning,
     EngineInDoubt,
+    ModelNotRun,
     NoRealSamples,
     OutputNotCompared,
     RowsDropped,
 )
 from decompose.errors import AccuracyError, DecomposeError, VerificationError, rounded_up
+from decompose.ir.interface import Interface, Port
 from decompose.ir.quantisation import QuantParams
 from decompose.ir.value import Value
 from decompose.options import MAX_ERROR, Progress, Samples, silently
 from decompose.runtime import samples
 from decompose.runtime.runnable import Runnable
 from decompose.runtime.session import ONNXRUNTIME, REFERENCE, Feeds, RunFailure
-from decompose.verify import accuracy, agreement
+from decompose.verify import accuracy, agreement, lengths
 from decompose.verify.agreement import Gap, Leeway
 from decompose.verify.comparison import Comparison
 from decompose.verify.divergence import Divergence, ancestors
@@ -67,6 +69,7 @@ class ModelCheck:
     max_error: float = MAX_ERROR
     diagnostics: list[DecomposeWarning] = dataclasses.field(default_factory=list)
     tied: set[str] = dataclasses.field(default_factory=set)  # outputs that a near tie changed
+    interface: Interface = dataclasses.field(default_factory=Interface)  # that of `other`
 
     def references(self, given: Samples | None) -> list[Reference]:
         """Samples with the original's results. Raises RunFailure when it cannot be run."""
@@ -77,16 +80,53 @@ class ModelCheck:
             else v
             for v in self.inputs
         ]
+        if self.interface.sizes:
+            inputs = [value for value in self.original.inputs if value.name not in self.constants]
         feeds = [] if given is None else samples.given(given, inputs, self.constants)
+        feeds = [self.interface.padded(sample, lengths.rubbish) for sample in feeds]
         self.original.load()
+        if not feeds and self.interface.sizes:
+            if not (found := self._at_other_sizes(None)):
+                raise RunFailure("it takes none of the generated inputs")
+            return found
         if not feeds:
-            return samples.generated(self.inputs, self._run_original)
+            return samples.generated(self.inputs, self.run_original)
         try:
-            return [(sample, self._run_original(sample)) for sample in feeds]
+            return [(sample, self.run_original(sample)) for sample in feeds]
         except RunFailure as failure:
             if self.original.engine == REFERENCE:
                 raise
             raise DecomposeError(f"the original model fails on a sample: {failure}") from failure
+
+    def _at_other_sizes(self, padded: Feeds | None) -> list[Reference]:
+        """Of those that the original runs at: this sample repeated or cut, or else generated."""
+        interface, found = self.interface, []
+
+        def run(sample: Feeds) -> list[Any]:
+            return self.run_original(interface.padded(sample))
+
+        for sizes in lengths.telling_sizes(interface) if interface.sizes else ():
+            inputs, pairs = lengths.inputs_at(interface, sizes, self.inputs), []
+            with contextlib.suppress(RunFailure):
+                sample = padded and lengths.resized(interface.unpadded(padded), inputs)
+                pairs = [(sample, run(sample))] if sample else []
+            with contextlib.suppress(RunFailure):
+                pairs = pairs or samples.generated(inputs, run, 1)
+            found += [(interface.padded(x, lengths.rubbish), want) for x, want in pairs]
+        # As for the variance of one row, rounding may decide between NaN and infinity.
+        return [pair for pair in found if not any(map(agreement.has_nan, pair[1]))] or found
+
+    def compare_at_other_sizes(self, padded: Feeds) -> list[DecomposeWarning]:
+        """Real samples have only some of the sizes. Raises VerificationError."""
+        if not (self.real and self.interface.sizes):
+            return []
+        if not (found := self._at_other_sizes(padded)):
+            return [ModelNotRun("the original runs at none of the other sizes that were tried.")]
+        dataclasses.replace(self, real=False, diagnostics=[], tied=set()).compare(found)
+        return []
+
+    def original_feeds(self, feeds: Feeds) -> Feeds:
+        return self.interface.unpadded(feeds) | self.constants
 
     def compare(self, references: list[Reference]) -> Comparison:
         """Raises VerificationError."""
@@ -128,8 +168,31 @@ class ModelCheck:
         ours, theirs = self.original.outputs, self.other.outputs
         return dict(zip(ours, ours if set(theirs) >= set(ours) else theirs))
 
-    def _run_original(self, feeds: Feeds) -> list[Any]:
-        return self.original.run(feeds | self.constants)
+    def run_original(self, feeds: Feeds) -> list[Any]:
+        results, sizes = (
+            self.original.run(self.original_feeds(feeds)),
+            self.interface.sizes_in(feeds),
+        )
+        for index, port in self._sized_outputs.items():
+            extents, shape = port.extents(sizes), results[index].shape
+            if port.appends_to:
+                name, axis = port.appends_to
+                old = self.interface.unpadded(feeds)[name].shape[axis]
+                shape = (new := results[index].take(range(old, shape[axis]), axis)).shape
+                results[index] = new
+            if len(extents) != len(shape) or any(
+                a not in (b, None) for a, b in zip(extents, shape)
+            ):
+                raise VerificationError(
+                    f"with {self.interface.named(sizes)}, the output {port.name!r} has the shape"
+                    f" {list(shape)}, and the new model gives it {extents}"
+                )
+        return results
+
+    @functools.cached_property
+    def _sized_outputs(self) -> dict[int, Port]:
+        ports = {port.name: port for port in self.interface.outputs if port.is_sized}
+        return {i: ports[name] for i, name in enumerate(self.original.outputs) if name in ports}
 
     def _compare(self, feeds: Feeds, want: list[Any]) -> float:
         try:
@@ -191,7 +254,7 @@ class ModelCheck:
         found = max(self._excess(wanted[name], outputs[name])[1] for name in outputs) or None
         counts = {}
         for name in (n for n in outputs if self._gap(wanted[n], outputs[n], leeway).fault):
-            cuts = with_rows_cut(self.original, feeds | self.constants, name, self.rows, found)
+            cuts = with_rows_cut(self.original, self.original_feeds(feeds), name, self.rows, found)
             for count, cut in cuts:
                 if not self._gap(cut, outputs[name], leeway).fault:
                     self._warn_of_excess(count)
@@ -225,6 +288,10 @@ class ModelCheck:
             raise VerificationError(f"one model has {len(want)} outputs, the other {len(got)}")
         by_name = dict(zip(self.other.outputs, got))
         ordered = [by_name[self.counterpart(name)] for name in self.original.outputs]
+        for index, port in self._sized_outputs.items():
+            pairs = zip(port.true_shape, want[index].shape)
+            corner = (slice(n if isinstance(size, dict) else None) for size, n in pairs)
+            ordered[index] = ordered[index][tuple(corner)]
         if self.rows:
             ordered = [self._trimmed(a, b, int(got[-1].item())) for a, b in zip(want, ordered)]
         return dict(zip(self.original.outputs, ordered))
@@ -273,7 +340,10 @@ class ModelCheck:
         """Raises VerificationError, unless each fault has a cause that can be shown."""
         leeway, causes = self._leeway(list(feeds.values())), {}
         with contextlib.suppress(RunFailure):  # nothing is shown then
-            models, given = (self.original, self.other), (feeds, self.constants, outputs)
+            models, given = (
+                (self.original, self.other),
+                (feeds, self.original_feeds(feeds), outputs),
+            )
             divergence = Divergence(*models, *given, leeway, self._gap, self.scales, self.progress)
             divergence.check_steps([*faults, *tiny])
             causes = {name: divergence.cause(name, wanted[name]) for name in faults}

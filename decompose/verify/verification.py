@@ -15,6 +15,7 @@ from decompose.errors import DecomposeError, VerificationError
 from decompose.formats.base import Document
 from decompose.formats.onnx.running import OnnxRunnable
 from decompose.ir import schema
+from decompose.ir.interface import Interface
 from decompose.ir.value import Value, constant_arrays
 from decompose.options import Samples
 from decompose.passes.state import Fitting
@@ -74,6 +75,7 @@ class Original:
             progress=fitting.options.progress,
             real=self.real,
             max_error=fitting.options.max_error,
+            interface=fitting.interface.record or Interface(),
         )
 
     def references(self, check: ModelCheck, fitting: Fitting) -> list[Reference]:
@@ -106,7 +108,7 @@ def _must_run(fitting: Fitting) -> bool:
     fixed = (
         all(value.is_static for value in fitting.graph.inputs) and not fitting.padding.sized_by_data
     )
-    return fixed and ops <= schema.standard_ops()
+    return fixed and not fitting.interface.sizes and ops <= schema.standard_ops()
 
 
 def verify(original: Original, check: ModelCheck, fitting: Fitting) -> Verification:
@@ -118,12 +120,13 @@ def verify(original: Original, check: ModelCheck, fitting: Fitting) -> Verificat
         return Verification()
     found, references = Verification(), original.references(check, fitting)
     failure = original.failure
-    feeds = references[0][0] | check.constants if references else None
+    feeds = check.original_feeds(references[0][0]) if references else None
     overruled = _check_alone(original, fitting, feeds, found)
     if references:
         try:
             found.whole = check.compare(references)
             found.diagnostics += found.whole.diagnostics
+            found.diagnostics += check.compare_at_other_sizes(references[0][0])
             found.diagnostics += with_optimiser(check, references, fitting.rules.device == "cpu")
         except VerificationError:
             if not overruled:
@@ -184,7 +187,7 @@ def _compare_in_reference(
     check.tied.update(original.outputs)  # this onnxruntime is no yardstick for a device either
     check = dataclasses.replace(check, original=original, other=other)
     try:
-        found.whole = check.compare([(x, original.run(x | check.constants)) for x, _ in references])
+        found.whole = check.compare([(x, check.run_original(x)) for x, _ in references])
     except RunFailure as failure:
         raise VerificationError(
             f"{fault}, and onnx.reference cannot run them: {failure}. Upgrade onnxruntime."

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import hashlib
+import io
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -22,11 +25,16 @@ _ALIGNMENT = 4096  # runtimes map external data by pages
 
 
 def serialised(
-    model: ModelProto, path: Path, opener: Opener, keep_apart: bool = False
+    model: ModelProto,
+    path: Path,
+    opener: Opener,
+    keep_apart: bool = False,
+    shared: Path | None = None,
 ) -> Iterator[bytes]:
     """What protobuf would give for the model without stubs.
 
     Weights go to a data file beside `path` if they are too many, or were in one and `keep_apart`.
+    Given a `shared` file, all go there.
     """
     light, _held = lightened(model)
     inline, apart = Stubs(), Stubs()
@@ -35,7 +43,10 @@ def serialised(
         (apart if keep_apart and was_apart else inline).append((stub, weight))
     if inline and sum(len(weight) for _, weight in inline) + light.ByteSize() > MAX_INLINE_BYTES:
         inline, apart = [], apart + inline
-    if apart:
+    if shared:
+        _add_to_data_file(inline + apart, shared, opener)
+        inline = []
+    elif apart:
         _write_data_file(apart, path, opener)
     for stub, weight in inline:
         weight.fill(stub, weight.key.encode())
@@ -60,6 +71,28 @@ def in_a_file(model: ModelProto, within: str | None = None) -> Iterator[str]:
         with (path := Path(folder, "model.onnx")).open("wb") as file:
             file.writelines(serialised(model, path, lambda data: data.open("wb")))
         yield str(path)
+
+
+def _add_to_data_file(moved: Stubs, data: Path, opener: Opener) -> None:
+    """What it holds stays where it is, for the models that point there, and is not added again."""
+    with opener(data) as file, data.open("rb") if data.exists() else io.BytesIO() as earlier:
+        places = collections.defaultdict(list)
+        while page := earlier.read(_ALIGNMENT):
+            places[zlib.crc32(page)].append(file.tell())
+            file.write(page)
+        for stub, weight in moved:
+            starts = places.get(zlib.crc32((content := weight.read())[:_ALIGNMENT]), ())
+            if (start := next((at for at in starts if _holds(earlier, at, content)), None)) is None:
+                file.write(bytes(-file.tell() % _ALIGNMENT))
+                start = file.tell()
+                file.write(content)
+            stubs.point(stub, data.name, start, len(content))
+
+
+def _holds(file: BinaryIO, start: int, content: bytes) -> bool:
+    file.seek(start)
+    pages = (content[at : at + _ALIGNMENT] for at in range(0, len(content), _ALIGNMENT))
+    return all(file.read(len(page)) == page for page in pages)
 
 
 def _write_data_file(moved: Stubs, path: Path, opener: Opener) -> None:

@@ -56,6 +56,22 @@ def batch_first_cases(d: Draw) -> Case:
     return d.case(x, *map(Fixed, weights), outputs=outputs, layout=1, **attributes)
 
 
+def masked_cases(d: Draw) -> Case:
+    (x, weights, recurrence), attributes = _layer(d)
+    (steps, batch, _), (directions, rows, hidden) = x.shape, recurrence.shape
+    states = [Fixed(np.zeros((directions, batch, hidden), x.dtype))]
+    states += [d.array([directions, batch, hidden])] * (d.op == "LSTM")
+    return d.case(
+        x,
+        *map(Fixed, (weights, recurrence, d.array([directions, 2 * rows]))),
+        d.integers([batch], 0, steps, np.int32),
+        *d.choice([], states),
+        outputs=len(states) + 1,
+        linear_before_reset=d.flag() if d.op == "GRU" else None,
+        **attributes,
+    )
+
+
 def _layer(d: Draw) -> tuple[list[np.ndarray], dict[str, Any]]:
     steps, batch, features, hidden = d.shape(4, 4, high=3)
     direction = d.choice("forward", "reverse", "bidirectional")

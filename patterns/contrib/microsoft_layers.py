@@ -91,9 +91,11 @@ def matmul_n_bits_by_float_weights(
     bits: int = 4,
     accuracy_level: int = 0,
 ) -> Tensor:
-    """MatMul with the weights unpacked to (code - zero point) * scale."""
+    """MatMul with the weights unpacked to (code - zero point) * scale.
+
+    `accuracy_level` only permits a coarser product.
+    """
     b.require(bits in (2, 4, 8), "bits must be 2, 4 or 8")
-    b.require(accuracy_level != 4, "accuracy_level 4 rounds the input to 8 bits; set it to 0")
     b.reserve(nbytes=4 * K * N)
     block = np.arange(K) // block_size if group_index is None else group_index.value[:K]
     weights = _unpacked(packed.value, N, bits)[:, :K].astype(np.float32)
@@ -105,6 +107,39 @@ def matmul_n_bits_by_float_weights(
         weights -= zero_points.value.reshape(N, -1)[:, block]
     result = x @ (weights * scales.value.reshape(N, -1)[:, block]).T
     return result if bias is None else result + bias
+
+
+@pattern("com.microsoft::GatherBlockQuantized")
+def gather_blocks_by_float_table(
+    b: Builder,
+    codes: Tensor,
+    indices: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Tensor:
+    """Gather from the table unpacked to (code - zero point) * scale."""
+    axis, in_bytes = codes.axis(quantize_axis), codes.dtype == np.uint8
+    b.require(axis == codes.rank - 1 or not in_bytes, "its blocks must lie along the last axis")
+    b.reserve(nbytes=4 * codes.known_elements * (8 // bits if in_bytes else 1))
+
+    def numbers(x: Tensor) -> np.ndarray:
+        rows = x.known_elements // x.size(-1)
+        whole = _unpacked(x.value, rows, bits) if in_bytes else x.value
+        return whole.reshape(*x.shape[:-1], -1).astype(np.float32)
+
+    table = numbers(codes)
+    block = np.arange(table.shape[axis]) // block_size
+    if zero_points is None:
+        table -= 2 ** (bits - 1) * in_bytes
+    else:
+        table -= numbers(zero_points).take(block, axis)
+    table *= scales.value.take(block, axis)
+    return b.constant(table, scales.dtype).take(indices, gather_axis)
 
 
 @pattern(*_SKIP_NORMS, wide=True)
@@ -187,6 +222,21 @@ def matmul_n_bits_cases(d: Draw) -> Case:
         d.choice(None, Fixed(d.array([n]))),
         K=k,
         N=n,
+        bits=bits,
+        block_size=16,
+        accuracy_level=d.choice(None, 4),
+    )
+
+
+@cases("com.microsoft::GatherBlockQuantized", undefined=UNORDERED)
+def gather_blocks_cases(d: Draw) -> Case:
+    rows, blocks, bits = d.integer(1, 5), d.integer(1, 3), d.choice(4, 8)
+    zero_points = Fixed(d.integers([rows, -(-blocks * bits // 8)], 0, 255, np.uint8))
+    return d.case(
+        Fixed(d.integers([rows, blocks * 2 * bits], 0, 255, np.uint8)),
+        d.integers(d.shape(1, 2), -rows, rows - 1),
+        Fixed(d.array([rows, blocks])),
+        d.choice(None, zero_points),
         bits=bits,
         block_size=16,
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,8 +21,11 @@ from decompose.ir.bounded import (
     capacity_of,
     key_of,
     most_of,
+    table_of,
 )
 from decompose.ir.builder import Builder
+from decompose.ir.domain import Table, fit_together
+from decompose.ir.dtypes import is_float
 from decompose.ir.node import Node
 from decompose.ir.padder import (
     MIXING,
@@ -35,7 +39,10 @@ from decompose.ir.padder import (
 )
 from decompose.ir.tensor import Tensor
 from decompose.ir.value import Dim, Value
+from decompose.patterns.indexing.bounded_spans import sliced, with_margins
 from decompose.patterns.support import bounded_sizes as sizes
+from decompose.patterns.support.bounded_filler import masked
+from decompose.patterns.support.bounded_formulas import tables_in
 from decompose.patterns.support.bounded_rows import (
     align,
     become_copy,
@@ -59,6 +66,10 @@ class _Edge:
     def size(self) -> Dim:
         entries = entries_of(self.vector)
         return None if entries is None else entries.flat[self.index]
+
+    def table(self, padder: Padder) -> Table | None:
+        tables = tables_in(padder, self.vector)
+        return tables[self.index] if tables else None
 
 
 def slice_rows(padder: Padder, node: Node) -> bool:
@@ -87,6 +98,17 @@ def slice_rows(padder: Padder, node: Node) -> bool:
 def _cut(padder: Padder, data: Value, axis: int, start: _Edge, end: _Edge, step: int) -> Value:
     rows, low, high = size_along(data, axis), start.size, end.size
     far = most_of(rows)
+    if step == 1 and isinstance(low, Size) and isinstance(high, Size):
+        whole, before, upto = (sizes.parts_of([size]) for size in (rows, low, high))
+        inside = whole[: len(upto)] == upto and upto[: len(before)] == before
+        if inside and upto[len(before) :] and (before or table_of(rows) is not None):
+            return _parts(padder, data, axis, before, upto[len(before) :])
+    ends = [edge.table(padder) for edge in (start, end)]
+    if (own := table_of(rows)) is not None and ends[0] is not None and ends[1] is not None:
+        if step < 0 and ends[1].max() >= UNBOUNDED:
+            raise Refusal("runtimes disagree about a Slice backwards to the largest end")
+        if fit_together(own, ends[0], ends[1]):
+            return sliced(padder, data, axis, ends[0], ends[1], step)
     if step < 0:
         from_last = isinstance(low, int) and (low == -1 or low >= far - 1)
         if not (step == -1 and from_last and isinstance(high, int) and high < -far):
@@ -100,10 +122,6 @@ def _cut(padder: Padder, data: Value, axis: int, start: _Edge, end: _Edge, step:
             return front(padder, data, axis, sizes.first(padder, rows, high))
         if isinstance(high, BoundedDim) and isinstance(rows, int) and not high.rest_of:
             return front(padder, data, axis, sizes.first(padder, high, rows))
-    if step == 1 and isinstance(low, Size) and isinstance(high, Size):
-        whole, before, upto = (sizes.parts_of([size]) for size in (rows, low, high))
-        if whole[: len(upto)] == upto and upto[: len(before)] == before and upto[len(before) :]:
-            return _parts(padder, data, axis, before, upto[len(before) :])
     return _window(padder, data, axis, start, end, step)
 
 
@@ -172,11 +190,17 @@ def _window(padder: Padder, data: Value, axis: int, start: _Edge, end: _Edge, st
 
 
 def split_rows(padder: Padder, node: Node) -> bool:
-    """Into the parts that a Concat joined."""
+    """Into the parts that a Concat joined, or by lengths that follow from the inputs' sizes."""
     data, *given = node.operands
     axis = data.axis(node.attributes["axis"])
     if len(node.outputs) == 1:
         become_copy(node, data)
+    if len(node.outputs) > 1 and (edges := _split_edges(padder, node, size_along(data, axis))):
+        for result, start, end in zip(node.outputs, edges, edges[1:]):
+            if result is not None:
+                part = sliced(padder, data, axis, start, end, 1)
+                padder.build(lambda b, x: x, part, into=result, dims=part.dims)
+        return True
     if len(node.outputs) == 1 or not given or not given[0].bounded_entries:
         return False
     lengths = sizes_in(given[0])
@@ -189,13 +213,26 @@ def split_rows(padder: Padder, node: Node) -> bool:
     return True
 
 
+def _split_edges(padder: Padder, node: Node, rows: Size) -> list[Table] | None:
+    if not isinstance(rows, BoundedDim) or (whole := rows.table) is None:
+        return None
+    if len(node.operands) == 1:
+        each = -(-whole // len(node.outputs))
+        return [np.minimum(each * index, whole) for index in range(len(node.outputs) + 1)]
+    if (lengths := tables_in(padder, node.operands[1])) is None or not fit_together(*lengths):
+        return None
+    edges = list(itertools.accumulate(lengths, initial=np.asarray(0)))
+    padder.domain.restrict(edges[-1] == whole, "its parts must make up the whole")
+    return edges
+
+
 def join_rows(padder: Padder, node: Node) -> bool:
     axis = node.operands[0].axis(node.attributes["axis"])
     if len(node.operands) == 1:
         become_copy(node, node.operands[0])
+    align(padder, node, lambda _, own: None if own == axis else own, broadcasts=False)
     if len(node.operands) == 1 or all(axis not in dict(v.bounded_axes) for v in node.operands):
         return False
-    align(padder, node, lambda _, own: None if own == axis else own)
     become_copy(node, _joined(padder, node.operands, axis))
     return False
 
@@ -208,7 +245,11 @@ def _joined(padder: Padder, parts: Sequence[Value], axis: int) -> Value:
         return parts[0]
     lengths = [size_along(part, axis) for part in parts]
     dims = with_axis(parts[0].dims, axis, sizes.joined(padder, lengths))
+    if caches := [part for part in parts if part in padder.finite and is_float(part.element)]:
+        # The few new rows are made harmless here, and not the whole cache wherever it is read.
+        parts = [part if part in caches else masked(padder, part, 0) for part in parts]
     whole = padder.build(lambda b, *each: b.concat(each, axis), *parts, dims=dims)
+    padder.finite.update([whole] * bool(caches))
     if (total := _fixed_sum(padder, lengths)) is None:
         return whole
     padder.detections = None
@@ -217,6 +258,8 @@ def _joined(padder: Padder, parts: Sequence[Value], axis: int) -> Value:
 
 def _fixed_sum(padder: Padder, lengths: Sequence[Size]) -> int | None:
     """For some rows and the rest up to a fixed number."""
+    if (table := sizes.joined(padder, lengths).table) is not None:
+        return None if (total := padder.domain.simplest(table)).ndim else int(total)
     for index, length in enumerate(lengths):
         if isinstance(length, BoundedDim) and length.rest_of:
             (total, rows), others = length.rest_of, [*lengths[:index], *lengths[index + 1 :]]
@@ -232,16 +275,26 @@ def pad_rows(padder: Padder, node: Node) -> bool:
     """Fixed margins of fixed axes stay in the node."""
     data, pads, value, listed = [*node.inputs, None, None][:4]
     assert data and pads
-    margins = np.array(sizes_in(pads), object).reshape(2, -1)
+    tables = tables_in(padder, pads)
+    margins = np.empty((2, pads.size(0) // 2), object)
+    for index, size in enumerate(tables or sizes_in(pads)):
+        margins.flat[index] = int(size) if isinstance(size, np.ndarray) and not size.ndim else size
     axes = [data.axis(a) for a in (listed.value.tolist() if listed else range(data.rank))]
     if value is None or not value.known_elements:
         value = Value.of(np.zeros((), data.dtype))
     for index, axis in enumerate(axes):
         own = margins[:, index].tolist()
-        if any(own) and not all(isinstance(n, int) for n in (*own, (data.dims or ())[axis])):
-            if node.attributes["mode"] != "constant":
-                raise Refusal("along rows that depend on the data, its mode must be 'constant'")
-            data, margins[:, index] = _padded(padder, data, axis, value, *own), 0
+        rows, mode = (data.dims or ())[axis], node.attributes["mode"]
+        if all(isinstance(n, int) for n in own) and (isinstance(rows, int) or not any(own)):
+            continue
+        if tables and (mode != "constant" or table_of(size_along(data, axis)) is not None):
+            before, after = map(np.asarray, own)
+            data = with_margins(padder, data, axis, (before, after), mode, value)
+        elif mode == "constant":
+            data = _padded(padder, data, axis, value, *sizes_in(pads)[index :: len(axes)])
+        else:
+            raise Refusal("with margins that depend on the data, its mode must be 'constant'")
+        margins[:, index] = 0
     if not margins.any():
         become_copy(node, data)
     elif data is not node.inputs[0]:

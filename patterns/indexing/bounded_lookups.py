@@ -68,7 +68,9 @@ def _look_up(padder: Padder, node: Node, axes: Sequence[Dim], dims: Dims, tuples
                 padder, data, lambda b, *x: b.emit(op, *x, **attributes), at, dims=dims, into=result
             )
         else:
+            origin = node.origin if at.element == indices.element else None
             replace_input(node, 1, at)
+            node.origin = origin  # its indices are still the model's own, and may be negative
             padder.emit(node, dims)
     result.bounds = bounds
     return True

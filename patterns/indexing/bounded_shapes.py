@@ -9,24 +9,31 @@ from collections.abc import Sequence
 import numpy as np
 
 from decompose.errors import Refusal
-from decompose.ir.bounded import UNBOUNDED, BoundedDim, Need, Order, Size
+from decompose.ir.bounded import UNBOUNDED, BoundedDim, Need, Order, Size, capacity_of, table_of
 from decompose.ir.builder import Builder
+from decompose.ir.domain import Table, fit_together
 from decompose.ir.node import Node
 from decompose.ir.padder import (
     MIXING,
     Padder,
+    counting_type,
     fixed,
     holds_sizes,
     replace_input,
     row_numbers,
+    size_along,
     sizes_in,
     sizes_of,
 )
 from decompose.ir.tensor import Tensor
 from decompose.ir.value import Value
+from decompose.patterns.indexing.bounded_spans import regrouped_by_tables
 from decompose.patterns.support import bounded_sizes as sizes
+from decompose.patterns.support.bounded_filler import carry_filler
+from decompose.patterns.support.bounded_formulas import give, read_as_sizes, tables_in
 from decompose.patterns.support.bounded_positions import carry_positions, give_positions
 from decompose.patterns.support.bounded_rows import (
+    align,
     become_copy,
     numbers_of,
     packed,
@@ -47,6 +54,8 @@ def count_elements(padder: Padder, node: Node) -> bool:
     def size(b: Builder, *lengths: Tensor) -> Tensor:
         return (functools.reduce(b.Mul, lengths) * others).reshape().cast(np.int64)
 
+    if (table := sizes.product_of(sizes_of(x))) is not None:
+        return give(padder, node.results[0], [sizes.sized(padder, table)])
     padder.build(size, *(rows.length() for rows in bounded), into=node.results[0])
     for rows in bounded:
         padder.needs.count(rows, node.results[0])
@@ -55,7 +64,11 @@ def count_elements(padder: Padder, node: Node) -> bool:
 
 def count_up(padder: Padder, node: Node) -> bool:
     (start, limit, step), result = node.operands, node.results[0]
-    if start.is_constant and step.is_constant and (start.value, step.value) == (0, 1):
+    from_zero = start.is_constant and step.is_constant and (start.value, step.value) == (0, 1)
+    tables = [table for value in node.operands for table in tables_in(padder, value) or ()]
+    if len(tables) == 3 and fit_together(*tables) and not (from_zero and limit.bounded_entries):
+        return _count_by_tables(padder, node, *tables)
+    if from_zero:
         rows = sizes.size_from(padder, limit) if limit.dtype.kind == "i" else None
         if isinstance(rows, BoundedDim):
             places = padder.build(functools.partial(row_numbers, capacity=rows.capacity))
@@ -91,8 +104,30 @@ def count_up(padder: Padder, node: Node) -> bool:
     return True
 
 
+def _count_by_tables(padder: Padder, node: Node, start: Table, limit: Table, step: Table) -> bool:
+    padder.domain.restrict(step != 0, "its step must not be 0")
+    count = np.ceil((limit - start).astype(float) / np.where(step == 0, 1, step))
+    padder.domain.restrict(np.isfinite(count), "its ends must be finite")
+    rows = sizes.sized(padder, np.nan_to_num(count).clip(0, UNBOUNDED).astype(np.int64))
+    numbers = Value.of(np.arange(rows, dtype=np.int32)) if isinstance(rows, int) else None
+
+    reach = int(abs(start).max() + abs(step).max() * capacity_of(rows))
+
+    def counted(b: Builder, first: Tensor, stride: Tensor, places: Tensor) -> Tensor:
+        in_floats = first.dtype.kind == "i" and counting_type(b, reach) is np.float32
+        dtype = np.float32 if in_floats else first.dtype
+        places = places.cast(dtype)
+        result = (places if np.all(step == 1) else places * stride.cast(dtype)) + first.cast(dtype)
+        return b.whole(result, first.dtype) if in_floats else result
+
+    given = *node.operands[::2], numbers or numbers_of(padder, rows)  # type: ignore[arg-type]
+    padder.build(counted, *given, into=node.results[0], dims=[rows])
+    return True
+
+
 def fill(padder: Padder, node: Node) -> bool:
     """Expand or ConstantOfShape, to a shape that has rows."""
+    read_as_sizes(padder, node, -1)
     *given, shape = node.operands
     if shape.is_constant:
         return False
@@ -108,12 +143,26 @@ def fill(padder: Padder, node: Node) -> bool:
     for axis, size in enumerate(own):
         place = axis + rank - len(own)
         if size != 1 and dims[place] != 1 and not sizes.are_equal(size, dims[place]):
-            raise Refusal(MIXING)
+            size = _expanded(padder, node, axis, dims[place])
         dims[place] = dims[place] if size == 1 else size
     node.inputs[-1], node.origin = Value.of(np.array(fixed(dims), np.int64)), None
     padder.emit(node, dims)
     carry_positions(padder, node)
+    carry_filler(padder, node)
     return True
+
+
+def _expanded(padder: Padder, node: Node, axis: int, wanted: Size) -> Size:
+    """Where the input's axis and the shape's may differ, or be 1."""
+    if not isinstance(wanted, BoundedDim) or wanted.table is None:
+        raise Refusal(MIXING)
+    shape = padder.build(lambda b: row_numbers(b, wanted.capacity), dims=[wanted])
+    pair = Node("Add", [node.operands[0], shape], [])
+    align(padder, pair, lambda position, own: 0 if position or own == axis else None)
+    if (size := size_along(pair.operands[0], axis)) != size_along(pair.operands[1], 0):
+        raise Refusal(MIXING)
+    replace_input(node, 0, pair.operands[0])
+    return size
 
 
 def _fill_beside_open_sizes(padder: Padder, node: Node) -> bool:
@@ -128,6 +177,7 @@ def _fill_beside_open_sizes(padder: Padder, node: Node) -> bool:
 
 def tile(padder: Padder, node: Node) -> bool:
     """Repeating one row is an Expand, and repeating all of them a Concat."""
+    read_as_sizes(padder, node, 1)
     data, repeats = node.operands
     counts, own = sizes_in(repeats), sizes_of(data)
     if all(count == 1 or isinstance(size, int) for count, size in zip(counts, own)) and (
@@ -166,8 +216,11 @@ def flatten(padder: Padder, node: Node) -> bool:
 
 
 def reshape(padder: Padder, node: Node) -> bool:
+    read_as_sizes(padder, node, 1)
     data, shape = node.operands
-    if not (data.bounded_axes and _is_closed(data) and holds_sizes(shape)):
+    if not ((data.bounded_axes or shape.bounded_entries) and _is_closed(data)):
+        return False
+    if not holds_sizes(shape):
         return False
     own, wanted = sizes_of(data), sizes_in(shape)
     if not node.attributes["allowzero"]:
@@ -176,10 +229,12 @@ def reshape(padder: Padder, node: Node) -> bool:
     alike = [size for size in (*own, *have) if isinstance(size, BoundedDim)]
     wanted = [next((d for d in alike if sizes.are_equal(d, size)), size) for size in wanted]
     if (dims := _regrouped(padder, have, wanted)) is None:
-        data, dims = _in_groups(padder, data, wanted)
+        known = all(table_of(size) is not None for size in (*own, *wanted))
+        data, dims = (regrouped_by_tables if known else _in_groups)(padder, data, wanted)
     node.inputs, node.origin = [data, Value.of(np.array(fixed(dims), np.int64))], None
     padder.emit(node, dims)
     carry_positions(padder, node)
+    carry_filler(padder, node)
     return True
 
 

@@ -9,18 +9,19 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from decompose.analysis.axes import mixed_axes
-from decompose.analysis.symbols import record
 from decompose.errors import Refusal
 from decompose.ir import dtypes
 from decompose.ir.bounded import BoundedDim, Size
 from decompose.ir.builder import Builder
 from decompose.ir.node import Node
 from decompose.ir.op_info import Trait, has, info_of
-from decompose.ir.padder import MIXING, Padder, fixed, holds_sizes, replace_input, sizes_in
+from decompose.ir.padder import MIXING, Padder, holds_sizes, replace_input, sizes_in
 from decompose.ir.tensor import Tensor
 from decompose.ir.value import Value
 from decompose.patterns.support import axis_rules
 from decompose.patterns.support import bounded_sizes as sizes
+from decompose.patterns.support.bounded_filler import masked
+from decompose.patterns.support.bounded_formulas import give
 from decompose.patterns.support.bounded_rows import align
 
 Arithmetic = Callable[[Padder, Size, Size], Size | None]  # None: the result is only a number
@@ -84,16 +85,8 @@ def greater(padder: Padder, one: Size, other: Size) -> Size | None:
 
 
 def _counts(values: Sequence[Value]) -> bool:
-    return any(value.bounded_entries for value in values) and all(map(holds_sizes, values))
-
-
-def _give(padder: Padder, result: Value, found: Sequence[Size | None]) -> bool:
-    if None in found:
-        return False
-    capacities = np.array(fixed(found), result.dtype).reshape(result.shape)
-    padder.append(Node("Identity", [Value.of(capacities)], [result]))
-    record(result, np.array(found, object).reshape(result.shape))
-    return True
+    dims = [rows for value in values for rows in value.bounded_entries]
+    return any(rows.table is None for rows in dims) and all(map(holds_sizes, values))
 
 
 def _combined(padder: Padder, how: Arithmetic, terms: Sequence[Size]) -> Size | None:
@@ -111,7 +104,7 @@ def count_with(how: Arithmetic) -> Callable[[Padder, Node], bool]:
             return False
         arrays = (np.array(sizes_in(v), object).reshape(v.shape) for v in node.operands)
         terms = zip(*(array.flat for array in np.broadcast_arrays(*arrays)))
-        return _give(padder, node.results[0], [_combined(padder, how, each) for each in terms])
+        return give(padder, node.results[0], [_combined(padder, how, each) for each in terms])
 
     return rule
 
@@ -121,7 +114,7 @@ def reduce_counts(padder: Padder, node: Node) -> bool:
     if not (_counts([data]) and result.is_static and result.known_elements == 1):
         return False
     how = {"ReduceMin": lesser, "ReduceMax": greater}.get(node.op, multiply)
-    return _give(padder, result, [_combined(padder, how, sizes_in(data))])
+    return give(padder, result, [_combined(padder, how, sizes_in(data))])
 
 
 def clip_count(padder: Padder, node: Node) -> bool:
@@ -132,7 +125,7 @@ def clip_count(padder: Padder, node: Node) -> bool:
     for how, limit in zip((greater, lesser), limits):
         if limit is not None and size is not None:
             size = how(padder, size, sizes_in(limit)[0])
-    return _give(padder, node.results[0], [size])
+    return give(padder, node.results[0], [size])
 
 
 def choose_count(padder: Padder, node: Node) -> bool:
@@ -150,7 +143,7 @@ def choose_count(padder: Padder, node: Node) -> bool:
     if {left, right} != {chosen, other}:
         return False
     how = lesser if (chosen == left) == test.op.startswith("Less") else greater
-    return _give(padder, node.results[0], [how(padder, left, right)])
+    return give(padder, node.results[0], [how(padder, left, right)])
 
 
 def divide(padder: Padder, node: Node) -> bool:
@@ -181,8 +174,18 @@ def average(padder: Padder, node: Node) -> bool:
             return (x / count).sum(axes, node.attributes["keepdims"])
         return x.sum(axes, node.attributes["keepdims"]) / count
 
+    def rescaled(b: Builder, x: Tensor, ratio: Tensor) -> Tensor:
+        return x.mean(axes, node.attributes["keepdims"]) * ratio.reshape().cast(x.dtype)
+
     for rows in mixed.values():
         padder.needs.state(rows)
+    ratio = sizes.padded_over_real(padder, list(mixed.values()))
+    if ratio is not None and dtypes.is_float(data.dtype):  # float16 may not hold the count
+        number = sizes.looked_up(padder, ratio.astype(np.result_type(data.dtype, np.float32)))
+        padder.build(
+            rescaled, masked(padder, data, 0, mixed), number, into=result, dims=result.dims
+        )
+        return True
     lengths = [rows.length() for rows in mixed.values()]
     padder.build(mean, padder.filled(data, 0, mixed), *lengths, into=result, dims=result.dims)
     return True
@@ -198,7 +201,7 @@ def contract(padder: Padder, node: Node) -> bool:
         return [(x.dims or ())[axis] for at, x, axis in pairs if rule(node, at, axis) is None]
 
     if any(isinstance(dim, BoundedDim) for dim in summed()):
-        align(padder, node, lambda at, axis: -1 if rule(node, at, axis) is None else None)
+        align(padder, node, lambda at, axis: -1 if rule(node, at, axis) is None else None, False)
         if len(set(summed())) > 1:
             raise Refusal(MIXING)
     return False

@@ -7,6 +7,7 @@ import math
 from decompose.ir.node import Node
 from decompose.ir.op_info import Trait, op_info
 from decompose.ir.value import elements_in
+from decompose.patterns.nn import bounded
 from decompose.patterns.support import axis_rules, interval_rules, shape_rules, size_faults
 from decompose.patterns.support.facts import (
     FIRST,
@@ -87,6 +88,7 @@ NORMALISATIONS = (
         Trait.WEIGHTED,
         axes=axis_rules.batch,
         why_unrunnable=size_faults.normalised,
+        bounded=bounded.normalise_instances,
     ),
     op_info("LRN", axes=axis_rules.batch),
 )
@@ -99,6 +101,7 @@ WINDOWS = (
         products=_products,
         padded_products=_padded_products,
         why_unrunnable=size_faults.convolved,
+        bounded=bounded.convolve,
     ),
     op_info("ConvInteger QLinearConv", why_unrunnable=size_faults.convolved),
     op_info(
@@ -108,6 +111,7 @@ WINDOWS = (
         axes=axis_rules.batch,
         refine=shape_rules.pooled,
         bounds=lambda *_: None,
+        bounded=bounded.slide,
     ),
     op_info("GlobalMaxPool", _EXACT | Trait.SELECTS, copies=FIRST, axes=axis_rules.batch),
     op_info(
@@ -116,12 +120,14 @@ WINDOWS = (
         axes=axis_rules.batch,
         interval=interval_rules.averaged,
         refine=shape_rules.pooled,
+        bounded=bounded.slide,
     ),
     op_info("GlobalAveragePool", _EXACT, axes=axis_rules.batch, interval=interval_rules.averaged),
-    op_info("LpPool", axes=axis_rules.batch, refine=shape_rules.pooled),
+    op_info("LpPool", axes=axis_rules.batch, refine=shape_rules.pooled, bounded=bounded.slide),
     op_info("Col2Im MaxUnpool", _EXACT),
     moving("DepthToSpace SpaceToDepth", axes=axis_rules.batch),
 )
+RECURRENT = op_info("LSTM GRU RNN", bounded=bounded.recur)
 SAMPLERS = (
     op_info(
         "Resize Resize@10 Upsample",
@@ -131,6 +137,7 @@ SAMPLERS = (
         refine=shape_rules.resized,
         shape_input=3,
         settings_from=1,
+        bounded=bounded.resize,
     ),
     op_info(
         "GridSample com.microsoft::GridSample mmcv::grid_sampler mmdeploy::grid_sampler",

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from decompose.authoring import Builder, Tensor, pattern
-from decompose.patterns.cases.recurrent import batch_first_cases
+from decompose.patterns.cases.recurrent import batch_first_cases, masked_cases
 from decompose.patterns.support.recurrent_gates import (
     USUAL_ACTIVATIONS,
     Activation,
@@ -23,6 +23,8 @@ from decompose.patterns.support.recurrent_gates import (
 State = Sequence[Tensor | None]  # each [1, B, H]; None is all zeros, and saves a product
 Step = Callable[[Tensor, State], list[Tensor]]
 _NODES_PER_STEP = {"LSTM": 13, "GRU": 14, "RNN": 3}
+_WHEN_IDLE = {"LSTM": (-1, -1, 1, 0), "GRU": (1, 0, 0)}  # which gates shut, and which open
+_SATURATED = 30  # Sigmoid is 0 or 1 from here on
 
 
 @dataclasses.dataclass(frozen=True)
@@ -190,6 +192,44 @@ def _run(
         return [history, *fresh]
     # An empty sequence ends in zeros, not in its initial state.
     return [b.Where(running, history, 0), *(b.Where(flags[0], final, 0) for final in fresh)]
+
+
+@pattern("LSTM", "GRU", wide=True, draw=masked_cases)
+def recurrent_lengths_by_gates(
+    b: Builder,
+    x: Tensor,
+    weights: Tensor,
+    recurrence: Tensor,
+    bias: Tensor | None,
+    lengths: Tensor | None,
+    *states: Tensor | None,
+    **attributes: Any,
+) -> list[Tensor]:
+    """One more feature is 1 past a sequence's end, where it makes the gates keep the state"""
+    running, direction = _running(lengths, x.size(0)), attributes["direction"]
+    plain = not any(map(attributes.get, ("layout", "clip", "input_forget"))) and len(states) < 3
+    usual = USUAL_ACTIVATIONS[b.op]
+    b.only_if(running is not None and plain)
+    b.only_if(tuple(attributes.get("activations") or usual) in (usual, usual * 2))
+    assert running is not None and lengths is not None
+    h = states[0] if states else None
+    unseen = b.op == "LSTM" and direction == "forward"  # only an empty sequence would meet it
+    b.only_if(h is None or unseen or (h.is_constant and not h.value.any()))
+    b.only_if(all(v is None or v.is_constant for v in (recurrence, bias)))
+    reach = np.abs(recurrence.value).sum(2) + _SATURATED
+    if bias is not None:
+        reach += np.abs(bias.value).reshape(len(reach), 2, -1).sum(1)
+    column = reach * np.repeat(_WHEN_IDLE[b.op], recurrence.size(2))
+    x = b.concat([b.Where(running, x, 0), (~running).cast(x.dtype)], 2)
+    given = x, b.concat([weights, column[..., None]], 2), recurrence, bias, None, *states
+    history, *finals = b.emit_many(b.op, 3 if b.op == "LSTM" else 2, *given, **attributes)
+    if b.op == "GRU":
+        history = b.Where(running[:, None], history, 0)
+    elif direction != "reverse":  # its output is 0 by the last step
+        is_last = b.Equal(lengths.reshape(1, -1, 1), np.arange(1, x.size(0) + 1).reshape(-1, 1, 1))
+        last = b.Where(is_last, history[:, 0], 0).sum(0, keepdims=True)
+        finals[0] = last if direction == "forward" else b.concat([last, finals[0][1:]], 0)
+    return [history, *(b.Where(running[:1], final, 0) for final in finals)]
 
 
 @pattern("LSTM", "GRU", "RNN", draw=batch_first_cases)

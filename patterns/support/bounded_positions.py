@@ -41,7 +41,10 @@ def give_positions(
         if numbers:
             parts = [x] if column_axis is None else x.split([1] * len(axes), column_axis)
             for index, own in zip(gaps, numbers):
-                parts[index] = own.take(parts[index]).cast(x.dtype)
+                each = parts[index].is_constant and np.array_equal(
+                    parts[index].value, range(own.size(0))
+                )
+                parts[index] = (own if each else own.take(parts[index])).cast(x.dtype)
             x = b.concat(parts, column_axis or 0)
         return x.cast(np.int64 if result.element is None else result.dtype)
 
@@ -78,15 +81,18 @@ def physical_indices(padder: Padder, indices: Value, axes: Sequence[Dim], tuples
     if known := known_positions(padder, indices, axes):
         assert known.physical is not None
         return known.physical
-    filled = padder.filled(indices, 0)
+    filled = indices if _is_in_range(padder, indices, axes) else padder.filled(indices, 0)
     bounded = {index: rows for index, rows in enumerate(axes) if isinstance(rows, BoundedDim)}
     if not bounded:
         return filled
     low, high = indices.bounds or (-1, 0)
     if indices.is_constant and indices.known_elements:
         low, high = int(indices.value.min()), int(indices.value.max())
-    tables = []
+    tables, is_sure = [], False
     for rows in bounded.values():
+        if rows.table is not None and indices.is_constant and indices.known_elements and not tuples:
+            padder.domain.restrict(rows.table >= max(high + 1, -low), "its index must be in range")
+            is_sure = True
         padder.needs.state(rows, EVERY_ROW if low < 0 else Need(high + 1, Order.FIRST))
         tables += [rows.length(), first_places(padder, rows, rows.capacity)]
 
@@ -95,12 +101,25 @@ def physical_indices(padder: Padder, indices: Value, axes: Sequence[Dim], tuples
         parts = x.split([1] * len(axes), -1) if tuples else [x]
         for (column, rows), length, places in zip(bounded.items(), given[::2], given[1::2]):
             at = parts[column]
-            at = b.Where(at < 0, at + length.reshape(), at) if low < 0 else at
-            at = b.Min(at, rows.capacity - 1)  # a branch that the original skips may get here
+            if low < 0:
+                counted = at + length.reshape()
+                at = counted if high < 0 else b.Where(at < 0, counted, at)
+            if not is_sure:  # a branch that the original skips may get here
+                at = b.Min(at, rows.capacity - 1)
             parts[column] = at if rows.packed else places.take(at)
         return b.concat(parts, -1)
 
     return mark(padder.build(translate, filled, *tables), indices.dims or ())
+
+
+def _is_in_range(padder: Padder, indices: Value, axes: Sequence[Dim]) -> bool:
+    """In its filler too: as an input's are, and places along a shorter axis."""
+    if indices in padder.finite and not any(isinstance(dim, BoundedDim) for dim in axes):
+        return True
+    known = padder.positions.get(indices)
+    if not known or len(known.axes) != 1 or len(axes) != 1 or not isinstance(axes[0], int):
+        return False
+    return isinstance(known.axes[0], Size) and capacity_of(known.axes[0]) <= axes[0]
 
 
 def carry_positions(padder: Padder, node: Node) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -11,11 +12,14 @@ from decompose.errors import Refusal
 from decompose.ir import dtypes
 from decompose.ir.bounded import BoundedDim, Need, Order, Size, capacity_of
 from decompose.ir.builder import Builder
+from decompose.ir.domain import fit_together
 from decompose.ir.node import Node
 from decompose.ir.padder import (
     MIXING,
     Padder,
     Positions,
+    counting_type,
+    fixed,
     replace_input,
     row_numbers,
     size_along,
@@ -24,7 +28,7 @@ from decompose.ir.padder import (
 from decompose.ir.tensor import Tensor
 from decompose.ir.value import Dim, Value
 from decompose.patterns.indexing.filtering import TRUE_PLACES
-from decompose.patterns.support.bounded_sizes import are_equal, first, leading
+from decompose.patterns.support.bounded_sizes import are_equal, first, leading, length_of, sized
 from decompose.patterns.support.index_math import extremes
 from decompose.patterns.support.orders import rising_order
 
@@ -32,12 +36,27 @@ from decompose.patterns.support.orders import rising_order
 def first_places(padder: Padder, rows: BoundedDim, count: int) -> Value:
     """int32[count]: where the first real rows are."""
 
+    def past_gaps(b: Builder, *lengths: Tensor) -> Tensor:
+        dtype = counting_type(b, max(rows.capacity, count))
+        places = numbers = row_numbers(b, count).cast(dtype)
+        counts = [length.cast(dtype) for length in lengths]
+        for part, own, end in zip(rows.parts, counts, itertools.accumulate(counts, b.Add)):
+            places = places + b.Clip(numbers + 1 - end, 0, 1) * (capacity_of(part) - own)
+        places = b.Clip(places, 0, rows.capacity - 1)
+        return places if dtype is np.int32 else b.whole(places, np.int32)
+
     def make() -> Value:
         if rows.packed:
             return padder.build(lambda b: b.Min(row_numbers(b, count), rows.capacity - 1))
+        if _has_packed_parts(rows):
+            return padder.build(past_gaps, *map(length_of, rows.parts[:-1]))
         return padder.build(lambda b, mask: b.emit(TRUE_PLACES, mask, rows=count), rows.mask())
 
     return padder.derive(("first places", rows, count), make)
+
+
+def _has_packed_parts(rows: BoundedDim) -> bool:
+    return bool(rows.parts) and all(getattr(part, "packed", True) for part in rows.parts)
 
 
 def best_places(padder: Padder, rows: BoundedDim, count: int) -> Value:
@@ -75,8 +94,18 @@ def numbers_of(padder: Padder, rows: BoundedDim) -> Value:
     def count_up(b: Builder, mask: Tensor) -> Tensor:
         return b.Max(b.CumSum(mask.cast(np.int32), 0) - 1, 0)
 
+    def part_by_part(b: Builder, *lengths: Tensor) -> Tensor:
+        dtype = counting_type(b, rows.capacity)
+        head, *others = (row_numbers(b, capacity_of(part)).cast(dtype) for part in rows.parts)
+        starts = itertools.accumulate((length.cast(dtype) for length in lengths), b.Add)
+        numbers = b.concat([head, *map(b.Add, others, starts)], 0)
+        return numbers if dtype is np.int32 else b.whole(numbers, np.int32)
+
     if rows.packed:
         return padder.build(lambda b: row_numbers(b, rows.capacity))
+    if _has_packed_parts(rows):
+        lengths = map(length_of, rows.parts[:-1])
+        return padder.derive(("numbers", rows), lambda: padder.build(part_by_part, *lengths))
     return padder.derive(("numbers", rows), lambda: padder.build(count_up, rows.mask()))
 
 
@@ -91,6 +120,7 @@ def moved(
 ) -> Value:
     """`move(b, value, *operands)`, which rearranges rows. Positions stay known as such."""
     result = padder.build(move, value, *operands, into=into, dims=dims)
+    padder.finite.update([result] * (value in padder.finite))
     known = padder.positions.get(value)
     if known and (columns := _columns_after(known.columns, value, result)) is not None:
         physical = known.physical and padder.build(move, known.physical, *operands)
@@ -170,7 +200,9 @@ def laid_out(padder: Padder, value: Value, axis: int, rows: BoundedDim) -> Value
     return taken(padder, value, axis, places, rows)
 
 
-def align(padder: Padder, node: Node, meets: Callable[[int, int], int | None]) -> None:
+def align(
+    padder: Padder, node: Node, meets: Callable[[int, int], int | None], broadcasts: bool = True
+) -> None:
     """Put the axes that `meets(input, axis)` gives one place on one dimension."""
     groups: dict[int, list[tuple[int, int, BoundedDim]]] = {}
     for position, value in enumerate(node.inputs):
@@ -181,6 +213,9 @@ def align(padder: Padder, node: Node, meets: Callable[[int, int], int | None]) -
         dims = list(dict.fromkeys(rows for *_, rows in group))
         if len(dims) == 1:
             continue
+        if all(rows.table is not None for rows in dims):
+            _agree(padder, node, group, broadcasts)
+            continue
         common = next((rows for rows in dims if rows.packed), None) or first(padder, dims[0])
         if not isinstance(common, BoundedDim):
             raise Refusal(MIXING)
@@ -188,6 +223,42 @@ def align(padder: Padder, node: Node, meets: Callable[[int, int], int | None]) -
             value = node.inputs[position]
             assert value is not None
             replace_input(node, position, laid_out(padder, value, axis, common))
+
+
+def _agree(
+    padder: Padder, node: Node, group: list[tuple[int, int, BoundedDim]], broadcasts: bool
+) -> None:
+    """The original runs only where they are equal, or where one that is 1 is repeated."""
+    domain, tables = padder.domain, [rows.table for *_, rows in group if rows.table is not None]
+    if not fit_together(*tables):
+        raise Refusal("its sizes have too many combinations to be compared")
+    whole = functools.reduce(lambda a, b: np.where(a == 1, b, a) if broadcasts else a, tables)
+    for table in tables:
+        domain.restrict((table == whole) | ((table == 1) & broadcasts), "its sizes must agree")
+    elements = [
+        value and Value(dims=fixed(value.dims or ())).known_elements for value in node.inputs
+    ]
+    full = [item for item, table in zip(group, tables) if domain.equal(table, whole)]
+    full.sort(key=lambda item: elements[item[0]] or 0)  # the largest tensor stays as it lies
+    common = full[-1][2] if full else sized(padder, whole)
+    for position, axis, rows in group:
+        value = node.inputs[position]
+        assert value is not None
+        if isinstance(common, BoundedDim) and are_equal(rows, common):
+            value = laid_out(padder, value, axis, common)
+        else:
+            value = _repeated(padder, packed(padder, value, axis), axis, common)
+        replace_input(node, position, value)
+
+
+def _repeated(padder: Padder, value: Value, axis: int, size: Size) -> Value:
+    def places(b: Builder, numbers: Tensor, length: Tensor) -> Tensor:
+        return b.Min(numbers, b.Max(length - 1, 0))
+
+    numbers = Value.of(np.arange(capacity_of(size), dtype=np.int32))
+    numbers = numbers_of(padder, size) if isinstance(size, BoundedDim) else numbers
+    at = padder.build(places, numbers, length_of(size_along(value, axis)))
+    return taken(padder, value, axis, at, size)
 
 
 def become_copy(node: Node, value: Value) -> None:

@@ -88,7 +88,7 @@ CARRIED = {
     "flattened, and padded to a fixed number": (
         "float[8] y, float[n] kept",
         KEEP
-        + """few = Slice(keep, zero, two) p = Gather(boxes, few) flat = Constant<value_ints = [-1]>()
+        + """few = Slice(keep, zero, two) p = Gather(boxes, few) flat = Neg(one)
         line = Reshape(p, flat) n = Shape(few) missing = Sub(two, n) four = Add(two, two)
         values = Mul(missing, four) pads = Concat<axis = 0>(zero, values) y = Pad(line, pads)""",
     ),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from decompose.formats.onnx.versions import Opsets
 from decompose.ir import installed, schema
 from decompose.ir.collector import seldom_collecting
 from decompose.ir.decomposer import Definition
+from decompose.ir.interface import KEY, Interface
 from decompose.ir.node import Graph
 from decompose.targets.target import Rules
 from decompose.weights import stubs
@@ -121,14 +123,24 @@ class OnnxDocument:
         model.opset_import.extend(helper.make_opsetid(*entry) for entry in used.items())
         return used
 
+    @property
+    def interface(self) -> Interface | None:
+        return Interface.stored_in({entry.key: entry.value for entry in self.model.metadata_props})
+
+    def with_interface(self, interface: Interface) -> OnnxDocument:
+        model = stubs.copied(self.model)
+        entries = {entry.key: entry.value for entry in model.metadata_props}
+        helper.set_model_props(model, entries | {KEY: json.dumps(interface.as_data())})
+        return dataclasses.replace(self, model=model)
+
     def runnable(self) -> OnnxRunnable:
         return OnnxRunnable(self.model)
 
     def outline(self) -> bytes:
         return b"".join(node.SerializeToString() for node in self.model.graph.node)
 
-    def save(self, path: PathLike, outputs: Outputs, what: str) -> None:
-        files.save(self.model, path, outputs, what, keep_apart=True)
+    def save(self, path: PathLike, outputs: Outputs, what: str, shared: Path | None = None) -> None:
+        files.save(self.model, path, outputs, what, True, shared)
 
     def unwrap(self) -> Any:
         model = stubs.loaded(stubs.copied(self.model))

@@ -19,6 +19,7 @@ from decompose.weights import lightening, writing
 from decompose.weights.stubs import Span, Weight, tensors_in
 
 _BINARY = "protobuf"
+WEIGHTS = "the weights"
 
 
 def parse(path: Path) -> tuple[onnx.ModelProto, list[Weight]]:
@@ -84,7 +85,12 @@ def _weight(tensor: onnx.TensorProto, folder: str | None) -> Weight:
 
 
 def save(
-    model: onnx.ModelProto, path: PathLike, outputs: Outputs, what: str, keep_apart: bool = False
+    model: onnx.ModelProto,
+    path: PathLike,
+    outputs: Outputs,
+    what: str,
+    keep_apart: bool = False,
+    shared: Path | None = None,
 ) -> None:
     """With `keep_apart`, weights that came in a data file leave in one."""
     path = outputs.claim(path, what)
@@ -95,9 +101,9 @@ def save(
                 f"{path} links into another folder, and its weights can lie beside only one of the"
                 f" two: name {path.resolve()} itself"
             )
-        return outputs.open(data, f"the weights of {path.resolve().name}")
+        return outputs.open(data, WEIGHTS if shared else f"the weights of {path.resolve().name}")
 
-    blocks = writing.serialised(model, path.resolve(), open_data, keep_apart)
+    blocks = writing.serialised(model, path.resolve(), open_data, keep_apart, shared)
     if (kind := _format_of(path)) != _BINARY:
         model = onnx.ModelProto.FromString(b"".join(blocks))
         blocks = iter([text := serialization.registry.get(kind).serialize_proto(model)])

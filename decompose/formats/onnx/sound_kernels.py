@@ -2,7 +2,7 @@
 
 Unless the length is a power of two, onnxruntime's float32 DFT and STFT err by 9e-5 of the peak at
 400 samples and by 5e-3 at 16,000: a correct replacement would be taken for a wrong one. Its float16
-AffineGrid fails on every input.
+AffineGrid fails on every input. MatMulNBits may round its input to 8 bits, and need not.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from onnx import helper
 from decompose.ir import schema
 from decompose.ir.naming import Namespace
 
+_BLOCKED_PRODUCT = "com.microsoft::MatMulNBits"
 _REAL_INPUTS = {"AffineGrid": (0,), "DFT": (0,), "STFT": (0, 2)}
 
 
@@ -20,7 +21,7 @@ def with_sound_kernels(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy with casts around each such node of the main graph, or `model` if it has none."""
     graph = model.graph
     ops = [schema.qualified(node.domain, node.op_type) for node in graph.node]
-    if _REAL_INPUTS.keys().isdisjoint(ops):
+    if _REAL_INPUTS.keys().isdisjoint(ops) and _BLOCKED_PRODUCT not in ops:
         return model
     given = [info.name for info in graph.input] + [tensor.name for tensor in graph.initializer]
     names = Namespace([*given, *(name for node in graph.node for name in node.output)])
@@ -35,6 +36,9 @@ def with_sound_kernels(model: onnx.ModelProto) -> onnx.ModelProto:
             precise.graph.node.extend(_widened(node, onnx.TensorProto.FLOAT, names))
         else:
             precise.graph.node.append(node)
+            for attribute in precise.graph.node[-1].attribute if op == _BLOCKED_PRODUCT else ():
+                if attribute.name == "accuracy_level":
+                    attribute.i = 0
     return precise
 
 

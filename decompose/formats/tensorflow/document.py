@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+from typing_extensions import Self
 
 from decompose.diagnostics import DecomposeWarning, OutputChanged
 from decompose.errors import DecomposeError
@@ -111,6 +112,13 @@ class TensorFlowDocument:
         outputs = [renamed.get(name, name) for name in self._topology.outputs] + writer.added
         diagnostics = tuple(map(OutputChanged, said))
         return dataclasses.replace(self, graph=written, outputs=outputs, diagnostics=diagnostics)
+
+    @property
+    def interface(self) -> None:
+        return None
+
+    def with_interface(self, interface: object) -> Self:
+        return self
 
     def runnable(self) -> TensorFlowRunnable:
         outputs = self.outputs or self._topology.outputs

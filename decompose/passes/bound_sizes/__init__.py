@@ -1,4 +1,4 @@
-"""Turning the sizes that depend on the data into a capacity and a count."""
+"""Turning the sizes that vary, with the data or from call to call, into a capacity and a count."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ from decompose.planning.tracing import Tracer
 
 def bound_sizes(fitting: Fitting) -> None:
     graph, options = fitting.graph, fitting.options
-    asked = options.max_detections or options.max_candidates
+    asked, given = options.max_detections or options.max_candidates, fitting.interface.sizes
     fitting.padding.sized_by_data = any(map(_is_sized_by_data, graph.walk()))
-    if not (asked or fitting.bounds_unasked):
+    if not (asked or given or fitting.bounds_unasked):
         return
-    if any(map(_searches, fitting.kept)):
+    if any(map(_searches, fitting.kept)) and (asked or not given):
         if not asked:
             return
         argument = "max_detections" if options.max_detections else "max_candidates"
@@ -44,9 +44,9 @@ def bound_sizes(fitting: Fitting) -> None:
     refusals: list[Blocked] = []
     for optional in _choices(fitting):
         try:
-            if interface := pad_graph(graph, start, optional, native):
+            if interface := pad_graph(graph, start, optional, native, given):
                 fitting.interface.count, fitting.interface.proof = interface.count, interface.proof
-                fitting.padding.bounded = True
+                fitting.interface.counted, fitting.padding.bounded = interface.counted, True
             elif refusals and fitting.rules.facts.static_shapes:
                 continue
             break
@@ -55,6 +55,11 @@ def bound_sizes(fitting: Fitting) -> None:
     else:
         fitting.padding.unpadded = refusals[0].node
         fitting.blocked[refusals[0].node] = refusals[0].refusal
+    if given and given.new_rows and fitting.padding.bounded and not given.appends:
+        raise DecomposeError(
+            "with new_rows, an output must be the Concat of an input that max_sizes bounds, and of"
+            " more rows. This model has none: leave new_rows (--new-rows) out."
+        )
     infer_types(fitting)
 
 

@@ -1,4 +1,4 @@
-"""One run over the graph, which gives every size that depends on the data a fixed capacity."""
+"""One run over the graph, which gives every size that varies a fixed capacity."""
 
 from __future__ import annotations
 
@@ -14,6 +14,13 @@ from decompose.ir.op_info import Trait, has, info_of, is_random
 from decompose.ir.padder import MIXING, Padder, mark, only_rows, replace_input
 from decompose.ir.tensor import Tensor
 from decompose.ir.value import Value
+from decompose.patterns.support.bounded_filler import (
+    carry_filler,
+    is_harmless,
+    masked,
+    zeroed_input,
+)
+from decompose.patterns.support.bounded_formulas import follow
 from decompose.patterns.support.bounded_positions import carry_positions
 from decompose.patterns.support.bounded_rows import align
 
@@ -31,9 +38,13 @@ class Padding:
         self._optional, self._native = optional, native
         self._authors: dict[Node, Node] = {}  # the graph's own node behind one of a definition
         self._changed: set[Value] = set()
+        self._opened: list[str] = []  # the operators whose definitions are being visited
         self.producers: dict[Value, Node] = {}
 
     def run(self, nodes: list[Node]) -> None:
+        padder = self._padder
+        self._zeroed = {v: zeroed_input(padder, v) for v in padder.padded if v in padder.to_zero}
+        self._changed.update(padder.padded, self._zeroed.values())
         for node in nodes:
             self.producers.update(dict.fromkeys(node.results, node))
             try:
@@ -52,12 +63,15 @@ class Padding:
         if touched:
             self._infer(node)
         padder.begin(node)
+        if not has(node.op, Trait.READS_SHAPE):
+            node.inputs = [value and self._zeroed.get(value, value) for value in node.inputs]
         if touched and (branch := control_flow.taken_branch(node)):
             own = copy_graph(branch, {})
             self._visit_all(node, instantiate(own, [], node.results))
-        elif _is_bounded(node):
+        elif _is_bounded(node) or not padder.formulas.keys().isdisjoint(node.operands):
             self._changed.update(node.results)
-            self._carry(node)
+            if not follow(padder, node):
+                self._carry(node)
         elif not self._opens(node):
             self._changed.update(node.results if touched else ())
             padder.append(node)
@@ -127,17 +141,28 @@ class Padding:
         if not _is_bounded(node) or self._follows_rule(node) or self._treats_rows_apart(node):
             padder.append(node)
             carry_positions(padder, node)
-        elif info.axes or has(node.op, Trait.VIEW):
+            carry_filler(padder, node)
+        elif has(node.op, Trait.ELEMENTWISE):
+            raise Refusal("its inputs must have the same size, and only one of them varies")
+        elif has(node.op, Trait.VIEW) or (info.axes and not padder.domain.roots):
             raise Refusal(MIXING)
         else:
             self._carry_by_parts(node)
         return None
 
     def _carry_by_parts(self, node: Node) -> None:
-        if not (parts := self._definition(node)):
-            inside = "rows that depend on the data cannot be followed into its body"
+        cyclic = node.op in self._opened and not node.bodies
+        if cyclic or not (parts := self._definition(node)):
+            inside = "a size that varies cannot be followed into its body"
             raise Refusal(inside if node.bodies else MIXING)
-        self._visit_all(node, parts)
+        domain, certain = self._padder.domain, self._padder.domain.is_certain
+        self._opened.append(node.op)
+        domain.is_certain = certain and not node.bodies
+        try:
+            self._visit_all(node, parts)
+        finally:
+            domain.is_certain = certain
+            self._opened.pop()
 
     def _follows_rule(self, node: Node) -> bool:
         """Where rows mix, filler gets the value that changes nothing."""
@@ -156,7 +181,8 @@ class Padding:
             assert value is not None and info.neutral is not None
             for rows in (rows for axis, rows in value.bounded_axes if axis in axes):
                 self._padder.needs.state(rows)
-            replace_input(node, position, self._padder.filled(value, info.neutral(node), axes))
+            if not is_harmless(self._padder, node, position, axes):
+                replace_input(node, position, masked(self._padder, value, info.neutral(node), axes))
         return True
 
     def _treats_rows_apart(self, node: Node) -> bool:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from decompose.errors import DecomposeError, gist, unknown
+from decompose.errors import DecomposeError, unknown
+from decompose.runtime.runner import onnxruntime_session
 from decompose.tools.split import manifest as manifests
 
 Run = Callable[[dict[str, Any]], Sequence[Any]]
@@ -70,11 +71,5 @@ def run_parts(
 
 
 def _onnxruntime(path: Path) -> Run:
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()  # the caller may have loaded it before us
-    try:
-        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    except Exception as error:  # its errors share no base
-        raise DecomposeError(f"onnxruntime cannot load {path}: {gist(error)}") from error
+    session = onnxruntime_session(path)
     return lambda feeds: session.run(None, feeds)

@@ -1,4 +1,4 @@
-"""The outputs of a padded graph: `max_detections` rows, their count, and `is_exact`."""
+"""The outputs of a padded graph: real rows first, their count, and `is_exact`."""
 
 from __future__ import annotations
 
@@ -13,30 +13,33 @@ from decompose.errors import Refusal, Remedy
 from decompose.ir.bounded import BoundedDim, Need, Order
 from decompose.ir.builder import Builder
 from decompose.ir.node import Graph, Node
-from decompose.ir.padder import Padder, row_numbers, with_axis
+from decompose.ir.padder import Padder, fixed, row_numbers, with_axis
 from decompose.ir.tensor import Tensor
 from decompose.ir.value import Value
 from decompose.passes.bound_sizes.padding import Blocked
-from decompose.patterns.support.bounded_rows import best_places, laid_out, taken
+from decompose.passes.true_sizes import SIZES_NAME, TrueSizes, new_rows
+from decompose.patterns.support.bounded_rows import best_places, laid_out, packed, taken
 from decompose.patterns.support.bounded_sizes import are_equal
 
 COUNT_NAME, PROOF_NAME = "num_detections", "is_exact"
 
 
 @dataclasses.dataclass
-class Interface:
+class Ends:
     replaced: dict[Value, Value]  # the outputs that another tensor now stands for
     reported: BoundedDim | None
     count: Value | None
     proof: Value | None
+    counted: dict[str, list[int]]  # the axes of each output that the count covers
 
     def outputs(self, graph: Graph) -> list[Value]:
         added = [value for value in (self.count, self.proof) if value is not None]
         return [*(self.replaced.get(output, output) for output in graph.outputs), *added]
 
-    def apply(self, graph: Graph, nodes: list[Node]) -> None:
+    def apply(self, graph: Graph, nodes: list[Node], sizes: Value | None) -> None:
         outputs, used = self.outputs(graph), {value.name for value in _values(graph)}
-        for value, name in ((self.count, COUNT_NAME), (self.proof, PROOF_NAME)):
+        added = (self.count, COUNT_NAME), (self.proof, PROOF_NAME), (sizes, SIZES_NAME)
+        for value, name in added:
             names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(1)))
             if value is not None:
                 value.name = value.hint = next(name for name in names if name not in used)
@@ -52,11 +55,17 @@ class Interface:
         for value in renamed:
             value.name = None
         graph.nodes = graph.live_nodes()
+        for value in graph.inputs:
+            value.dims = value.dims and fixed(value.dims)
+        graph.inputs += [sizes] if sizes else []
 
 
-def close(padder: Padder, outputs: list[Value], producers: dict[Value, Node]) -> Interface:
+def close(
+    padder: Padder, graph: Graph, producers: dict[Value, Node], given: TrueSizes | None
+) -> Ends:
     """Emit what the outputs still need."""
-    found = [(rows, output) for output in outputs for _, rows in output.bounded_axes]
+    outputs = graph.outputs
+    found = [(rows, v) for v in outputs for _, rows in v.bounded_axes if not padder.is_given(rows)]
     reported = found[0][0] if found else padder.detections if padder.wanted else None
     for rows, output in found:
         if not padder.wanted:
@@ -65,20 +74,37 @@ def close(padder: Padder, outputs: list[Value], producers: dict[Value, Node]) ->
         if not are_equal(rows, reported):
             reason = "its output has another number of rows than the model's other outputs"
             raise Blocked(producers[output], Refusal(reason))
-    replaced, count, proof = {}, None, None
+    replaced, counted, count, proof = {}, {}, None, None
     if reported is not None:
         order = Order.ANY if not found else Order.BEST if reported.scores else Order.FIRST
         padder.needs.state(reported, Need(padder.wanted, order))
         count = _count(padder, reported)
     for output in dict.fromkeys(outputs):
         padder.current = producers.get(output, padder.current)
-        if reported is not None and output.bounded_axes:
-            replaced[output] = _with_wanted_rows(padder, output, reported)
-        elif output.bounded_entries:
-            replaced[output] = padder.counted(output)
+        axes = [axis for axis, rows in output.bounded_axes if not padder.is_given(rows)]
+        result = padder.counted(output)
+        if reported is not None and axes:
+            result = _with_wanted_rows(padder, output, reported, axes)
+        if given:
+            result = _with_real_rows_first(padder, result, output.name or "", graph, given)
+        replaced |= {} if result is output else {output: result}
+        counted[output.name or ""] = axes
     if padder.proofs:
         proof = padder.build(lambda b, *each: functools.reduce(b.And, each), *padder.proofs)
-    return Interface(replaced, reported, count, proof)
+    return Ends(replaced, reported, count, proof, counted)
+
+
+def _with_real_rows_first(
+    padder: Padder, value: Value, name: str, graph: Graph, given: TrueSizes
+) -> Value:
+    cache = new_rows(padder, value, graph.inputs) if given.new_rows else None
+    if cache:
+        value = padder.build(lambda b, x: x, cache[0], dims=cache[0].dims)
+    for axis, _ in value.bounded_axes:
+        value = packed(padder, value, axis)
+    given.note(padder, value, name)
+    given.appends |= {name: cache[1:]} if cache else {}
+    return value
 
 
 def _count(padder: Padder, rows: BoundedDim) -> Value:
@@ -89,7 +115,7 @@ def _count(padder: Padder, rows: BoundedDim) -> Value:
     return padder.build(count, rows.length())
 
 
-def _with_wanted_rows(padder: Padder, value: Value, rows: BoundedDim) -> Value:
+def _with_wanted_rows(padder: Padder, value: Value, rows: BoundedDim, axes: list[int]) -> Value:
     """The real rows first, then zeros."""
     wanted = padder.wanted
     count = min(wanted, rows.capacity)
@@ -100,7 +126,7 @@ def _with_wanted_rows(padder: Padder, value: Value, rows: BoundedDim) -> Value:
         extents[axis] = wanted - count
         return b.concat([x, b.constant(0, x.dtype).expand(*extents)], axis) if extents[axis] else x
 
-    for axis, _ in value.bounded_axes:
+    for axis in axes:
         value = laid_out(padder, value, axis, rows)
         value = taken(padder, value, axis, best_places(padder, rows, count), count)
         dims = with_axis(value.dims, axis, wanted)
