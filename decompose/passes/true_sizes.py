@@ -33,6 +33,7 @@ class TrueSizes:
     domain: Domain = dataclasses.field(default_factory=Domain)
     tables: dict[str, dict[int, Table]] = dataclasses.field(default_factory=dict)  # by axis
     appends: dict[str, tuple[str, int]] = dataclasses.field(default_factory=dict)
+    packed: set[str] = dataclasses.field(default_factory=set)  # tensors with real rows first
 
     def __post_init__(self) -> None:
         self.input = Value(np.dtype(np.int32), (len(self.bounds),))

@@ -99,6 +99,8 @@ def _summands(name: str, seen: Seen, bounds: Mapping[str, int], graph: Graph) ->
         return ()
     pairs = itertools.combinations((key for key in bounds if key in seen), 2)
     sums = [(a, b) for a, b in pairs if [*map(operator.add, seen[a], seen[b])] == seen[name]]
+    beside = {dim for value in graph.inputs if name in names_of(value) for dim in names_of(value)}
+    sums = [pair for pair in sums if max(pair, key=bounds.__getitem__) not in beside]
     # With an empty cache, a batch of 1 may pass for a single token.
     leading = {dim for value in graph.inputs for dim in names_of(value)[:1]}
     sums = [pair for pair in sums if leading.isdisjoint(pair)] or sums

@@ -62,6 +62,7 @@ def check_of(source: Document, result: Document, options: Options) -> ModelCheck
         real=options.inputs is not None,
         max_error=options.max_error,
         interface=interface,
+        padded={step.tensor for step in other.steps()} if interface.sizes else (),
     )
 
 

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Collection, Iterator, Mapping
+import operator
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from decompose.errors import VerificationError
 from decompose.ir import dtypes
 from decompose.ir.op_info import Trait, has
 from decompose.ir.quantisation import MAX_STEPS, QuantParams
+from decompose.ir.value import Value
 from decompose.options import Progress
 from decompose.runtime.batches import batches
 from decompose.runtime.runnable import Runnable, Step
@@ -42,18 +44,24 @@ class Divergence:
     gap: Callable[[Any, Any, Leeway], Gap]
     scales: Mapping[str, QuantParams]
     progress: Progress
+    padded: Container[str] = ()  # in the other model, these hold the original's in their corner
 
     def __post_init__(self) -> None:
         self._fed = self.original_feeds
         self._steps = {step.tensor: step for step in self.original.steps()}
+        self._draws = any(step.is_random for step in self.other.steps())  # noise may be turned off
         self._types, theirs = self.original.types(self._fed), self.other.types(self.feeds)
         self._shared = {
             name
             for name, value in self._types.items()
-            if name in theirs and value.dims == theirs[name].dims
+            if name in theirs and (value.dims == theirs[name].dims or self._lies_in(value, theirs[name], name))
         }
         self._ties: dict[str, Step] = {}
         self._first: Feeds = {}  # the original's value of the first tensor that differs at all
+
+    def _lies_in(self, ours: Value, theirs: Value, name: str) -> bool:
+        fits = ours.rank == theirs.rank and all(map(operator.le, ours.shape, theirs.shape))
+        return name in self.padded and fits
 
     def check_steps(self, outputs: Collection[str]) -> None:
         """Those that lead to these outputs."""
@@ -63,6 +71,7 @@ class Divergence:
         for names, tensors in self.progress(runs, "tracing a difference"):
             own = self.original.capture(tensors, self._fed)
             theirs = self.other.capture([n for n in tensors if n in self._shared], self.feeds)
+            theirs = {name: _corner(array, own[name]) for name, array in theirs.items()}
             known = {name: array for name, array in theirs.items() if _alike(own[name], array)}
             replayed, theirs = self.original.capture(names, self._fed, known), theirs | self.outputs
             for name in names:
@@ -73,7 +82,7 @@ class Divergence:
     def cause(self, output: str, want: Any) -> str | None:
         """Worded to follow 'the model'. None where nothing excuses the difference."""
         behind = self._ancestors([output])
-        if any(self._steps[name].is_random for name in behind):
+        if self._draws and any(self._steps[name].is_random for name in behind):
             return "draws random numbers"
         if not behind.isdisjoint(self.scales):
             return f"has quantised replacements, which may each differ by {MAX_STEPS} steps"
@@ -86,7 +95,8 @@ class Divergence:
     def is_chance(self, output: str) -> bool:
         """Whether random numbers or a near tie decide it, so that the original is no yardstick."""
         behind = self._ancestors([output])
-        return any(self._steps[name].is_random or name in self._ties for name in behind)
+        random = self._draws and any(self._steps[name].is_random for name in behind)
+        return random or not behind.isdisjoint(self._ties)
 
     def _check_step(self, name: str, want: Any, got: Any, sources: Feeds) -> None:
         if any(step.is_random for step in self._span(name)[0]):
@@ -194,6 +204,10 @@ def ancestors(steps: Mapping[str, Step], names: Collection[str]) -> set[str]:
 
 def _nudged(arrays: Feeds, random: np.random.Generator, steps: int = 1) -> Feeds:
     return {name: hostile.nudged(array, random, steps) for name, array in arrays.items()}
+
+
+def _corner(array: Any, like: Any) -> Any:
+    return array[tuple(map(slice, like.shape))] if np.ndim(array) else array
 
 
 def _only(arrays: Feeds, names: Collection[str]) -> Feeds:

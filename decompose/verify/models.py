@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,6 +70,7 @@ class ModelCheck:
     diagnostics: list[DecomposeWarning] = dataclasses.field(default_factory=list)
     tied: set[str] = dataclasses.field(default_factory=set)  # outputs that a near tie changed
     interface: Interface = dataclasses.field(default_factory=Interface)  # that of `other`
+    padded: Container[str] = ()  # the tensors of `other` whose real rows come first
 
     def references(self, given: Samples | None) -> list[Reference]:
         """Samples with the original's results. Raises RunFailure when it cannot be run."""
@@ -147,7 +148,8 @@ class ModelCheck:
     def truths(self, references: list[Reference]) -> Iterator[Truth]:
         """Less the random outputs, and the samples for which a shortlist is too short."""
         steps = {step.tensor: step for step in self.original.steps()}
-        random = [name for name, step in steps.items() if step.is_random]
+        draws = any(step.is_random for step in self.other.steps())  # noise may be turned off
+        random = [name for name, step in steps.items() if step.is_random and draws]
         names = [n for n in self.original.outputs if ancestors(steps, [n]).isdisjoint(random)]
         for feeds, want in references:
             wanted = dict(zip(self.original.outputs, want))
@@ -344,7 +346,7 @@ class ModelCheck:
                 (self.original, self.other),
                 (feeds, self.original_feeds(feeds), outputs),
             )
-            divergence = Divergence(*models, *given, leeway, self._gap, self.scales, self.progress)
+            divergence = Divergence(*models, *given, leeway, self._gap, self.scales, self.progress, self.padded)
             divergence.check_steps([*faults, *tiny])
             causes = {name: divergence.cause(name, wanted[name]) for name in faults}
         for name in (name for name in faults if not causes.get(name)):

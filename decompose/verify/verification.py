@@ -76,6 +76,7 @@ class Original:
             real=self.real,
             max_error=fitting.options.max_error,
             interface=fitting.interface.record or Interface(),
+            padded=fitting.interface.sizes.packed if fitting.interface.sizes else (),
         )
 
     def references(self, check: ModelCheck, fitting: Fitting) -> list[Reference]:

@@ -38,6 +38,8 @@ def _updated_cache(
     batch, heads, length, _ = table.extents
     old = scalar(b, 0 if past is None else past.extents[2])
     rows = b.Where(slots < start, slots, b.Min(slots - start + old, scalar(b, length - 1)))
+    if isinstance(batch, int) and batch == 1:
+        return table.take(rows.reshape(-1), 2)
     first_rows = iota(b, batch * heads) * scalar(b, length)
     return table.reshape(-1, new.size(3)).take(rows + first_rows.reshape(-1, new.size(1), 1))
 

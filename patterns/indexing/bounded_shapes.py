@@ -13,6 +13,7 @@ from decompose.ir.bounded import UNBOUNDED, BoundedDim, Need, Order, Size, capac
 from decompose.ir.builder import Builder
 from decompose.ir.domain import Table, fit_together
 from decompose.ir.node import Node
+from decompose.ir.op_info import Trait, has
 from decompose.ir.padder import (
     MIXING,
     Padder,
@@ -69,6 +70,9 @@ def count_up(padder: Padder, node: Node) -> bool:
     if len(tables) == 3 and fit_together(*tables) and not (from_zero and limit.bounded_entries):
         return _count_by_tables(padder, node, *tables)
     if from_zero:
+        cast = padder.written.get(limit)
+        if cast and has(cast.op, Trait.CASTS) and cast.operands[0].bounded_entries:
+            limit = cast.operands[0]
         rows = sizes.size_from(padder, limit) if limit.dtype.kind == "i" else None
         if isinstance(rows, BoundedDim):
             places = padder.build(functools.partial(row_numbers, capacity=rows.capacity))

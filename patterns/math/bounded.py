@@ -205,3 +205,11 @@ def contract(padder: Padder, node: Node) -> bool:
         if len(set(summed())) > 1:
             raise Refusal(MIXING)
     return False
+
+
+def draw(padder: Padder, node: Node) -> bool:
+    """Each element is drawn by itself, and filler gets its own."""
+    if node.op == "Multinomial" or not node.operands:
+        return False
+    padder.emit(node, node.operands[0].dims or ())
+    return True

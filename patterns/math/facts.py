@@ -230,4 +230,5 @@ PRODUCTS = (
 RANDOM = op_info(
     "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
     Trait.RANDOM,
+    bounded=bounded.draw,
 )

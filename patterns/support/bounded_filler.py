@@ -123,8 +123,9 @@ def by_arithmetic(
 ) -> Value:
     def applied(b: Builder, x: Tensor, *each: Tensor) -> Tensor:
         spread = [own.reshape(-1, *[1] * (x.rank - 1 - axis)) for own, (axis, _) in zip(each, axes)]
-        op = "Add" if fill else "Mul"
-        return b.emit(op, x, functools.reduce(functools.partial(b.emit, op), spread).cast(x.dtype))
+        if fill:  # after a Conv, the other order takes an NPU far longer
+            return functools.reduce(b.Add, spread).cast(x.dtype) + x
+        return x * functools.reduce(b.Mul, spread).cast(x.dtype)
 
     given = (flags_of(padder, rows, *((0, fill) if fill else (1, 0))) for _, rows in axes)
     return padder.build(applied, value, *given, dims=value.dims)

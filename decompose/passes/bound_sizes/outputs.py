@@ -74,6 +74,9 @@ def close(
         if not are_equal(rows, reported):
             reason = "its output has another number of rows than the model's other outputs"
             raise Blocked(producers[output], Refusal(reason))
+    if given:
+        named = (value for value in producers if value.name and value.bounded_axes)
+        given.packed = {v.name or "" for v in named if all(d.packed for _, d in v.bounded_axes)}
     replaced, counted, count, proof = {}, {}, None, None
     if reported is not None:
         order = Order.ANY if not found else Order.BEST if reported.scores else Order.FIRST
