@@ -54,7 +54,8 @@ class Divergence:
         self._shared = {
             name
             for name, value in self._types.items()
-            if name in theirs and (value.dims == theirs[name].dims or self._lies_in(value, theirs[name], name))
+            if name in theirs
+            and (value.dims == theirs[name].dims or self._lies_in(value, theirs[name], name))
         }
         self._ties: dict[str, Step] = {}
         self._first: Feeds = {}  # the original's value of the first tensor that differs at all

@@ -346,7 +346,9 @@ class ModelCheck:
                 (self.original, self.other),
                 (feeds, self.original_feeds(feeds), outputs),
             )
-            divergence = Divergence(*models, *given, leeway, self._gap, self.scales, self.progress, self.padded)
+            divergence = Divergence(
+                *models, *given, leeway, self._gap, self.scales, self.progress, self.padded
+            )
             divergence.check_steps([*faults, *tiny])
             causes = {name: divergence.cause(name, wanted[name]) for name in faults}
         for name in (name for name in faults if not causes.get(name)):

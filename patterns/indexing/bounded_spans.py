@@ -62,9 +62,8 @@ def with_margins(
     if mode != "constant":
         if not domain.always((before >= 0) & (after >= 0)):
             raise Refusal("unless its mode is 'constant', it must not crop a size that varies")
-        reach = {"edge": 1, "wrap": np.maximum(before, after)}.get(mode)
-        reach = np.maximum(before, after) + 1 if reach is None else reach
-        domain.restrict(length >= reach, "its margins must be shorter than the axis")
+        reach = np.maximum(before, after) if mode == "reflect" else 0
+        domain.restrict(length > reach, "its margins must be shorter than the axis")
     size = sizes.sized(padder, length + before + after, capacity, packed=True)
     room, last, filler = capacity_of(size), capacity_of(rows) - 1, value or _zero(data)
 
@@ -79,7 +78,7 @@ def with_margins(
             at = b.Max(at, 0 - at)
             at = b.Min(at, (count - 1) * 2 - at)
         elif mode == "wrap":
-            at = b.Where(at < 0, at + count, b.Where(at < count, at, at - count))
+            at = b.Mod(at, b.Max(count, 1))
         moved = x.take(b.Max(b.Min(at, b.Min(count - 1, last)), 0), axis)
         inside = ((at > -1) & (at < count)).reshape(-1, *[1] * (x.rank - 1 - axis))
         return b.Where(inside, moved, fill.reshape()) if mode == "constant" else moved
@@ -110,6 +109,8 @@ def regrouped_by_tables(
     ]
     if middle or have:
         old, new = sizes.merged(padder, have), sizes.merged(padder, middle)
+        lengths = (sizes.known_table(padder, size) for size in (old, new))
+        domain.restrict(np.equal(*lengths), "it must keep the number of elements")
         dims = [sizes.merged(padder, head), old, sizes.merged(padder, tail)]
         data = padder.build(lambda b, x: x.reshape(*fixed(dims)), data, dims=dims)
         data = (laid_out if isinstance(new, BoundedDim) else front)(padder, data, 1, new)  # type: ignore[operator]

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Container
+from typing import cast
 
 from decompose.analysis.axes import mixed_axes, results_by_rows
 from decompose.errors import Refusal
 from decompose.ir import control_flow, schema
-from decompose.ir.node import Node, copy_graph, instantiate
+from decompose.ir.node import Graph, Node, copy_graph, instantiate
 from decompose.ir.op_info import Trait, has, info_of, is_random
 from decompose.ir.padder import MIXING, Padder, mark, only_rows, replace_input
 from decompose.ir.tensor import Tensor
@@ -151,8 +152,7 @@ class Padding:
         return None
 
     def _carry_by_parts(self, node: Node) -> None:
-        cyclic = node.op in self._opened and not node.bodies
-        if cyclic or not (parts := self._definition(node)):
+        if not (parts := self._definition(node)):
             inside = "a size that varies cannot be followed into its body"
             raise Refusal(inside if node.bodies else MIXING)
         domain, certain = self._padder.domain, self._padder.domain.is_certain
@@ -194,7 +194,14 @@ class Padding:
         return bool(typed)
 
     def _definition(self, node: Node) -> list[Node]:
-        body = self._tracer.define(node)
+        body, seen = self._tracer.define(node), {node.op, *self._opened}
+
+        def leads_on(graph: object) -> bool:
+            parts = graph.nodes if isinstance(graph, Graph) else None
+            return parts is not None and all(n.bodies or n.op not in seen for n in parts)
+
+        if body and not leads_on(body):
+            body = cast(Graph | None, next(filter(leads_on, self._tracer.definitions(node)), None))
         return instantiate(body, node.operands, node.results) if body else []
 
     def _visit_all(self, node: Node, parts: list[Node]) -> None:
