@@ -51,7 +51,10 @@ _OPERATOR_LISTS = (
 _FILE_KEYS |= dict.fromkeys(("exclude", "apart", "fused", "wrong_values", *_OPERATOR_LISTS), list)
 _FILE_KEYS |= dict.fromkeys(("quantised_types", "float_only", "unfused_sizes"), list)
 _FILE_KEYS |= dict.fromkeys(("also", "on_cpu"), dict)
-_INPUT_LISTS = ("constant", "stored", "variable", "nonnegative", "single", "absent", "present")
+_INPUT_LISTS = (
+    *("constant", "stored", "variable", "nonnegative", "positive"),
+    *("single", "within_data", "absent", "present"),
+)
 _LIMIT_KEYS: dict[str, type] = {
     **dict.fromkeys(("min_rank", "max_rank", "min_input_rank", "min_opset", "max_opset"), int),
     **dict.fromkeys(
@@ -67,7 +70,7 @@ _LIMIT_KEYS: dict[str, type] = {
         ),
         int,
     ),
-    **dict.fromkeys(("types", *_INPUT_LISTS), list),
+    **dict.fromkeys(("types", "result_types", *_INPUT_LISTS), list),
     **dict.fromkeys(("input_types", "input_values", "max_values", "input_ranks"), dict),
     **dict.fromkeys(("empty", "dynamic", "finite", "single_constants", "uneven_pads"), bool),
     "wide_pads": bool,
@@ -308,6 +311,7 @@ def _limits(op: str, table: Any, framework: str) -> Limits:
     own["input_ranks"] = {k: _numbers(v) for k, v in own.get("input_ranks", {}).items()}
     own["max_values"] = {k: _numbers([v])[0] for k, v in own.get("max_values", {}).items()}
     own["input_types"] = {k: _types(v) for k, v in own.get("input_types", {}).items()}
+    own["result_types"] = _types(own.get("result_types", []))
     own["types"] = _types(own["types"]) if "types" in own else None
     allowed = {k: _frozen(v if isinstance(v, list) else [v]) for k, v in attributes.items()}
     return Limits(**own, attributes=allowed)

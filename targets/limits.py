@@ -45,6 +45,9 @@ class Limits:
     kept_axes: int | None = None  # leading axes of the data input that the result must keep
     variable: tuple[str | int, ...] = ()  # inputs that must not be constants
     nonnegative: tuple[str | int, ...] = ()  # integer inputs that must be proven so
+    positive: tuple[str | int, ...] = ()  # inputs that must be above 0, if they are constants
+    within_data: tuple[str | int, ...] = ()  # inputs that no axis may have longer than the data
+    result_types: tuple[str, ...] = ()  # of the first result
     single: tuple[str | int, ...] = ()  # inputs that must have one element
     absent: tuple[str | int, ...] = ()  # optional inputs and attributes that must be left out
     present: tuple[str | int, ...] = ()  # and those that must be given
@@ -189,6 +192,14 @@ class Limits:
         for name in self.nonnegative:
             if (value := _input(node, name)) is not None and (bounds_of(value) or (0,))[0] < 0:
                 return f"with an input {name!r} that is proven not to be negative"
+        for name in self.positive:
+            if (value := _input(node, name)) and value.is_constant and (value.value <= 0).any():
+                return f"with a positive {name!r}"
+        for name in self.within_data:
+            if (value := _input(node, name)) is not None and _exceeds(value, node.operands[0]):
+                return f"with {name!r} no longer than the data on any axis"
+        if self.result_types and str(node.results[0].element) not in (*self.result_types, "None"):
+            return f"with a result of {', '.join(self.result_types)}"
         for name, types in self.input_types.items():
             value = _input(node, name)
             if value is not None and str(value.element) not in (*types, "None"):
@@ -252,6 +263,11 @@ def _window(node: Node) -> list[int]:
 
 def _is_single(value: Value) -> bool:
     return value.is_static and value.known_elements == 1
+
+
+def _exceeds(value: Value, data: Value) -> bool:
+    pairs = zip(value.dims or (), data.dims or ())
+    return any(isinstance(a, int) and isinstance(b, int) and a > b for a, b in pairs)
 
 
 def _holds(result: Value, source: Value) -> bool:
