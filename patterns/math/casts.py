@@ -11,6 +11,7 @@ from decompose.authoring import (
     Case,
     Draw,
     Fixed,
+    Purpose,
     Tensor,
     bounds_of,
     cases,
@@ -19,6 +20,8 @@ from decompose.authoring import (
 )
 from decompose.patterns.support.elementwise import number_type
 from decompose.patterns.support.index_math import extremes
+
+_AROUND_BYTES = (("uint8", "int32"), ("uint8", "int64"), ("uint8", "bool"), ("bool", "uint8"))
 
 
 def _any_type(d: Draw) -> np.dtype:
@@ -109,6 +112,29 @@ def cast_in_two_steps(b: Builder, x: Tensor, *, to: int) -> Tensor:
     b.require(np.can_cast(x.dtype, middle), f"{middle} must hold the input")
     b.require(middle not in (x.dtype, target), f"neither side may be {middle}")
     return x.cast(middle).cast(target)
+
+
+@pattern("Cast", draw=lambda d: _cast_case(d, *map(np.dtype, d.choice(*_AROUND_BYTES))))
+def cast_of_byte_through_float32(b: Builder, x: Tensor, *, to: int) -> Tensor:
+    """Cast through float32, where uint8 goes only to and from floats"""
+    b.only_if((x.dtype.name, dtypes.from_code(to).name) in _AROUND_BYTES)
+    return x.cast(np.float32).cast(dtypes.from_code(to))
+
+
+_THROUGH_A_BYTE = f"Cast(Cast(x, to={dtypes.to_code(np.uint8)}), **rest)"
+
+
+@cases(_THROUGH_A_BYTE, gentle=[0])
+def through_a_byte_cases(d: Draw) -> Case:
+    x = np.asarray(d.integers(d.shape(), 0, 1023) / 4, np.float32)
+    result = d.choice(np.float32, np.float16)
+    return d.graph(lambda b, x: x.cast(np.uint8).cast(result), x)
+
+
+@pattern(_THROUGH_A_BYTE, purpose=Purpose.FAULT)
+def byte_stays_wide(b: Builder, x: Tensor, **rest: Any) -> Tensor:
+    """a uint8 between two nodes is held in int32."""
+    return b.Cast(b.Mod(x.cast(np.int32), 256), **rest)
 
 
 def _narrowing_case(d: Draw) -> Case:
