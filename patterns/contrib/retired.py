@@ -97,10 +97,10 @@ def crop_cases(d: Draw) -> Case:
     return d.case(d.array([1, 2, 6, 7]), border=border, scale=d.choice(None, [2, 3]))
 
 
-_ATEN = ("ATen", "org.pytorch.aten::ATen")
+ATEN = ("ATen", "org.pytorch.aten::ATen")
 
 
-@pattern(*_ATEN)
+@pattern(*ATEN)
 def aten_normalisation(
     b: Builder,
     x: Tensor,
@@ -137,7 +137,7 @@ def _aten(
     return (unit.reshape(x.shape) * gain + bias).astype(x.dtype)
 
 
-@cases(*_ATEN, reference=_aten, undefined=("offset", "mask", "huge", "inf", "nan"))
+@cases(*ATEN, reference=_aten, undefined=("ties", "wide", "offset", "mask", "huge", "inf", "nan"))
 def aten_cases(d: Draw) -> Case:
     x = d.array([d.integer(1, 2), 4, d.integer(3, 6)])
     if d.flag():
