@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
 import onnx
 
 from decompose.diagnostics import DecomposeWarning
@@ -57,6 +58,7 @@ class Straightened:
     removed: dict[str, int] = dataclasses.field(default_factory=dict)  # by operator
     # Why nodes are left. Those that share one refusal are one fault, and the first stands for it.
     causes: dict[Node, Refusal] = dataclasses.field(default_factory=dict)
+    halves: tuple[np.dtype, ...] = ()  # types that the target lacks, and that are now float32
 
 
 class Document(Protocol):

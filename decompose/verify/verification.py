@@ -57,6 +57,7 @@ class Original:
     def check(self, result: Document, fitting: Fitting) -> ModelCheck:
         types = {value.element for item in fitting.replacements for value in item.node.operands}
         stated = sum(item.lowering.error * len(item.nodes) for item in fitting.replacements)
+        types.update(fitting.notes.straightened.halves)
         if fitting.notes.narrowed:
             types.add(np.dtype(np.float32))
             stated += FLOAT32_SUM_ERROR
@@ -224,5 +225,7 @@ def _arrays_of(replacement: Replacement, tensors: dict[str, Any]) -> list[Any]:
     for name, value in zip(replacement.tensors, replacement.original.inputs):
         array = tensors.get(name or "")
         fits = array is not None and hasattr(array, "shape") and value.allows(array.shape)
+        if fits and agreement.is_float_array(array):  # a 16-bit type may be float32 by now
+            array = np.asarray(array, value.element)
         arrays.append(array if fits else None)  # padding changes the shapes of some tensors
     return arrays

@@ -16,7 +16,7 @@ from decompose.diagnostics import DecomposeWarning, OutputChanged
 from decompose.errors import DecomposeError
 from decompose.files import Outputs, PathLike
 from decompose.formats.base import Straightened
-from decompose.formats.tensorflow import files, pairs, reader, remains, tensors, unrolling
+from decompose.formats.tensorflow import files, halves, pairs, reader, remains, tensors, unrolling
 from decompose.formats.tensorflow.dialect import TensorFlowDialect, as_onnx
 from decompose.formats.tensorflow.edges import sources
 from decompose.formats.tensorflow.protos import GraphDef, Proto
@@ -68,6 +68,7 @@ class TensorFlowDocument:
                 " tf2onnx, or choose a target that reads TensorFlow."
             )
         tidied = remains.tidy(self._topology, self.graph.library, rules.limits, keep)
+        tidied = halves.widened(tidied, TensorFlowDialect(rules).why_illegal)
         graph = reader.read(tidied.topology, self.graph.versions.producer)
         graph.origin = tidied
         pairs.pair_up(graph, TensorFlowDialect(rules).why_illegal)
@@ -77,7 +78,7 @@ class TensorFlowDocument:
         found = unrolling.straighten(graph, rules.limits, decomposer)
         if graph.origin.opened:
             pairs.pair_up(graph, TensorFlowDialect(rules).why_illegal)
-        return found
+        return dataclasses.replace(found, halves=graph.origin.halves)
 
     def dialects(self, rules: Rules, graph: Graph) -> list[TensorFlowDialect]:
         stored: set[str] = set()

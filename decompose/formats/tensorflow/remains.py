@@ -7,6 +7,8 @@ import dataclasses
 import re
 from collections.abc import Collection, Container, Iterable
 
+import numpy as np
+
 from decompose.formats.tensorflow import guards, signatures
 from decompose.formats.tensorflow.edges import control_inputs, data_inputs, sources
 from decompose.formats.tensorflow.functions import Inliner
@@ -26,6 +28,7 @@ class Tidied:
     renamed: dict[str, str] = dataclasses.field(default_factory=dict)  # outputs of the graph
     made: set[str] = dataclasses.field(default_factory=set)  # for functional loops and branches
     opened: set[str] = dataclasses.field(default_factory=set)  # nodes of unrolled control flow
+    halves: tuple[np.dtype, ...] = ()  # the types that are now float32
 
 
 def is_input(node: Proto, topology: Topology) -> bool:
