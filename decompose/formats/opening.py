@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,21 @@ from decompose.formats.tensorflow import freezing
 from decompose.weights.lightening import lightened
 from decompose.weights.stubs import Span
 
-_LOOKALIKES = {
-    b"version https://git-lfs": "is a Git LFS pointer; fetch the model with `git lfs pull`",
-    b"PK\x03\x04": "is a zip archive, such as a PyTorch checkpoint; export the model to ONNX first",
-    b"\x80\x02": "is a pickle, such as a PyTorch checkpoint; export the model to ONNX first",
-    b"\x89HDF": "is a Keras file; export the model to ONNX first, or save it as .keras",
+_EXPORT = "export the model to ONNX first"
+_LOOKALIKES = {  # by how a file starts
+    rb"version https://git-lfs": "is a Git LFS pointer; fetch the model with `git lfs pull`",
+    rb"PK\x03\x04": f"is a zip archive, such as a PyTorch checkpoint; {_EXPORT}",
+    rb"\x80[\x02-\x05]": f"is a pickle, such as a PyTorch checkpoint; {_EXPORT}",
+    rb"\x89HDF": "is an HDF5 file; if it is a Keras model, end its name in .h5",
+    rb"....TFL3": (
+        "is a TensorFlow Lite (LiteRT) model; give the Keras file or the SavedModel that it was"
+        " made from, or convert it with `python -m tf2onnx.convert --tflite`"
+    ),
+    rb"....ORTM": "is in onnxruntime's own format; give the .onnx file that it was made from",
+    rb"....ET\d\d": f"is an ExecuTorch program; {_EXPORT}",
+    rb"GGUF": f"is a GGUF file, which holds weights and no graph; {_EXPORT}",
+    rb'....\0\0\0\0\{"': f"is a safetensors file, which holds weights and no graph; {_EXPORT}",
+    rb"\x93NUMPY": "is an array, and no model; a sample goes in inputs= (--inputs)",
 }
 
 
@@ -73,7 +84,7 @@ def _open_file(path: Path) -> Document:
     if not head:
         raise DecomposeError(f"{path} is empty")
     for magic, diagnosis in _LOOKALIKES.items():
-        if head.startswith(magic):
+        if re.match(magic, head, re.DOTALL):
             raise DecomposeError(f"{path} {diagnosis}")
     if (graph := graph_files.parse(path, head)) is not None:
         return _tensorflow()(graph, path.name, files=[path])

@@ -82,9 +82,36 @@ def confine_keras_file(path: str) -> None:
         if files := [entry[k] for k in ("filepath", "vocabulary") if isinstance(entry.get(k), str)]:
             raise ValueError(f"a layer would read the file {files[0]}")
 
-    with zipfile.ZipFile(path) as archive:
-        used = json.loads(archive.read("config.json")) | {"compile_config": None}
+    if path.endswith(".keras"):
+        with zipfile.ZipFile(path) as archive:
+            used = json.loads(archive.read("config.json")) | {"compile_config": None}
+    else:
+        used = _hdf5_configuration(path)
     json.loads(json.dumps(used), object_hook=check)
+
+
+def _hdf5_configuration(path: str) -> Any:
+    """Older releases of Keras have no safe mode for this format, and follow its links."""
+    import h5py
+
+    def check(entry: dict[str, Any]) -> dict[str, Any]:
+        if entry.get("class_name") in ("Lambda", "__lambda__", "TorchModuleWrapper"):
+            raise ValueError(f"its {entry['class_name']} layer would run Python code from the file")
+        return entry
+
+    def visit(group: Any) -> None:
+        for name in group:
+            own = isinstance(group.get(name, getlink=True), h5py.HardLink)
+            if own and isinstance(group[name], h5py.Group):
+                visit(group[name])
+            elif not own or group[name].external or group[name].is_virtual:
+                raise ValueError(f"its entry {name!r} would read another file")
+
+    with h5py.File(path, "r") as file:
+        if "model_config" not in file.attrs:
+            raise ValueError("it holds only weights. Load them into the model, and save that whole")
+        visit(file)
+        return json.loads(file.attrs["model_config"], object_hook=check)
 
 
 def _definition(node: Any) -> Any:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import os
 import runpy
+import shutil
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
 _SERVING = "serving_default"
+_FOR_TRAINING = ("_initializer", "_regularizer", "_constraint")
 
 
 def _signature(folder: str) -> Any:
@@ -20,11 +24,43 @@ def _signature(folder: str) -> Any:
     return model, model.signatures[names[0]]
 
 
+def _loaded(path: str) -> Any:
+    import keras
+
+    if path.endswith(".keras"):
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    import h5py
+
+    with tempfile.TemporaryDirectory() as folder:
+        with h5py.File(copy := shutil.copyfile(path, os.path.join(folder, "m.h5")), "a") as file:
+            settings = json.loads(file.attrs["model_config"], object_hook=_for_keras_3)
+            file.attrs["model_config"] = json.dumps(settings)
+        return keras.saving.load_model(copy, compile=False, safe_mode=True)
+
+
+def _for_keras_3(entry: dict[str, Any]) -> Any:
+    """It refuses some settings that earlier releases wrote. No prediction changes."""
+    if entry.get("type") == "ndarray":
+        return entry["value"]
+    if not isinstance(settings := entry.get("config"), dict):
+        return entry
+    idle = [name for name in settings if name.endswith(_FOR_TRAINING)]
+    idle += ["time_major"] * (settings.get("time_major") is False)
+    idle += ["groups"] * ("kernel_size" in settings and settings.get("groups") == 1)
+    if entry.get("class_name") == "Sequential" and (layers := settings["layers"]):
+        first = layers[0]["config"]
+        if layers[0]["class_name"] != "InputLayer" and "batch_input_shape" in first:
+            fed = {"batch_shape": first.pop("batch_input_shape"), "dtype": first.get("dtype")}
+            fed["name"] = f"{first['name']}_input"
+            layers.insert(0, {"class_name": "InputLayer", "config": fed})
+    return entry | {"config": {k: v for k, v in settings.items() if k not in idle}}
+
+
 def _traced(path: str) -> Any:
     import keras
     import tensorflow as tf
 
-    model = keras.saving.load_model(path, compile=False, safe_mode=True)
+    model = _loaded(path)
     if not (inputs := getattr(model, "inputs", None)):
         raise ValueError("the model does not state its inputs")
     given = model.input if len(inputs) > 1 else inputs[0]

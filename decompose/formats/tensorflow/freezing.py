@@ -11,6 +11,7 @@ from decompose.formats.tensorflow.protos import GraphDef, Proto
 from decompose.runtime.child import Child, Refused
 from decompose.runtime.session import TIMEOUT_SECONDS
 
+_KERAS = (".keras", ".h5", ".hdf5")
 _SAVED_MODELS = ("saved_model.pb", "saved_model.pbtxt")
 
 
@@ -19,7 +20,7 @@ def frozen(path: Path) -> Proto | None:
     folder = path.parent if path.name in _SAVED_MODELS else path
     if any((folder / name).is_file() for name in _SAVED_MODELS):
         kind, request = "TensorFlow SavedModel", (str(folder), False)
-    elif path.suffix == ".keras":
+    elif path.suffix in _KERAS:
         kind, request = "Keras model", (str(path), True)
     else:
         return None
