@@ -216,6 +216,7 @@ def tensorflow_gather(
 ) -> Tensor:
     """Gather; batch axes are merged into the indexed one, and the indices are offset to match"""
     along = 0 if axis is None else axis.value.item()
+    indices = indices.cast(np.int32) if indices.dtype == np.int16 else indices
     if not batch_dims:
         return x.take(indices, along)
     shared, along = batch_dims + indices.rank * (batch_dims < 0), x.axis(along)

@@ -37,6 +37,7 @@ def tensorflow_arg_extreme(
     b: Builder, x: Tensor, axis: Tensor, *, output_type: str = "int64"
 ) -> Tensor:
     """ArgMax or ArgMin, in the type asked for"""
+    x = x.cast(np.int32) if x.dtype == bool else x
     return b.emit(name_of(b.op), x, axis=axis.value.item(), keepdims=0).cast(output_type)
 
 
@@ -82,7 +83,7 @@ def _reduced(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _search(d: Draw) -> Case:
-    x = d.array(d.shape(1))
+    x = d.array(d.shape(1), d.choice("float32", "float32", "bool"))
     return d.case(x, whole(d.axis(x.ndim)), output_type=d.choice("int32", "int64"))
 
 

@@ -65,3 +65,91 @@ def test_without_tensorflow_the_error_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda *_: None)
     with pytest.raises(decompose.DecomposeError, match=r"Keras model.*TensorFlow is not installed"):
         decompose.rewrite(tmp_path / "model.keras", ATLAS)
+
+
+def _small(dtype=None, last=None):
+    layers = keras.layers
+    return keras.Sequential(
+        [
+            keras.Input((8, 8, 3), batch_size=1, name="image"),
+            layers.Conv2D(4, 3, activation="gelu", dtype=dtype),
+            layers.BatchNormalization(dtype=dtype),
+            layers.GlobalAveragePooling2D(dtype=dtype),
+            layers.Dense(3, dtype=dtype),
+            layers.Activation("softmax", dtype=last or dtype),
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    ("policy", "last", "error"),
+    [("mixed_float16", "float32", 4e-3), ("mixed_bfloat16", None, 3e-2)],
+)
+def test_mixed_precision_is_computed_in_float32(policy, last, error, tmp_path):
+    (model := _small(policy, last)).save(path := tmp_path / "model.keras")
+    frozen = tf.compat.v1.GraphDef.FromString(freezer.service()((str(path), True)))
+    with pytest.warns(decompose.diagnostics.Approximated, match="compute in float32"):
+        fitted = decompose.rewrite(frozen, ATLAS)
+    assert "Conv2D" in ops_of(fitted) <= {*ATLAS.ops, "NoOp"}
+    want, got = model(x := normal(1, 8, 8, 3)).numpy(), run(fitted, "output_0:0", {"image:0": x})
+    assert got.dtype == want.dtype
+    np.testing.assert_allclose(np.float32(got), np.float32(want), atol=error)
+
+
+def test_an_hdf5_file_is_frozen_and_rewritten(tmp_path):
+    """With settings that only earlier releases of Keras wrote."""
+    (model := _small()).save(path := tmp_path / "model.h5")
+    with pytest.importorskip("h5py").File(path, "a") as file:
+        text = file.attrs["model_config"].replace(
+            '"seed": null', '"seed": null, "dtype": "float32"'
+        )
+        file.attrs["model_config"] = text.replace('"units"', '"time_major": false, "units"')
+    fitted, x = decompose.rewrite(path, ATLAS, verify=False), normal(1, 8, 8, 3)
+    np.testing.assert_allclose(run(fitted, "output_0:0", {"image:0": x}), model(x), atol=1e-6)
+
+
+def test_an_hdf5_file_must_hold_a_model_and_no_code(tmp_path):
+    h5py = pytest.importorskip("h5py")
+    _small().save_weights(tmp_path / "only.weights.h5")
+    keras.Sequential([keras.Input((1,)), keras.layers.Lambda(lambda x: x)]).save(tmp_path / "f.h5")
+    _small().save(tmp_path / "linked.h5")
+    with h5py.File(tmp_path / "linked.h5", "a") as file:
+        file["model_weights/more"] = h5py.ExternalLink("only.weights.h5", "/")
+    refused = {
+        "only.weights.h5": "only weights",
+        "f.h5": "Python code",
+        "linked.h5": "another file",
+    }
+    for name, why in refused.items():
+        with pytest.raises(ValueError, match=why):
+            freezer.service()((str(tmp_path / name), True))
+
+
+@pytest.mark.parametrize("kind", ["args", "vars", "vars_per_channel"])
+@pytest.mark.parametrize("target", [ATLAS, ATLAS.without("FakeQuantWithMinMaxVars")], ids=str)
+def test_fake_quantisation_gives_tensorflows_own_codes(kind, target):
+    low, high = ([-1, 0.3, -2], [2.5, 1, -0.5]) if "channel" in kind else (-1.1, 2.5)
+    fake = getattr(tf.quantization, f"fake_quant_with_min_max_{kind}")
+    with tf.Graph().as_default() as graph:
+        fake(tf.compat.v1.placeholder("float32", (999, 3), "x"), low, high, 6, True, name="y")
+    fitted, x = decompose.rewrite(graph.as_graph_def(), target), normal(999, 3).round(2)
+    assert ops_of(fitted) <= target.ops
+    np.testing.assert_array_equal(run(fitted, "y:0", {"x:0": x}), fake(x, low, high, 6, True))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "build"),
+    [
+        ("bool", lambda x: tf.argmax(x, 1, name="y")),
+        ("uint8", lambda x: tf.maximum(x, np.uint8(1), name="y")),
+        ("int8", lambda x: tf.tile(x, [1, 2], name="y")),
+        ("int64", lambda x: tf.matmul(x, x, name="y")),
+    ],
+)
+def test_types_that_tensorflow_1_12_lacks_do_not_stay(dtype, build):
+    with tf.Graph().as_default() as graph:
+        op = build(tf.compat.v1.placeholder(dtype, (2, 2), "x")).op
+    fitted = decompose.rewrite(graph.as_graph_def(), "tensorflow-1.12")
+    assert op.get_attr("T") not in [n.attr["T"].type for n in fitted.node if n.op == op.type]
+    x = np.array([[0, 3], [2, 0]], dtype)
+    np.testing.assert_array_equal(run(fitted, "y:0", {"x:0": x}), build(x))

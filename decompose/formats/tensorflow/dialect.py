@@ -35,6 +35,7 @@ __all__ = [
 
 _STRUCTURAL = ("Const", "Identity", "NoOp", "Placeholder")  # every consumer reads these
 _REDUCTIONS = ("All", "Any", "Max", "Mean", "Min", "Prod", "Sum")
+_OPAQUE = ("None", str(tensors.LIST))  # types that no target file can name
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,20 +157,24 @@ def _is_grouped(part: Node) -> bool:
 
 
 def _with_facts(part: Node) -> Node:
-    """The node as limits see it, with `axes` and `whole_axis` worked out from its inputs."""
-    facts: dict[str, object] = {}
-    if part.op == "Where":  # limits look at the second input of ONNX's operator of this name
-        return dataclasses.replace(part, inputs=part.inputs * 2)
-    if part.op in (*_REDUCTIONS, "TopKV2"):
-        x, given = part.operands
-        if not given.is_constant or not x.dims:
-            return part
-        if part.op == "TopKV2":
-            facts["whole_axis"] = int(x.dims[-1] == given.value.item())
-        else:
-            facts["axes"] = tuple(sorted(axis % x.rank for axis in given.value.ravel().tolist()))
-            facts["keep_dims"] = False
-    return dataclasses.replace(part, attributes=facts | part.attributes) if facts else part
+    """The node as limits see it: with its types, `axes` and `whole_axis` as attributes."""
+    facts = signatures.stated_types(part) | _worked_out(part) | part.attributes
+    known = {k: v for k, v in facts.items() if not (isinstance(v, str) and v in _OPAQUE)}
+    # Limits look at the second input of ONNX's operator of this name.
+    inputs = part.inputs * (2 if part.op == "Where" else 1)
+    return dataclasses.replace(part, inputs=inputs, attributes=known)
+
+
+def _worked_out(part: Node) -> dict[str, object]:
+    if part.op not in (*_REDUCTIONS, "TopKV2"):
+        return {}
+    x, given = part.operands
+    if not given.is_constant or not x.dims:
+        return {}
+    if part.op == "TopKV2":
+        return {"whole_axis": int(x.dims[-1] == given.value.item())}
+    axes = sorted(axis % x.rank for axis in given.value.ravel().tolist())
+    return {"axes": tuple(axes), "keep_dims": False}
 
 
 def as_onnx(piece: Graph, define: Definition) -> onnx.ModelProto:

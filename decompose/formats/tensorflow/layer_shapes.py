@@ -124,7 +124,6 @@ _RULES: dict[str, Callable[[Node], Dims | None]] = {
     "DepthToSpace": lambda node: _regrouped(node, node.attributes["block_size"], 1),
     "DepthwiseConv2dNative": _convolved_apart,
     "ExtractImagePatches": _patches,
-    "FakeQuantWithMinMaxArgs": lambda node: node.operands[0].dims,
     "FakeQuantWithMinMaxVars": lambda node: node.operands[0].dims,
     "LRN": lambda node: node.operands[0].dims,
     "MaxPool": _pooled,

@@ -30,6 +30,9 @@ _FORMS = {
         DivNoNan FloorDiv FloorMod MatMul Maximum Minimum Mul Pow RealDiv SquaredDifference Sub
         TruncateDiv Atan2 TruncateMod BitwiseAnd BitwiseOr BitwiseXor BroadcastArgs Conv3D
         MulNoNan Xdivy Xlog1py Xlogy""",
+    "float32 > float32": "FakeQuantWithMinMaxArgs",
+    "float32 float32 float32 > float32": """FakeQuantWithMinMaxVars
+        FakeQuantWithMinMaxVarsPerChannel""",
     "T > bool": "IsFinite IsInf IsNan",
     "int32 T T > T": "Conv2DBackpropInput",
     "Tshape T T > T": "Conv3DBackpropInputV2",
@@ -119,11 +122,16 @@ _CHOSEN_TYPES = ("DstT", "out_type", "output_type", "type")  # no input tells th
 _HINTS = ("N", "use_cudnn_on_gpu", "validate_indices")  # no result depends on these
 
 _FOURIER = "RFFT RFFT2D RFFT3D IRFFT IRFFT2D IRFFT3D"
+_SEGMENTS = """SparseSegmentMean SparseSegmentMeanWithNumSegments SparseSegmentSqrtN
+    SparseSegmentSqrtNWithNumSegments SparseSegmentSum SparseSegmentSumWithNumSegments"""
 # (attribute, the value that means what TensorFlow 1.12 did, operators)
 _ADDED = (
     ("T_threshold", "float32", "NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4"),
     ("T", "float32", "AdjustContrastv2 AdjustHue AdjustSaturation CTCBeamSearchDecoder"),
-    ("T", "float32", "CTCGreedyDecoder"),
+    ("T", "float32", "CTCGreedyDecoder CTCLoss"),
+    ("Tsegmentids", "int32", _SEGMENTS),
+    ("sparse_gradient", False, _SEGMENTS),
+    ("end", "\n", "PrintV2"),
     ("Tcomplex", "complex64", _FOURIER),
     ("Treal", "float32", _FOURIER),
     ("Tk", "int32", "TopKV2"),
@@ -131,16 +139,19 @@ _ADDED = (
     ("axis", -1, "Dequantize QuantizeV2 QuantizeAndDequantizeV2 QuantizeAndDequantizeV3"),
     ("bad_indices_policy", "", "GatherNd ScatterNd TensorScatterAdd TensorScatterMax"),
     ("bad_indices_policy", "", "TensorScatterMin TensorScatterSub TensorScatterUpdate"),
+    ("bad_indices_policy", "", "ScatterNdNonAliasingAdd"),
     ("batch_dims", 0, "GatherV2"),
     ("blank_index", -1, "CTCGreedyDecoder"),
     ("dtype", "float32", "Dequantize"),
     ("ensure_minimum_range", float(np.float32(0.01)), "QuantizeV2"),
+    ("explicit_paddings", (), "DepthwiseConv2dNativeBackpropInput"),
     ("explicit_paddings", (), "Conv2D Conv2DBackpropInput DepthwiseConv2dNative MaxPool"),
     ("exponential_avg_factor", 1.0, "FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3"),
     ("grad_a", False, "MatMul"),
     ("grad_b", False, "MatMul"),
     ("grad_x", False, "BatchMatMul BatchMatMulV2 BatchMatMulV3"),
     ("grad_y", False, "BatchMatMul BatchMatMulV2 BatchMatMulV3"),
+    ("half_pixel_centers", False, "QuantizedResizeBilinear"),
     ("half_pixel_centers", False, "ResizeBicubic ResizeBilinear ResizeNearestNeighbor"),
     ("include_batch_in_index", False, "MaxPoolWithArgmax"),
     ("incompatible_shape_error", True, "Equal NotEqual"),
@@ -256,6 +267,15 @@ def types_of(proto: Proto, inputs: int) -> tuple[list[np.dtype | None], list[np.
     return [*map(element, sides[0])], [*map(element, sides[1])]
 
 
+def stated_types(part: Node) -> dict[str, str]:
+    """The attributes, such as T, that the tensors of a node under TensorFlow's name settle."""
+    if (signature := SIGNATURES.get(part.op)) is None:
+        return {}
+    names = _spread(signature.inputs, len(part.inputs)), _spread(signature.outputs, 1)
+    pairs = (*zip(names[1], part.outputs), *zip(names[0], part.inputs))
+    return {name: str(v.element) for name, v in pairs if v is not None and name not in _TYPES}
+
+
 def make_node(op: str, node: Node) -> Proto:
     """A NodeDef of `op`, as yet without name or inputs. Raises Refusal."""
     if (signature := SIGNATURES.get(op)) is None or "list" in signature.implied:
@@ -282,7 +302,7 @@ def make_node(op: str, node: Node) -> Proto:
 
 _FLAGS = frozenset(
     """Truncate adj_x adj_y align_corners clip_boxes half_pixel_centers is_training keep_dims
-    antialias binary_output exclusive incompatible_shape_error pad_per_class
+    antialias binary_output exclusive incompatible_shape_error narrow_range pad_per_class
     pad_to_max_output_size reverse sorted transpose_a transpose_b""".split()  # noqa: SIM905
 )
 
