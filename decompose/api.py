@@ -15,6 +15,7 @@ from decompose import driver
 from decompose.diagnostics import DecomposeWarning
 from decompose.files import PathLike
 from decompose.formats.opening import open_model
+from decompose.formats.sample_sources import with_samples
 from decompose.options import Options, declared_for, progress_bar
 from decompose.report.records import Comparison
 from decompose.report.report import Report
@@ -96,7 +97,8 @@ def compare(original: Any, other: Any, options: Options) -> Comparison:
 
     Give `constants`, `max_detections` and `max_candidates` as they were given to `rewrite`.
     """
-    found = compare_models(open_model(original), open_model(other), options)
+    first, second = open_model(original), open_model(other)
+    found = compare_models(first, second, with_samples(options, first.runnable().inputs))
     driver.warn(found.diagnostics, options, _warn)
     return found
 

@@ -21,6 +21,7 @@ from decompose.fitting import fit
 from decompose.formats.base import Document
 from decompose.formats.onnx.document import OnnxDocument
 from decompose.formats.onnx.files import WEIGHTS
+from decompose.formats.sample_sources import with_samples
 from decompose.options import Options
 from decompose.quantise import overrides
 from decompose.report import text
@@ -72,6 +73,8 @@ class Job:
     def __init__(
         self, source: Document, target: Any, options: Options, tell: Tell | None = None
     ) -> None:
+        if options.inputs is not None:
+            options = with_samples(options, source.runnable().inputs)
         self.source, self.rules, self.options, self._tell = source, Rules(target), options, tell
         self._reads = (*source.files, *self.rules.facts.files, *options.reads)
         self.outputs = Outputs(self._reads)

@@ -69,11 +69,16 @@ class Options:
         "--constant INPUT=VALUES",
         action="append",
     )
-    inputs: Samples | None = _option(
+    inputs: Any = _option(  # Samples, once `with_samples` has read them
         f"{_JUDGES} udo compare",
         "real samples, by input name or in files",
         "--inputs FILE",
         action="append",
+    )
+    raw_layout: str | None = _option(
+        f"{_JUDGES} udo compare",
+        "the order of the axes in .raw files: model or channels-last",
+        "--raw-layout LAYOUT",
     )
     max_detections: int | None = _option(
         _ALL, "give outputs this many rows, and add a count", "--max-detections K", type=int
@@ -146,10 +151,13 @@ class Options:
             given = getattr(self, name) or ()
             several = isinstance(given, Iterable) and not isinstance(given, str)
             object.__setattr__(self, name, tuple(given) if several else (given,))
-        if isinstance(self.inputs, Iterable) and not isinstance(self.inputs, Mapping | Sequence):
+        whole = isinstance(self.inputs, Mapping | str) or hasattr(self.inputs, "shape")
+        if not whole and (isinstance(self.inputs, Iterable) or hasattr(self.inputs, "__getitem__")):
             object.__setattr__(self, "inputs", tuple(self.inputs))
         if isinstance(self.inputs, list | tuple) and not self.inputs:
             raise DecomposeError("inputs holds no sample")
+        if self.raw_layout not in (None, "model", "channels-last"):
+            raise DecomposeError(f"raw_layout is model or channels-last, not {self.raw_layout!r}")
         if self.quantize is not None and self.quantize not in _QUANTIZE:
             raise DecomposeError(f"quantize is {' or '.join(_QUANTIZE)}, not {self.quantize!r}")
         if not isinstance(self.measure, bool | str):

@@ -19,13 +19,13 @@ from decompose.errors import DecomposeError, gist
 from decompose.files import expanded
 from decompose.formats.base import Document
 from decompose.formats.opening import open_model
+from decompose.formats.sample_files import split_name
+from decompose.formats.sample_sources import with_samples
 from decompose.ir.op_info import flatten
 from decompose.ir.value import constant_arrays
 from decompose.options import Options, declared_for, progress_bar
 from decompose.runtime.toolchain import TIMEOUT_SECONDS
 from decompose.targets.target import Target
-
-_SAMPLES = (".npy", ".npz", ".pb", ".raw")
 
 
 def add_options(parser: argparse.ArgumentParser, call: str) -> None:
@@ -44,7 +44,6 @@ def add_options(parser: argparse.ArgumentParser, call: str) -> None:
             }
         parser.add_argument(*words, **given)
         if field.name == "inputs":
-            parser.add_argument("--raw-layout", choices=arrays.LAYOUTS, help="of .raw files' axes")
             arrays.take_several(parser, *words)
     about = "fix every input that has a default"
     parser.add_argument("--stored-constants", action="store_true", help=about)
@@ -72,36 +71,24 @@ def options_of(arguments: argparse.Namespace, model: Document) -> Options:
         constants = constant_arrays(inputs) | constants
     live = [name for name in names if name not in constants]
     shapes = {n: _shape(text) for n, text in _named(arguments.shapes, live).items()}
-    reader = arrays.SampleReader(inputs, shapes, live, given.get("raw_layout"))
     read: dict[str, Any] = {
         "shapes": shapes,
         "max_sizes": _bounds(given.get("max_sizes") or ()),
         "constants": constants,
-        "inputs": reader.read(given.get("inputs") or ()) or None,
         "patterns": [item for path in given.get("patterns") or () for item in patterns_in(path)],
         "on": toolchain_of(arguments) if "on" in given else None,
         "progress": progress_bar,
         "reads": tuple(_files_named(arguments)),
     }
     plain = {field.name for field in dataclasses.fields(Options)} & given.keys()
-    return Options(**{name: given[name] for name in plain} | read)
+    return with_samples(Options(**{name: given[name] for name in plain} | read), inputs)
 
 
 def _files_named(arguments: argparse.Namespace) -> Iterator[Path]:
-    for name in ("constants", "inputs", "patterns"):
+    for name in ("constants", "patterns"):
         for setting in vars(arguments).get(name) or ():
-            for path in map(expanded, {setting, setting.rpartition("=")[2].strip()}):
-                if os.path.isdir(path):
-                    yield from (p for p in path.rglob("*") if p.suffix in _SAMPLES)
-                elif os.path.isfile(path):
-                    yield path
-                    yield from _listed_in(path) if path.suffix.lower() == ".txt" else ()
-
-
-def _listed_in(path: Path) -> Iterator[Path]:
-    for word in path.read_text("utf-8-sig", "replace").split():
-        named = Path(word.rpartition(":=")[2])
-        yield from filter(os.path.isfile, (named, path.parent / named))
+            paths = map(expanded, {setting, setting.rpartition("=")[2].strip()})
+            yield from filter(os.path.isfile, paths)
 
 
 def patterns_in(path: str) -> list[Pattern]:
@@ -119,7 +106,7 @@ def patterns_in(path: str) -> list[Pattern]:
 def _named(settings: list[str] | None, inputs: list[str]) -> dict[str, str]:
     named: dict[str, str] = {}
     for setting in settings or ():
-        name, text = arrays.split_name(setting, inputs)
+        name, text = split_name(setting, inputs)
         if named.setdefault(name, text) != text:
             raise DecomposeError(f"the input {name!r} is given both as {named[name]} and as {text}")
     return named

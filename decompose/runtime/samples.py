@@ -41,20 +41,23 @@ def listed(samples: Samples, inputs: Sequence[Value] = ()) -> Sequence[Arrays]:
 
 
 def _unstacked(sample: Arrays, inputs: Mapping[str | None, Value]) -> Sequence[Arrays]:
-    rows = {name: _rows(sample[name], inputs[name]) for name in sample if name in inputs}
+    rows = {name: rows_of(sample[name], inputs[name]) for name in sample if name in inputs}
     if len({len(column) for column in rows.values()}) > 1:
         counts = ", ".join(f"{len(column)} for {name!r}" for name, column in rows.items())
         raise DecomposeError(f"by the inputs' shapes, the numbers of samples are {counts}")
     return [{**sample, **dict(zip(rows, row))} for row in zip(*rows.values())] or [sample]
 
 
-def _rows(array: Any, value: Value) -> list[Any]:
-    shape = getattr(array, "shape", ())
+def rows_of(array: Any, value: Value) -> list[Any]:
+    """The samples in an array. It may be a stack of them, or lack a batch axis of 1."""
+    shape = tuple(getattr(array, "shape", ()))
     if value.container or not (shape and shape[0]) or value.allows(shape):
         return [array]
     if value.allows(shape[1:]):
         return list(array)
-    return [row[None] for row in array] if value.allows((1, *shape[1:])) else [array]
+    if value.allows((1, *shape[1:])):
+        return [row[None] for row in array]
+    return [array[None]] if value.allows((1, *shape)) and 1 in (value.dims or ())[:1] else [array]
 
 
 def given(samples: Samples, inputs: Sequence[Value], constants: Feeds) -> list[Feeds]:

@@ -1,5 +1,6 @@
 """Sample files are read as they were meant, or refused."""
 
+import types
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ import decompose
 from decompose.cli.arguments import options_of
 from decompose.cli.main import build_parser
 from decompose.formats.opening import open_model
+from decompose.formats.sample_sources import with_samples
+from decompose.options import Options
 
 STACK = np.arange(36, dtype=np.float32).reshape(3, 2, 2, 3)
 A, B, C = STACK[:, None]
@@ -96,3 +99,89 @@ def test_an_unclear_file_is_refused(words):
 
 def test_a_stack_is_taken_apart_in_python_too():
     assert decompose.compare("one.onnx", "one.onnx", inputs={"a": STACK}).samples == 3
+
+
+class Tensor:
+    """As PyTorch's, which numpy does not take while it has a gradient."""
+
+    def __init__(self, array):
+        self.shape, self._array = array.shape, array
+
+    def detach(self):
+        return types.SimpleNamespace(cpu=lambda: self._array)
+
+
+def given(model, inputs, **options):
+    return with_samples(
+        Options(inputs=inputs, **options), open_model(model).runnable().inputs
+    ).inputs
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        lambda: "npy",
+        lambda: Path("npz"),
+        lambda: "npy/*.npy",
+        lambda: sorted(Path("npy").iterdir()),
+        lambda: {"a": Path("stack.npy")},
+        lambda: "raw/list.txt",
+        lambda: STACK,
+        lambda: iter(STACK),
+        lambda: ((x,) for x in (A, B, C)),
+        lambda: [[Tensor(STACK[:2]), np.arange(2)], [Tensor(C), np.arange(1)]],
+        lambda: [{"a": Tensor(A)}, B, "npy/2.npy"],
+    ],
+)
+def test_python_takes_paths_and_any_iterable(inputs):
+    samples = given("one.onnx", inputs(), raw_layout="channels-last")
+    np.testing.assert_equal(samples, EACH)
+    assert {sample["a"].shape for sample in samples} == {A.shape}
+
+
+@pytest.mark.parametrize("inputs", [(A, B), [(A, B)], "stems", {"a": "stems/a.npy", "b": B}])
+def test_several_inputs_go_by_position_or_by_name(inputs):
+    np.testing.assert_equal(given("two.onnx", inputs), [{"a": A, "b": B}])
+
+
+@pytest.mark.parametrize(
+    ("model", "inputs", "why"),
+    [
+        ("two.onnx", A, "1 unnamed arrays for a, b"),
+        ("one.onnx", [(A, B)], "2 unnamed arrays for a"),
+        ("one.onnx", [1.5], "not float"),
+        ("one.onnx", [types.SimpleNamespace(getpixel=None)], "a picture is no sample"),
+        ("one.onnx", {"a": "photos/cat.jpg"}, "a picture is no sample"),
+    ],
+)
+def test_an_unclear_object_is_refused(model, inputs, why):
+    with pytest.raises(decompose.DecomposeError, match=why):
+        given(model, inputs)
+
+
+@pytest.mark.parametrize("kind", ["int32", "int64"])
+@pytest.mark.parametrize("written", ["int32", "float32"])
+@pytest.mark.parametrize("tokens", [[0, 101, 30000], [-1, 0, 0], [0, 0, 0]])
+def test_raw_integers_are_told_from_raw_floats(kind, written, tokens):
+    model = parse(f"({kind}[3] a) => ({kind}[3] y) {{ y = Neg (a) }}")
+    np.array(tokens, written).tofile("a.raw")
+    assert given(model, "a.raw")[0]["a"].tolist() == tokens
+    np.float32([0.5, 1, 2]).tofile("a.raw")
+    with pytest.raises(decompose.DecomposeError, match="fractions"):
+        given(model, "a.raw")
+
+
+def test_a_call_reads_its_samples_and_does_not_write_over_them():
+    assert decompose.compare("one.onnx", "one.onnx", inputs="npy").samples == 3
+    with pytest.raises(decompose.DecomposeError, match=r"input_0\.pb"):
+        decompose.rewrite("two.onnx", "core", inputs="named", output="named/input_0.pb")
+
+
+@pytest.mark.parametrize(
+    ("head", "kind"),
+    [(b"\x1c\0\0\0TFL3", "TensorFlow Lite"), (b'\n\1\0\0\0\0\0\0{"', "safetensors")],
+)
+def test_a_model_of_another_format_is_named(head, kind):
+    Path("model.bin").write_bytes(head + bytes(32))
+    with pytest.raises(decompose.DecomposeError, match=kind):
+        decompose.analyze("model.bin", "core")
