@@ -18,6 +18,11 @@ from decompose.ir.value import Value
 
 NEWEST_OPSET = signatures.OPSETS[""]  # every operator means what it does here
 WHOLE = "Cast@whole"  # a Cast of floats that are known to be values of the new type already
+_OWN_MARKS = re.compile(
+    r"decompose:: | (Best|Padded|Shortlist)(?=NonMax) | (?<=tensorflow)\.\w+(?=::)"
+    r"| (?<=[A-Za-z])@(\d+|whole)\b",
+    re.VERBOSE,
+)
 # Exporters give these, like "?" and "-1", to every open size. Such sizes need not be equal.
 _ANY_SIZE = (
     "any",
@@ -41,6 +46,11 @@ def qualified(domain: str, op_type: str) -> str:
 def plain(op: str) -> str:
     """The operator as targets list it: 'Softmax@11' is 'Softmax'."""
     return op.partition("@")[0]
+
+
+def shown(text: str) -> str:
+    """An operator, or a sentence, with those of our own making as the ones that they stand for."""
+    return _OWN_MARKS.sub("", text).replace("TruePlaces", "NonZero")
 
 
 @functools.cache

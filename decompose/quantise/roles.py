@@ -26,7 +26,7 @@ EXACT = "it computes indices, masks or counts"
 def owner_of(node: Node) -> tuple[str, str]:
     """The operator and the label of the user's node that it is, or stands in for."""
     op, label = node.source or (node.op, node.label)
-    return schema.plain(op).removeprefix("decompose::"), label
+    return schema.shown(op), label
 
 
 def known_plan(network: Network, scheme: Scheme) -> Plan:

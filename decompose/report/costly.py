@@ -6,6 +6,7 @@ import collections
 from collections.abc import Iterable, Iterator
 
 from decompose.ir.node import Node
+from decompose.ir.schema import shown
 from decompose.passes.state import Fitting
 from decompose.planning.cost import work_of
 
@@ -22,7 +23,7 @@ def costly(fitting: Fitting) -> Iterator[str]:
     after: dict[str, float] = collections.defaultdict(float)
     labels: dict[str, list[str]] = collections.defaultdict(list)
     for item in fitting.replacements:
-        labels[item.node.op] += [repr(node.label) for node in item.nodes]
+        labels[item.node.op] += [repr(shown(node.label)) for node in item.nodes]
         before[item.node.op] += work(item.original.nodes) * len(item.nodes)
         after[item.node.op] += work(item.lowering.graph.nodes) * len(item.nodes)
     grown = [op for op in after if after[op] > _GROWTH * before[op]]

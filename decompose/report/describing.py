@@ -7,17 +7,18 @@ from collections.abc import Hashable, Iterator, Mapping
 
 from decompose.authoring import PRICED
 from decompose.diagnostics import Approximated, DeviceCaveat, NotQuantised, Unused
-from decompose.errors import Refusal, Remedy, UnsupportedError
+from decompose.errors import Remedy, UnsupportedError
 from decompose.formats.base import Document
 from decompose.ir.node import Node
 from decompose.ir.op_info import Trait, flatten, has
-from decompose.ir.schema import plain
+from decompose.ir.schema import plain, shown
 from decompose.passes.state import Fitting
 from decompose.planning.planner import work_in
 from decompose.planning.replacement import Replacement
 from decompose.report import integers, remedies, text
 from decompose.report.causes import root_causes
 from decompose.report.costly import costly
+from decompose.report.owners import Owners
 from decompose.report.records import Blocker, Estimated, Replaced, Simplified
 from decompose.report.report import Report
 from decompose.report.rounds import in_one_round
@@ -32,7 +33,7 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
     """`errors` are those measured for replacements alone."""
     rules, record = fitting.dialect.rules, fitting.interface.record
     blockers = in_one_round(fitting, _blockers)
-    stuck = not fitting.unpinned and any(blocker.remedy is None for blocker in blockers)
+    stuck = any(blocker.remedy is None for blocker in blockers)
     fragile = tuple(integers.fragile(fitting))
     quantising = fitting.options.quantize or fitting.options.overrides is not None
     return Report(
@@ -93,9 +94,9 @@ def _replaced(fitting: Fitting, errors: Mapping[Replacement, float]) -> Iterator
                 new_ops[plain(node.op)] += len(item.nodes)
         checked = all(item in errors for item in group)
         yield Replaced(
-            op=plain(group[0].node.op).removeprefix("decompose::"),
-            nodes=tuple(node.label for item in group for node in item.nodes),
-            patterns={pattern.name: pattern.formula for pattern in lowering.patterns},
+            op=shown(group[0].node.op),
+            nodes=tuple(shown(node.label) for item in group for node in item.nodes),
+            patterns={pattern.name: shown(pattern.formula) for pattern in lowering.patterns},
             new_ops=dict(new_ops.most_common()),
             finite_only=lowering.finite_only,
             stated_error=lowering.error,
@@ -131,22 +132,29 @@ def _unused(fitting: Fitting) -> Iterator[Unused]:
 
 
 def _blockers(fitting: Fitting, advice: remedies.Remedies) -> Iterator[Blocker]:
-    if unpinned := fitting.unpinned:
-        shapes = ", ".join(map(repr, unpinned))
-        reason = f"{fitting.dialect.rules.name} needs fixed shapes, not {shapes}"
+    causes, owners, name = root_causes(fitting), Owners(fitting), fitting.rules.name
+    sized = [node for node, refusal in causes.items() if refusal.remedy is Remedy.SHAPES]
+    if unpinned := fitting.unpinned or remedies.open_inputs(sized, fitting.graph):
+        reason = f"{name} needs fixed shapes, not {', '.join(map(repr, unpinned))}"
+        if not fitting.unpinned:
+            op, label, why, _ = owners.blamed(sized[0], causes[sized[0]].reason)[0]
+            several = f"{len(sized):,} nodes, such as " * (len(sized) > 1)
+            reason += f", for {several}{op} {label!r}: {why}"
         names = tuple(value.name or "" for value in unpinned)
         yield Blocker(INPUT, names, reason, advice.pin_shapes(unpinned))
-    groups: dict[tuple[str, str], list[tuple[Node, Refusal]]] = {}
-    for node, refusal in root_causes(fitting).items():
-        groups.setdefault((plain(node.op), refusal.reason), []).append((node, refusal))
-    for (op, reason), group in groups.items():
-        nodes, refusal = [node for node, _ in group], group[0][1]
-        remedy = advice.of(nodes, refusal, fitting)
-        if refusal.remedy is Remedy.SHAPES and unpinned:
-            remedy = None  # said above
-        elif refusal.remedy is Remedy.SHAPES and remedy is None:
+        causes = {node: why for node, why in causes.items() if why.remedy is not Remedy.SHAPES}
+    groups: dict[tuple[str, str, str | None], list[tuple[Node, str]]] = {}
+    reasons: dict[Hashable, str] = {}  # one for a node of the user's, however many parts it has
+    for node, refusal in causes.items():
+        for op, label, reason, remedy in owners.blamed(node, refusal.reason):
+            if reasons.setdefault((op, label, refusal.remedy), reason) == reason:
+                groups.setdefault((op, reason, remedy), []).append((node, label))
+    for (op, reason, remedy), group in sorted(groups.items(), key=lambda item: not item[0][2]):
+        nodes, refusal = [node for node, _ in group], causes[group[0][0]]
+        remedy = remedy or advice.of(nodes, refusal, fitting)
+        if refusal.remedy is Remedy.SHAPES and remedy is None:
             reason += ", and an earlier node makes it depend on the data"
-        yield Blocker(op, tuple(node.label for node in nodes), reason, remedy)
+        yield Blocker(op, tuple(dict.fromkeys(label for _, label in group)), reason, remedy)
 
 
 def _interface(fitting: Fitting) -> Iterator[str]:
@@ -186,4 +194,4 @@ def _growth(fitting: Fitting) -> Iterator[str]:
 def _risks(fitting: Fitting) -> Iterator[Approximated]:
     first = {risk: item.node for item in fitting.replacements[::-1] for risk in item.lowering.risks}
     for risk, node in first.items():
-        yield Approximated(f"{plain(node.op)} {node.label!r} was replaced although {risk}.")
+        yield Approximated(f"{shown(node.op)} {node.label!r} was replaced although {risk}.")

@@ -19,7 +19,7 @@ from decompose.ir.quantisation import (
     is_quantise,
     rounds_to_whole,
 )
-from decompose.ir.schema import plain
+from decompose.ir.schema import shown
 from decompose.passes.state import Fitting
 
 _ADVICE = "Giving the float model, with quantize= (--quantize), avoids that."
@@ -48,7 +48,7 @@ def wrong_in_integers(fitting: Fitting) -> set[str]:
         source = links.producer(node.operands[0])
         fed = source and source.operands and is_dequantise(links.producer(source.operands[0]))
         if source and fed and not rules.takes_quantised(source.op, str(params.dtype)):
-            found.update([plain(source.op)] * (source not in fitting.kept))
+            found.update([shown(source.op)] * (source not in fitting.kept))
     return found
 
 
@@ -71,7 +71,7 @@ def assumptions(record: QuantisationRecord) -> Iterator[NotChecked]:
     for node, reason in list(record.floats.items())[:1]:
         yield NotQuantised(
             f"{len(record.floats)} quantised nodes are replaced in float, such as"
-            f" {plain(node.op)} {node.label!r}: {reason}. {_ADVICE}"
+            f" {shown(node.op)} {node.label!r}: {reason}. {_ADVICE}"
         )
     for label, (low, high) in list(record.assumed.items())[:1]:
         yield RangeUnknown(
@@ -80,7 +80,7 @@ def assumptions(record: QuantisationRecord) -> Iterator[NotChecked]:
         )
     for node in record.sampled[:1]:
         yield RangeUnknown(
-            f"{len(record.sampled)} quantised replacements, such as that of {plain(node.op)}"
+            f"{len(record.sampled)} quantised replacements, such as that of {shown(node.op)}"
             f" {node.label!r}, have their ranges from the samples, and can be wrong beyond them."
         )
 
@@ -88,7 +88,7 @@ def assumptions(record: QuantisationRecord) -> Iterator[NotChecked]:
 def fragile(fitting: Fitting) -> Iterator[str]:
     """Of a float model: the replacements whose floats are positions, indices or ranks."""
     found = dict.fromkeys(
-        plain(item.node.op).removeprefix("decompose::")
+        shown(item.node.op)
         for item in fitting.replacements
         if has(item.node.op, Trait.SAMPLES | Trait.DETECTS)
         or any(map(rounds_to_whole, item.lowering.graph.nodes))

@@ -45,8 +45,6 @@ class Remedies:
     def of(self, nodes: Sequence[Node], refusal: Refusal, fitting: Fitting) -> str | None:
         graph, limits = fitting.graph, fitting.legality.limits
         if refusal.remedy is Remedy.SHAPES:
-            if unpinned := [value for value in _inputs_behind(nodes, graph) if not value.is_static]:
-                return self.pin_shapes(unpinned)
             return self._pin_constants(_what_sets_sizes(nodes, graph))
         if refusal.remedy is Remedy.CONSTANTS:
             return self._pin_constants(_settings_behind(nodes, graph))
@@ -104,6 +102,10 @@ class Remedies:
         given = ", ".join(f"{json.dumps(name, ensure_ascii=False)}: ..." for name in known)
         flags = " ".join(f"--constant {shlex.quote(f'{name}=...')}" for name in known)
         return f"If its value is known now, pass constants={{{given}}} ({flags})."
+
+
+def open_inputs(nodes: Sequence[Node], graph: Graph) -> list[Value]:
+    return [value for value in _inputs_behind(nodes, graph) if not value.is_static]
 
 
 def _settings_behind(nodes: Sequence[Node], graph: Graph) -> list[str | None]:

@@ -14,7 +14,7 @@ from decompose.passes.state import Fitting
 from decompose.report.records import Blocker
 from decompose.report.remedies import Remedies
 
-_MAX_ROUNDS, _MAX_SHOWN = 8, 3
+_MAX_ROUNDS = 8
 
 
 def in_one_round(
@@ -31,10 +31,14 @@ def in_one_round(
             errors.append(f"After that, {error}")
             break
     first = list(blockers_of(fitting, advice))  # again, with all the shapes and constants
-    later = {}
+    later, lasting = {}, list[Blocker]()  # what the advice brings to light, and does not clear
     for trial in rounds[1:]:
         blockers = list(blockers_of(trial, advice))
-        for item in [item for item in blockers if item.remedy] or blockers[:_MAX_SHOWN]:
+        if trial is rounds[-1] and not any(item.remedy for item in blockers):
+            listed = {label for item in first for label in item.nodes if not item.remedy}
+            lasting = [item for item in blockers if not listed.issuperset(item.nodes)]
+            break
+        for item in (item for item in blockers if item.remedy):
             about = f"After that, {item.op} {item.nodes[0]!r}: {item.reason}."
             later[item.remedy or item.reason] = f"{about} {item.remedy or ''}".rstrip()
     said = {item.remedy or item.reason for item in first}
@@ -42,7 +46,7 @@ def in_one_round(
         last = max(index for index, item in enumerate(first) if item.remedy)
         remedy = "\n    ".join([first[last].remedy or "", *added])
         first[last] = dataclasses.replace(first[last], remedy=remedy)
-    return tuple(first)
+    return (*first, *lasting)
 
 
 def _as_advised(fitting: Fitting, advice: Remedies) -> Options:

@@ -6,7 +6,7 @@ import dataclasses
 from html import escape
 
 from decompose.ir.node import Graph
-from decompose.ir.schema import parts
+from decompose.ir.schema import parts, shown
 
 MAX_DRAWN_NODES = 24
 _BOX_HEIGHT, _ROW, _GAP, _LETTER, _LANE = 22, 38, 14, 7.3, 9
@@ -32,7 +32,7 @@ def sketch(graph: Graph) -> tuple[Box, ...] | None:
     for node in graph.nodes:
         sources = dict.fromkeys(made_by[value] for value in node.operands if value in made_by)
         made_by |= dict.fromkeys(node.results, len(boxes))
-        boxes.append(Box(parts(node.op)[1], tuple(sources)))
+        boxes.append(Box(parts(shown(node.op))[1], tuple(sources)))
     return tuple(boxes)
 
 

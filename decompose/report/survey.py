@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from decompose.errors import DecomposeError
 from decompose.fitting import fit
 from decompose.formats.base import Document
-from decompose.ir.schema import plain
 from decompose.options import Options, silently
+from decompose.report.causes import root_causes
+from decompose.report.owners import Owners
 from decompose.report.records import TargetFit
 from decompose.report.text import INPUT
 from decompose.targets.files import shipped
@@ -28,7 +29,13 @@ def survey(source: Document, framework: str, options: Options) -> Iterator[Targe
         except DecomposeError:  # a node that only this target has to read is invalid
             yield TargetFit(rules.name, rules.facts.evidence, False, 0, 0, {"invalid node": 1})
             continue
-        blocked = [INPUT] * len(fitting.unpinned) + [plain(node.op) for node in fitting.blocked]
+        owners = Owners(fitting)
+        blames = (
+            x for n, why in root_causes(fitting).items() for x in owners.blamed(n, why.reason)
+        )
+        blocked = [INPUT] * len(fitting.unpinned) + [
+            op for op, _ in dict.fromkeys(x[:2] for x in blames)
+        ]
         yield TargetFit(
             rules.name,
             rules.facts.evidence,

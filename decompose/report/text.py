@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from decompose.report.records import Comparison, Finding, Record, Replaced
 
-INPUT = "Input"  # stands for the operator of a blocker that is an input
+INPUT, OUTPUT = "Input", "Output"  # in place of the operator, for a blocker that is one
 _MAX_NAMED, _MAX_REPAIRS = 3, 8
 VERBS = {"refused": "refuses", "crashed": "crashes on", "wrong": "is wrong on"}
 REMOVED = "Inlined, unrolled or dropped"
@@ -104,10 +104,13 @@ def finding(item: Finding) -> str:
 
 def verdict(report: Record) -> str:
     if not report.fits:
-        count = sum(len(item.nodes) for item in report.blockers if item.op != INPUT)
+        inner = (item for item in report.blockers if item.op not in (INPUT, OUTPUT))
+        count = len({(item.op, label) for item in inner for label in item.nodes})
         total = report.nodes_before if count <= report.nodes_before else report.nodes_after
         nodes = f"{count:,} of {total:,} nodes {'has' if count == 1 else 'have'}"
-        why = f"{nodes} no lowering" if count else "its shapes are not fixed"
+        why = f"{nodes} no lowering" if count else "its inputs or outputs must change"
+        if not count and any("needs fixed shapes" in item.reason for item in report.blockers):
+            why = "its shapes are not fixed"
         return f"{report.model} does not fit {report.target}: {why}."
     if report.refusal:
         return f"{report.model} fits {report.target}, and is refused."

@@ -260,7 +260,7 @@ class PieceCheck:
     def _mismatch(self, kind: str, what: str) -> VerificationError:
         node, patterns = self.replacement.node, self.replacement.lowering.patterns
         return VerificationError(
-            f"the replacement of {schema.plain(node.op)} {node.label!r}"
+            f"the replacement of {schema.shown(node.op)} {node.label!r}"
             f" ({', '.join(pattern.name for pattern in patterns)}) is wrong"
             f" on {hostile.DESCRIPTIONS[kind]}: {what}",
             node.label,

@@ -160,7 +160,7 @@ def _check_alone(
     ]
     operands = operands_of(original.runnable, pieces := [*fitting.replacements, *rules], feeds)
     for replacement in fitting.options.progress(pieces, "checking replacements"):
-        op, first = schema.plain(replacement.node.op), replacement.lowering.patterns[0]
+        op, first = schema.shown(replacement.node.op), replacement.lowering.patterns[0]
         owner = original.document if replacement in rules else fitting.dialect
         piece = PieceCheck(
             replacement, original.document, owner, cases_for(first, replacement.node.op)

@@ -148,3 +148,46 @@ def test_one_refusal_names_every_argument():
     assert "approximate=True" in said
     options = {"constants": ..., "max_detections": 100, "approximate": True}
     assert decompose.analyze(model, "snpe", shapes=advised_shapes(said), **options).fits
+
+
+def blamed(model, target, **options):
+    return [(item.op, *item.nodes) for item in decompose.analyze(model, target, **options).blockers]
+
+
+@pytest.mark.parametrize("target", ["snpe", "rknn", "openvino-2023"])
+def test_an_open_input_is_one_blocker_however_many_nodes_wait_for_it(target):
+    body = "s = Shape (x) c = ConstantOfShape (s) e = Expand (c, s) t = Tile (e, s) y = Neg (t)"
+    assert blamed(model_of("float[1,n] x", body), target) == [("Input", "x")]
+
+
+def test_what_fixed_shapes_would_not_clear_is_listed_with_them():
+    model = model_of("int16[n] x", "s = Shape (x) r = Reshape (x, s) y = Abs (r)")
+    assert blamed(model, decompose.Target("few", ["Abs"], static_shapes=True)) == [("Input", "x")]
+    assert blamed(model, decompose.Target("few", ["Sin"], static_shapes=True))[1:] == [("Abs", "y")]
+
+
+def test_nodes_after_a_size_that_depends_on_the_data_are_not_listed():
+    body = "i = NonZero (x) s = Shape (i) c = ConstantOfShape (s) y = Tile (c, s)"
+    assert blamed(model_of("float[8] x", body), "snpe") == [("NonZero", "i")]
+
+
+def test_an_input_or_an_output_that_must_change_is_named():
+    deep = "float[2,1,4,6,8]"
+    model = parse(f"({deep} x) => ({deep} y) {{ a = Relu (x) y = Sigmoid (a) }}")
+    assert blamed(model, "ncnn") == [("Input", "x"), ("Output", "y")]
+    model = parse("(float[8] x) => (bool[8] y) <float zero = {0}> { y = Greater (x, zero) }")
+    assert blamed(model, "ncnn") == [("Output", "y")]
+
+
+@pytest.mark.parametrize("target", ["snpe", ["Relu", "Add"]], ids=str)
+@pytest.mark.parametrize("candidates", [None, 4])
+def test_a_report_names_nothing_of_our_own_making(target, candidates):
+    model = model_of(
+        "float[1,8,4] boxes, float[1,1,8] scores",
+        "kept = NonMaxSuppression (boxes, scores, most) y = NonZero (kept)",
+        most=[3],
+    )
+    report = decompose.analyze(model, target, max_detections=3, max_candidates=candidates)
+    said = f"{report}{report.to_json()}{report.to_html()}"
+    assert not re.search(r"decompose::|[a-z]NonMaxSuppression|TruePlaces", said)
+    assert {label for item in report.blockers for label in item.nodes} <= {"kept", "y"}
