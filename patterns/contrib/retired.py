@@ -106,7 +106,7 @@ def aten_normalisation(
     x: Tensor,
     gain: Tensor | None,
     bias: Tensor | None,
-    *,
+    *others: Tensor | None,
     operator: str,
     normalized_shape: Sequence[int] = (),
     num_groups: int = 0,
@@ -116,6 +116,7 @@ def aten_normalisation(
     overload_name: str = "",
 ) -> Tensor:
     """LayerNormalization or GroupNormalization"""
+    b.require(not others, f"PyTorch's {operator} has no pattern with these inputs")
     if operator == "layer_norm" and normalized_shape:
         scale = np.ones(normalized_shape) if gain is None else gain
         return b.LayerNormalization(x, scale, bias, axis=-len(normalized_shape), epsilon=eps)

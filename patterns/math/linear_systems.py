@@ -18,7 +18,7 @@ def solved(b: Builder, a: Tensor, sides: Tensor | None = None) -> Tensor:
     size, row_axis = a.size(-1), a.rank - 2
     b.require(size > 0 and a.size(-2) == size, "the matrix must be square")
     b.reserve(nodes=20 * size)
-    if sides is not None and a.dims[:-2] != sides.dims[:-2]:
+    if sides is not None and (a.dims or ())[:-2] != (sides.dims or ())[:-2]:
         return solved(b, a) @ sides
     if sides is None:
         sides = b.constant(np.eye(size), a.dtype).expand(*a.extents)
@@ -101,7 +101,6 @@ def _numpy_cholesky_inverse(factor: np.ndarray, upper: Any = False) -> np.ndarra
 _OPERATORS: dict[str, tuple[tuple[int, ...], Callable[..., Tensor], Callable[..., Any]]] = {
     "inverse": ((1,), solved, np.linalg.inv),
     "linalg_inv": ((1,), solved, np.linalg.inv),
-    "linalg_inv_ex": ((1, 2), lambda b, x, *_: solved(b, x), lambda x, *_: np.linalg.inv(x)),
     "linalg_solve": ((2, 3), _solve, _numpy_solve),
     "linalg_solve_triangular": ((5,), _solve_triangular, _numpy_solve_triangular),
     "cholesky_inverse": ((1, 2), _cholesky_inverse, _numpy_cholesky_inverse),
@@ -114,6 +113,9 @@ _OPERATORS: dict[str, tuple[tuple[int, ...], Callable[..., Tensor], Callable[...
     "matrix_power": ((2,), _power, lambda x, n: np.linalg.matrix_power(x, int(n))),
     "det": ((1,), lambda b, x: b.Det(x), np.linalg.det),
     "linalg_det": ((1,), lambda b, x: b.Det(x), np.linalg.det),
+    "logdet": ((1,), lambda b, x: b.Log(b.Det(x)), lambda x: np.log(np.linalg.det(x))),
+    "tril": ((1, 2), lambda b, *inputs: b.Trilu(*inputs, upper=0), np.tril),
+    "triu": ((1, 2), lambda b, *inputs: b.Trilu(*inputs, upper=1), np.triu),
     "mT": ((1,), lambda b, x: _flipped(x), lambda x: x.swapaxes(-1, -2)),
 }
 
@@ -132,13 +134,12 @@ def _aten_case(d: Draw) -> Case:
     sides = d.array(d.choice(x.shape, x.shape[-2:]))
     flags = [Fixed(bool(d.flag())) for _ in range(3)]
     inputs: dict[str, list[Any]] = {
-        "linalg_inv_ex": [x, flags[0]],
         "linalg_solve": d.choice([x, sides, flags[0]], [x, d.array(x.shape[:-1])]),
         "linalg_solve_triangular": [x, sides, *flags],
         "cholesky_inverse": [x, flags[0]],
         "cholesky_solve": [sides, x, flags[0]],
     }
-    rest = [Fixed(d.integer(-2, 3))] * ("power" in name)
+    rest = [Fixed(d.integer(-2, 3))] * ("power" in name or name in ("tril", "triu"))
     return d.case(*inputs.get(name, [x, *rest]), operator=name)
 
 
@@ -150,7 +151,7 @@ def _aten(x: np.ndarray, *rest: np.ndarray, operator: str, **_: object) -> np.nd
 def aten_linear_algebra(
     b: Builder, *inputs: Tensor, operator: str, overload_name: str = ""
 ) -> Tensor:
-    """Products, and elimination with row exchanges"""
+    """Products, triangles, and elimination with row exchanges"""
     b.only_if(operator in _OPERATORS)
     counts, form, _ = _OPERATORS[operator]
     b.require(len(inputs) in counts and None not in inputs, f"{operator} has other inputs")

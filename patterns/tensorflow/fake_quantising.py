@@ -68,7 +68,7 @@ def tensorflow_fake_quant_of_variables(
 
 def _case(d: Draw) -> Case:
     x = np.asarray(d.array(d.shape(1)) * np.float32(2))
-    options = {"num_bits": d.choice(None, 2, 4, 16), "narrow_range": d.choice(None, True)}
+    options: dict[str, Any] = {"num_bits": d.choice(None, 2, 4, 16), "narrow_range": d.flag()}
     shape = x.shape[-1:] if d.op.endswith("PerChannel") else ()
     low = np.asarray(d.array(shape) - 1, np.float32)
     high = np.asarray(low + abs(d.array(shape)) * 3 + 0.5, np.float32)

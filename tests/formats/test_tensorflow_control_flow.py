@@ -171,7 +171,9 @@ def test_a_loop_over_an_open_batch_is_unrolled():
 
 def test_a_loop_of_open_length_asks_for_shapes():
     graph = traced(scan, "frozen", shape=(None, 4))
-    with pytest.raises(decompose.UnsupportedError, match=r"(?s)1 of \d+ nodes.*--shape x:0="):
+    with pytest.raises(
+        decompose.UnsupportedError, match=r"(?s)Input 'x:0'.*trip count.*--shape x:0="
+    ):
         decompose.rewrite(graph, OLD)
     assert_rewrites(graph, ATLAS, shapes={"x:0": [3, 4]})
 
