@@ -95,6 +95,19 @@ def pow_in_one_float_type(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     return b.Pow(x.cast(real), y.cast(real)).cast(x.dtype)
 
 
+def _whole_exponents(d: Draw) -> Case:
+    x = d.array(d.shape())
+    return d.case(x, d.array(d.broadcastable(x.shape), d.choice("int32", "int64")))
+
+
+@pattern("Pow", draw=_whole_exponents)
+def pow_by_parity(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    """x ** even * x ** odd, for an integer exponent, whose last bit a float may lose"""
+    b.only_if(x.dtype == np.float32 and y.dtype.kind == "i" and not _holds(x.dtype, y))
+    odd = b.Mod(y, 2, fmod=1)
+    return b.Pow(x, (y - odd).cast(x.dtype)) * b.Pow(x, odd.cast(x.dtype))
+
+
 def _holds(dtype: np.dtype, x: Tensor) -> bool:
     if not x.is_constant:
         return np.can_cast(x.dtype, dtype)

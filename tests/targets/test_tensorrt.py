@@ -111,3 +111,10 @@ def test_pytorchs_inverse_exchanges_rows(operator):
     np.testing.assert_allclose(
         run(result, x=np.float32([[0, 2], [4, 0]]))[0], [[0, 0.25], [0.5, 0]]
     )
+
+
+def test_an_integer_exponent_keeps_its_last_bit():
+    model = parse("(float[3] x, int32[3] n) => (float[3] y) { y = Pow (x, n) }", 17)
+    result = decompose.rewrite(model, "tensorrt-8")
+    got = run(result, x=np.float32([-1, -2, 0]), n=np.int32([2**24 + 1, -3, -1]))
+    assert got[0].tolist() == [-1, -0.125, np.inf]
