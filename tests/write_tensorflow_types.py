@@ -13,8 +13,11 @@ complex64 complex128""".split()  # noqa: SIM905
 LEFT_OUT = re.compile(r"Grad|BackpropFilter|Dataset|Summary|DenseHashTableV2|^Debug|^Quantized")
 
 
-# Its kernel is registered for every type, and fails on these when it runs.
-FAILS = {("Tile", "T"): ("int8", "uint16", "uint32", "uint64", "bfloat16")}
+# Their kernels are registered for these types, and fail or are wrong when they run.
+FAILS = {
+    ("Round", "T"): ("int32", "int64"),
+    ("Tile", "T"): ("int8", "uint16", "uint32", "uint64", "bfloat16"),
+}
 
 
 def types_of(op, attribute, registered):
