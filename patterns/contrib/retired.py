@@ -97,16 +97,16 @@ def crop_cases(d: Draw) -> Case:
     return d.case(d.array([1, 2, 6, 7]), border=border, scale=d.choice(None, [2, 3]))
 
 
-_ATEN = ("ATen", "org.pytorch.aten::ATen")
+ATEN = ("ATen", "org.pytorch.aten::ATen")
 
 
-@pattern(*_ATEN)
+@pattern(*ATEN)
 def aten_normalisation(
     b: Builder,
     x: Tensor,
     gain: Tensor | None,
     bias: Tensor | None,
-    *,
+    *others: Tensor | None,
     operator: str,
     normalized_shape: Sequence[int] = (),
     num_groups: int = 0,
@@ -116,6 +116,7 @@ def aten_normalisation(
     overload_name: str = "",
 ) -> Tensor:
     """LayerNormalization or GroupNormalization"""
+    b.require(not others, f"PyTorch's {operator} has no pattern with these inputs")
     if operator == "layer_norm" and normalized_shape:
         scale = np.ones(normalized_shape) if gain is None else gain
         return b.LayerNormalization(x, scale, bias, axis=-len(normalized_shape), epsilon=eps)
@@ -137,7 +138,7 @@ def _aten(
     return (unit.reshape(x.shape) * gain + bias).astype(x.dtype)
 
 
-@cases(*_ATEN, reference=_aten, undefined=("offset", "mask", "huge", "inf", "nan"))
+@cases(*ATEN, reference=_aten, undefined=("ties", "wide", "offset", "mask", "huge", "inf", "nan"))
 def aten_cases(d: Draw) -> Case:
     x = d.array([d.integer(1, 2), 4, d.integer(3, 6)])
     if d.flag():
