@@ -61,7 +61,8 @@ class Domain:
             return
         if not self.is_certain:
             raise Refusal(f"{reason}, which not every size gives, and it lies in a branch")
-        if self.always(~condition):
+        read = (root for root, size in zip(self.roots, condition.shape[::-1]) if size > 1)
+        if self.always(~condition) or any(self.always(~(condition & (root > 0))) for root in read):
             raise Refusal(f"{reason}, which no size up to the bounds gives")
         self.allowed[condition.shape] = condition & self.allowed.get(condition.shape, True)
         self._valid.clear()
@@ -105,5 +106,5 @@ class Domain:
 
 def _projected(allowed: Table, shape: tuple[int, ...]) -> Table:
     own = ((1,) * allowed.ndim + shape)[len(shape) :]
-    kept = allowed.any(tuple(a for a, size in enumerate(own) if size == 1), keepdims=True)
+    kept = np.asarray(allowed.any(tuple(a for a, n in enumerate(own) if n == 1), keepdims=True))
     return kept.reshape(kept.shape[max(kept.ndim - len(shape), 0) :])

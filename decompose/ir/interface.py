@@ -100,11 +100,10 @@ class Interface:
             pairs = ((known.get(port.name), port) for port in getattr(self, side))
             return [_composed(old, new) for old, new in pairs if old]
 
-        own = {name: item for name, item in vars(self).items() if item}
+        own: dict[str, Any] = {name: item for name, item in vars(self).items() if item}
         own |= {side: ports(side) for side in _SIDES}
-        return dataclasses.replace(
-            earlier, **own | {"constants": earlier.constants | self.constants}
-        )
+        own["constants"] = earlier.constants | self.constants
+        return dataclasses.replace(earlier, **own)
 
     def accepts(self, sizes: Sequence[int]) -> bool:
         within = all(low <= n <= high for n, (low, high) in zip(sizes, self.bounds.values()))

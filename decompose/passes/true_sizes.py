@@ -51,7 +51,7 @@ class TrueSizes:
                 padder.domain.restrict(roots[name] == 1, "")
         padder.given_roots = len(roots)
         known = {
-            name: np.asarray(parts) if isinstance(parts, int) else sum(map(roots.get, parts))
+            name: np.asarray(parts) if isinstance(parts, int) else sum(roots[p] for p in parts)
             for name, parts in self.axes.items()
             if isinstance(parts, int) or fit_together(*(roots[part] for part in parts))
         }

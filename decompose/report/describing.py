@@ -141,7 +141,7 @@ def _blockers(fitting: Fitting, advice: remedies.Remedies) -> Iterator[Blocker]:
             several = f"{len(sized):,} nodes, such as " * (len(sized) > 1)
             reason += f", for {several}{op} {label!r}: {why}"
         names = tuple(value.name or "" for value in unpinned)
-        yield Blocker(INPUT, names, reason, advice.pin_shapes(unpinned))
+        yield Blocker(INPUT, names, reason, advice.pin_shapes(unpinned) + advice.bound_sizes)
         causes = {node: why for node, why in causes.items() if why.remedy is not Remedy.SHAPES}
     groups: dict[tuple[str, str, str | None], list[tuple[Node, str]]] = {}
     reasons: dict[Hashable, str] = {}  # one for a node of the user's, however many parts it has

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import json
 import shlex
@@ -10,12 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from decompose.errors import Refusal, Remedy
+from decompose.errors import DecomposeError, Refusal, Remedy
 from decompose.ir.node import Graph, Node
 from decompose.ir.op_info import info_of
 from decompose.ir.value import Value, constant_arrays
 from decompose.options import Arrays
+from decompose.passes import PASSES
+from decompose.passes.bound_sizes import bound_sizes
 from decompose.passes.state import Fitting
+from decompose.passes.varying_axes import names_of, size_of
 from decompose.report.proposals import ShapeSearch
 from decompose.runtime import samples
 
@@ -80,6 +84,32 @@ class Remedies:
             return f"Pass {given}, and only samples of those sizes."
         sample = "a real sample as inputs= (--inputs), or else " * (by_sample and len(shapes) > 1)
         return f"Pass {sample}{given}, with your own sizes."
+
+    @functools.cached_property
+    def bound_sizes(self) -> str:
+        """Where `max_sizes` can follow the open sizes through the graph."""
+        fitting, options, bounds = self._fitting, self._fitting.options, dict[str, int]()
+        given = samples.listed(options.inputs or (), fitting.graph.inputs)
+        for value in (value for value in fitting.unpinned if value.name in self._proposed):
+            seen = (np.shape(sample[value.name]) for sample in given if value.name in sample)
+            for name, *sizes in zip(names_of(value), self._proposed[value.name or ""], *seen):
+                bounds |= {name: max(*sizes, bounds.get(name, 1))} if isinstance(name, str) else {}
+        others = ((name, {k: n for k, n in bounds.items() if k != name}) for name in bounds)
+        bounds = {name: bounds[name] for name, rest in others if size_of(name, rest) is None}
+        if not options.advise or options.partial or max(bounds.values(), default=1) == 1:
+            return ""
+        trial = dataclasses.replace(fitting, options=dataclasses.replace(options, max_sizes=bounds))
+        try:
+            for apply in PASSES[: PASSES.index(bound_sizes) + 1]:
+                apply(trial)
+        except DecomposeError:
+            return ""
+        if not all(refusal.remedy is Remedy.MAX_DETECTIONS for refusal in trial.blocked.values()):
+            return ""
+        flags = " ".join(f"--max-size {shlex.quote(f'{name}={n}')}" for name, n in bounds.items())
+        rows = ", and max_detections" * bool(trial.blocked)
+        named = json.dumps(bounds, ensure_ascii=False)
+        return f"\n    For all sizes up to a bound, rewrite with max_sizes={named} ({flags}){rows}."
 
     @functools.cached_property
     def sample(self) -> Arrays:

@@ -24,6 +24,7 @@ TENSORFLOW, OPTIMISING_TENSORFLOW = "TensorFlow", "TensorFlow with its optimiser
 Feeds = dict[str, np.ndarray]
 
 _ROOM, _LEAST_ROOM = 1.5, 1 << 26  # for mapped weights: over the largest model's, and in bytes
+_UNPOOLED = {"MALLOC_MMAP_THRESHOLD_": "1000000"}  # or glibc keeps the copies of rounded weights
 _local = threading.local()
 _handles = itertools.count()
 
@@ -43,7 +44,7 @@ class _Engines:
     """One thread's child, and the models that it holds."""
 
     def __init__(self) -> None:
-        self.child = Child("engines")
+        self.child = Child("engines", variables=_UNPOOLED)
         self.files = Files()
         self.loaded: dict[int, int] = {}  # the bytes that each maps, the one longest unused first
         self.released: list[int] = []

@@ -59,7 +59,7 @@ def batch_first_cases(d: Draw) -> Case:
 def masked_cases(d: Draw) -> Case:
     (x, weights, recurrence), attributes = _layer(d)
     (steps, batch, _), (directions, rows, hidden) = x.shape, recurrence.shape
-    states = [Fixed(np.zeros((directions, batch, hidden), x.dtype))]
+    states: list[Any] = [Fixed(np.zeros((directions, batch, hidden), x.dtype))]
     states += [d.array([directions, batch, hidden])] * (d.op == "LSTM")
     return d.case(
         x,

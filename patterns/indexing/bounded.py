@@ -259,7 +259,7 @@ def _joined(padder: Padder, parts: Sequence[Value], axis: int) -> Value:
 def _fixed_sum(padder: Padder, lengths: Sequence[Size]) -> int | None:
     """For some rows and the rest up to a fixed number."""
     if (table := sizes.joined(padder, lengths).table) is not None:
-        return None if (total := padder.domain.simplest(table)).ndim else int(total)
+        return None if (plain := padder.domain.simplest(table)).ndim else int(plain)
     for index, length in enumerate(lengths):
         if isinstance(length, BoundedDim) and length.rest_of:
             (total, rows), others = length.rest_of, [*lengths[:index], *lengths[index + 1 :]]

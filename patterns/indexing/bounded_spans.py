@@ -113,7 +113,10 @@ def regrouped_by_tables(
         domain.restrict(np.equal(*lengths), "it must keep the number of elements")
         dims = [sizes.merged(padder, head), old, sizes.merged(padder, tail)]
         data = padder.build(lambda b, x: x.reshape(*fixed(dims)), data, dims=dims)
-        data = (laid_out if isinstance(new, BoundedDim) else front)(padder, data, 1, new)  # type: ignore[operator]
+        if isinstance(new, BoundedDim) and isinstance(old, BoundedDim):
+            data = laid_out(padder, data, 1, new)
+        else:
+            data = front(padder, data, 1, new)
     return data, [*head, *middle, *tail]
 
 
@@ -127,10 +130,10 @@ def _grouped(
             product = sizes.product_of(have[:count])
             assert product is not None
             times = domain.span(table)[1] // max(domain.span(product)[1], 1)
-            spare = have[count] if count < len(have) and isinstance(have[count], int) else 1
-            if times and spare % times == 0 and domain.equal(product * times, table):  # type: ignore[operator]
+            spare = next((size for size in have[count : count + 1] if isinstance(size, int)), 1)
+            if times and spare % times == 0 and domain.equal(product * times, table):
                 found.append(sizes.merged(padder, [*have[:count], times][::way]))
-                have = sizes.factors_of([spare // times, *have[count + (spare > 1) :]])  # type: ignore[operator]
+                have = sizes.factors_of([spare // times, *have[count + (spare > 1) :]])
                 break
         else:
             break

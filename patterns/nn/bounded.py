@@ -210,7 +210,9 @@ def normalise_instances(padder: Padder, node: Node) -> bool:
         y = b.InstanceNormalization((zeroed - mean) * (real * root), scale, none, **node.attributes)
         return y * (real * inverse) + bias.reshape(-1, *[1] * (x.rank - 2))
 
-    numbers = [sizes.looked_up(padder, np.float32(ratio**power)) for power in (1, 0.5, -0.5)]
+    numbers = [
+        sizes.looked_up(padder, np.asarray(ratio**power, np.float32)) for power in (1, 0.5, -0.5)
+    ]
     masks = [flags_of(padder, rows) for axis, rows in x.bounded_axes if axis in axes]
     given = masked(padder, x, 0, axes), *node.operands[1:], *numbers, *masks
     padder.build(normalised, *given, into=node.results[0], dims=x.dims)
@@ -227,8 +229,8 @@ def recur(padder: Padder, node: Node) -> bool:
         raise Refusal("its weights must have fixed sizes")
     x = packed(padder, node.operands[0], time)
     steps, rows = size_along(x, time), size_along(x, batch)
-    for position, value in enumerate(node.inputs[4:7], 4) if isinstance(rows, BoundedDim) else ():
-        if value is not None:
+    for position, value in enumerate(node.inputs[4:7], 4):
+        if value is not None and isinstance(rows, BoundedDim):
             value = laid_out(padder, value, batch if position > 4 else 0, rows)
             replace_input(node, position, value if position > 4 else padder.filled(value, 0))
     looks_ahead = node.attributes["direction"] != "forward"

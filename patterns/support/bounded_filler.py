@@ -35,7 +35,8 @@ class Filler:
     def __init__(self, padder: Padder) -> None:
         self._padder, self._seen = padder, 0
         self._analysis = Analysis(lambda _: None, _LARGEST_READ)
-        self._rubbish = {v: frozenset([v]) for v in padder.padded if dtypes.is_float(v.element)}
+        floats = (v for v in padder.padded if v.bounded_axes and dtypes.is_float(v.element))
+        self._rubbish = {value: frozenset([value]) for value in floats}
         self.zeroed: set[tuple[Value, int]] = set()  # with the axis along which the filler is 0
         self.cleared: set[Value] = set()  # nothing of the inputs' padding is left in them
         self.unmasked: dict[Value, Value] = {}  # what each was before its filler was replaced

@@ -22,10 +22,10 @@ from decompose.patterns.support import bounded_sizes as sizes
 _REDUCTIONS = {"ReduceProd": "Mul", "ReduceSum": "Add", "ReduceMin": "Min", "ReduceMax": "Max"}
 
 
-def tables_in(padder: Padder, value: Value | None) -> list[Table] | None:
+def tables_in(padder: Padder, value: Value) -> list[Table] | None:
     """One for each element."""
-    if value is None or value in padder.formulas:
-        return value and padder.formulas[value]
+    if value in padder.formulas:
+        return padder.formulas[value]
     if value.element is None or (entries := symbols.entries_of(value)) is None:
         return None
     if value.is_constant:
@@ -101,7 +101,7 @@ def _computed(padder: Padder, node: Node, given: list[list[Table]]) -> list[Tabl
         return [functools.reduce(lambda *both: _applied(padder, pair, both), given[0])]
     if has(node.op, Trait.MOVES) and has(node.op, Trait.FOLDS):
         moved = symbols.moved(node, functools.partial(tables_in, padder))
-        return moved and moved[0][1]
+        return moved[0][1] if moved else None
     return None
 
 

@@ -145,8 +145,8 @@ def test_filler_never_reaches_a_result(output, body):
 @pytest.mark.parametrize(
     ("outputs", "body", "message"),
     [
-        ("float[n] y", KEEP_AGAIN + "y = Add(kept, kept2)", "filler rows"),
-        ("float[n] y", "y = Add(kept, scores)", "filler rows"),
+        ("float[n] y", KEEP_AGAIN + "y = Add(kept, kept2)", "same size"),
+        ("float[n] y", "y = Add(kept, scores)", "same size"),
         ("float[n] y", "m = Neg(two) y = Slice(kept, all, zero, zero, m)", "backwards"),
         (
             "float[4,n] y",

@@ -77,7 +77,7 @@ def close(
     if given:
         named = (value for value in producers if value.name and value.bounded_axes)
         given.packed = {v.name or "" for v in named if all(d.packed for _, d in v.bounded_axes)}
-    replaced, counted, count, proof = {}, {}, None, None
+    replaced, counted, count, proof = dict[Value, Value](), {}, None, None
     if reported is not None:
         order = Order.ANY if not found else Order.BEST if reported.scores else Order.FIRST
         padder.needs.state(reported, Need(padder.wanted, order))

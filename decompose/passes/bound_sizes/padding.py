@@ -144,7 +144,7 @@ class Padding:
             carry_positions(padder, node)
             carry_filler(padder, node)
         elif has(node.op, Trait.ELEMENTWISE):
-            raise Refusal("its inputs must have the same size, and only one of them varies")
+            raise Refusal("its inputs must be known to have the same size where one varies")
         elif has(node.op, Trait.VIEW) or (info.axes and not padder.domain.roots):
             raise Refusal(MIXING)
         else:

@@ -47,7 +47,7 @@ def pad_graph(
             short = [rows for rows in padder.dims if rows.holds | wanted[rows.key] != rows.holds]
             short = [rows for rows in short if rows not in padder.proven]
             if not short and (plan or not padder.dims):
-                interface.apply(graph, padder.nodes, given and given.input)
+                interface.apply(graph, padder.nodes, given.input if given else None)
                 return interface
             wider = {key: need | plan.get(key, NOTHING) for key, need in wanted.items()}
             for rows in short:
