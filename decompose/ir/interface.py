@@ -153,8 +153,17 @@ class Interface:
 
     def unpadded(self, padded: Mapping[str, Any]) -> Arrays:
         sizes, ports = self.sizes_in(padded), [p for p in self.inputs if p.is_sized]
-        real = {p.name: np.ascontiguousarray(p.corner(padded[p.name], sizes)) for p in ports}
+        real = {port.name: port.corner(padded[port.name], sizes) for port in ports}
         return {name: array for name, array in padded.items() if name != self.sizes} | real
+
+    def with_caches(self, padded: Mapping[str, Any], outputs: Arrays) -> Arrays:
+        """Each output that holds only new rows, after the input that it continues."""
+        ends = {port.name: port.appends_to for port in self.outputs if port.appends_to}
+        inputs = self.unpadded(padded) if ends else {}
+        return outputs | {
+            name: np.concatenate([inputs[cache], outputs[name]], axis)
+            for name, (cache, axis) in ends.items()
+        }
 
 
 _SIDES = "inputs", "outputs"

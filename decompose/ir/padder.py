@@ -200,6 +200,12 @@ class Padder:
             value = along(value, axis, rows) if axes is None or axis in axes else value
         return value
 
+    def told_length(self, rows: BoundedDim) -> Value:
+        """As the model reads it. Where its parts were cut short, it stops as the outputs do."""
+        if rows.table is None and self.planned(rows.key).rows <= self.wanted < rows.capacity:
+            return self.build(lambda b, x: b.Min(x, self.wanted), rows.length())
+        return rows.length()
+
     def counted(self, shape: Value) -> Value:
         """A shape with the real number of rows in place of each capacity."""
         if (entries := shape.entries) is None or not shape.bounded_entries:
@@ -211,7 +217,7 @@ class Padder:
             self.append(Node("Identity", [shape], [result]))
         for rows in shape.bounded_entries:
             here = np.array([entry is rows for entry in entries.flat]).reshape(entries.shape)
-            result = self.build(_put, Value.of(here), rows.length(), result)
+            result = self.build(_put, Value.of(here), self.told_length(rows), result)
             self.needs.count(rows, result)
         return result
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import gc
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -121,7 +122,8 @@ class Quantising:
             form = self._in_integers(*unrepaired, refit)
             if not form.has_own_floats and not (form := self._tuned(form)).has_own_floats:
                 return form
-            del form, unrepaired  # they hold weights
+            del form, unrepaired
+            gc.collect()  # they hold weights, in cycles
         return self._tuned(self._in_integers(fitting, result, refit))
 
     def _in_integers(self, fitting: Fitting, result: Document, refit: Refit) -> Form:

@@ -55,11 +55,8 @@ class Runner:
             )
         for port in interface.outputs:
             array = port.corner(results[port.name], interface.sizes_in(padded), count)
-            if port.appends_to:
-                name, axis = port.appends_to
-                array = np.concatenate([inputs[name], array], axis)
             results[port.name] = np.asarray(array, port.true_type)
-        return results
+        return interface.with_caches(padded, results)
 
     def _converted(self, inputs: Mapping[str, Any]) -> Arrays:
         feeds = dict(inputs)

@@ -193,7 +193,9 @@ class ModelCheck:
 
     @functools.cached_property
     def _sized_outputs(self) -> dict[int, Port]:
-        ports = {port.name: port for port in self.interface.outputs if port.is_sized}
+        ports = {
+            port.name: port for port in self.interface.outputs if port.is_sized or port.appends_to
+        }
         return {i: ports[name] for i, name in enumerate(self.original.outputs) if name in ports}
 
     def _compare(self, feeds: Feeds, want: list[Any]) -> float:
@@ -341,6 +343,7 @@ class ModelCheck:
     ) -> None:
         """Raises VerificationError, unless each fault has a cause that can be shown."""
         leeway, causes = self._leeway(list(feeds.values())), {}
+        wanted, outputs = (self.interface.with_caches(feeds, side) for side in (wanted, outputs))
         with contextlib.suppress(RunFailure):  # nothing is shown then
             models, given = (
                 (self.original, self.other),

@@ -57,7 +57,7 @@ def count_elements(padder: Padder, node: Node) -> bool:
 
     if (table := sizes.product_of(sizes_of(x))) is not None:
         return give(padder, node.results[0], [sizes.sized(padder, table)])
-    padder.build(size, *(rows.length() for rows in bounded), into=node.results[0])
+    padder.build(size, *map(padder.told_length, bounded), into=node.results[0])
     for rows in bounded:
         padder.needs.count(rows, node.results[0])
     return True

@@ -239,3 +239,17 @@ def test_rows_pass_through_a_custom_operator():
     model = detector("float[n] y", KEEP + "y = com.microsoft.QuickGelu(kept)")
     model.opset_import.add(domain="com.microsoft", version=1)
     assert_padded(model, 3)
+
+
+@pytest.mark.parametrize("op", ["Shape", "Size"])
+def test_a_count_of_joined_rows_stops_where_the_rows_do(op):
+    model = detector(f"float[n] y, int64{'[1]' * (op == 'Shape')} count", KEEP)
+    model.graph.node.extend(
+        [
+            onnx.helper.make_node("Concat", ["kept", "high"], ["y"], axis=0),
+            onnx.helper.make_node(op, ["y"], ["count"]),
+        ]
+    )
+    with pytest.warns(decompose.diagnostics.RowsDropped):
+        fitted = decompose.rewrite(model, "snpe", max_detections=3, inputs=list(scenes()))
+    assert [run(fitted, **feeds)[1].item() for feeds in scenes()] == [3, 3, 1]

@@ -106,7 +106,9 @@ def _with_real_rows_first(
     for axis, _ in value.bounded_axes:
         value = packed(padder, value, axis)
     given.note(padder, value, name)
-    given.appends |= {name: cache[1:]} if cache else {}
+    if cache:
+        given.appends[name] = cache[1:]
+        given.packed.discard(name)
     return value
 
 
