@@ -118,7 +118,7 @@ def text(kind: str, name: str, masked: bool = True) -> Recipe:
     def recipe() -> tuple[Any, dict[str, np.ndarray]]:
         import transformers
 
-        words = (Path(__file__).parents[1] / "docs" / "check.md").read_text("utf-8").split()
+        words = Path(__file__).with_name("sentences.txt").read_text("utf-8").split()
         lines = [" ".join(words[60 * i :][: 20 + i if masked else 99]) for i in range(SAMPLES)]
         split = transformers.AutoTokenizer.from_pretrained(name)
         padding = "max_length" if masked else False
