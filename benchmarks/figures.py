@@ -1,6 +1,6 @@
-"""Measure the figures of the manual, and write them in place.
+"""Write docs/results.md from the stored figures, after measuring the sections that are named.
 
-python benchmarks/figures.py [SECTION ...] [--models FOLDER] [--clock cpu]
+python benchmarks/figures.py [all | SECTION ...] [--models FOLDER] [--clock cpu]
 """
 
 from __future__ import annotations
@@ -17,12 +17,13 @@ from pathlib import Path
 from typing import Any
 
 import latency
+import npu_cycles
 import on_npus
 import onnxruntime
 import own_cost
 import peers
 import quantisers
-import tables
+import results
 from operators import operators
 from published import published
 
@@ -30,18 +31,8 @@ from decompose.cli.bench import add_setup, setup_of
 from decompose.runtime.timing import Stopwatch
 from decompose.tools.bench.views import method
 
-SECTIONS = {
-    "operators": (tables.latency_table, tables.latency_plot),
-    "models": (tables.latency_table, tables.latency_plot),
-    "optimised": (tables.latency_table, None),
-    "cost": (tables.cost_table, tables.cost_plot),
-    "weights": (tables.weights_table, None),
-    "start": (tables.start_table, None),
-    "check": (tables.cost_table, None),
-    "npu": (tables.npu_table, tables.npu_plot),
-    "quantisation": (tables.quantisers_table, None),
-}
-ON_THE_EMULATOR = {"npu": on_npus, "quantisation": quantisers}  # each has a page of its name
+ON_THE_EMULATOR = {"npu": on_npus, "fused": npu_cycles, "quantisation": quantisers}
+SECTIONS = "operators", "models", "optimised", "cost", "weights", "start", "check", *ON_THE_EMULATOR
 
 
 def _rows(
@@ -84,41 +75,22 @@ def _measure(section: str, arguments: argparse.Namespace) -> dict[str, Any]:
     return {"method": how, "machine": _machine(), "rows": rows}
 
 
-def _publish(section: str, found: dict[str, Any], docs: Path) -> None:
-    table, plot = SECTIONS[section]
-    (folder := docs / "figures").mkdir(parents=True, exist_ok=True)
-    (folder / f"{section}.json").write_text(json.dumps(found) + "\n")
-    parts = [table(found["rows"]), f"{found['method']}; {found['machine']}."]
-    if plot:
-        (folder / f"{section}.svg").write_text(plot(found["rows"], found["method"]))
-        parts.append(f"![The table above as bars](figures/{section}.svg)")
-    print(text := "\n\n".join(parts))
-    if (
-        page := docs / (f"{section}.md" if section in ON_THE_EMULATOR else "benchmarks.md")
-    ).exists():
-        between = re.compile(rf"(<!-- {section} -->\n).*?(<!-- end -->)", re.DOTALL)
-        page.write_text(between.sub(lambda m: f"{m[1]}\n{text}\n\n{m[2]}", page.read_text()))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add(
-        "sections",
-        nargs="*",
-        metavar="SECTION",
-        help=f"of {', '.join(SECTIONS)}; all but the last two by default",
-    )
+    add("sections", nargs="*", metavar="SECTION", help=f"all, or some of {', '.join(SECTIONS)}")
     add("--models", type=Path, action="append", default=[], help="a folder of NAME.onnx, NAME.npz")
     add("--repeats", type=int, default=3, help="of each timing of the rewriter itself")
-    add("--docs", type=Path, default=Path(__file__).parent.parent / "docs", help="where to write")
+    add("--docs", type=Path, default=results.DOCS, help="where to write")
     add_setup(parser)
     arguments = parser.parse_args()
-    if strangers := set(arguments.sections) - SECTIONS.keys():
+    if strangers := set(arguments.sections) - {"all", *SECTIONS}:
         parser.error(f"there is no section {strangers.pop()}")
     warnings.simplefilter("ignore")
-    for section in arguments.sections or [own for own in SECTIONS if own not in ON_THE_EMULATOR]:
-        _publish(section, _measure(section, arguments), arguments.docs)
+    for section in SECTIONS if "all" in arguments.sections else arguments.sections:
+        found = json.dumps(_measure(section, arguments))
+        (arguments.docs / "figures" / f"{section}.json").write_text(found + "\n")
+    results.write(arguments.docs)
 
 
 if __name__ == "__main__":

@@ -1,29 +1,29 @@
-"""Print the manual's figures for the HTP: python benchmarks/npu_cycles.py [operators|picks]
+"""Single operators by the HTP's compiler.
 
-operators: each one fused, and decomposed for `snpe` without it.
-picks: how often the target's costs pick the plan that the compiler estimates to be the cheapest.
+`rows` has each one fused, and decomposed for `snpe` without it. `python benchmarks/npu_cycles.py`
+prints how often the target's costs pick the plan that the compiler estimates to be the cheapest.
 """
 
 from __future__ import annotations
 
-import contextlib
 import math
-import sys
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import onnx
+from on_npus import estimate
 
 import decompose
 from decompose.ir.drawing import Case, Fixed
 from decompose.options import progress_bar
-from decompose.runtime.child import Refused
 from decompose.runtime.toolchain import Toolchain
 from decompose.targets.target import Rules
 from decompose.testing.case_models import model_of
-from decompose.tools.bench.estimating import Row, cell
 from decompose.tools.probe.pricing import races
 from decompose.tools.probe.probes import at_opset
 
+METHOD = "Thousands of cycles, with the operators that have no price in brackets"
 _UNSEEN_SEED, _DRAWS, _TIE = 1, 2, 1.05  # the costs were fitted with seed 0
 
 
@@ -55,19 +55,21 @@ CASES = [
 ]
 
 
-def operators(toolchain: Toolchain) -> None:
-    print("| Operator | Input | Fused | Decomposed | Ratio | Nodes |\n|---|---|---|---|---|---|")
-    for op, case in CASES:
-        model, feeds = model_of(op, case)
-        fused = onnx.shape_inference.infer_shapes(at_opset(model.model, 20) or model.model)
-        target = decompose.Target.load("snpe").without(op, *["PRelu"] * (op == "LeakyRelu"))
-        lowered, sides = decompose.rewrite(fused, target, verify=False), [None, None]
-        for index, side in enumerate((fused, lowered)):
-            with contextlib.suppress(Refused):
-                sides[index] = toolchain.estimate(side)
-        ratio = Row(op, *sides).slowdown
-        cells = [op, list(feeds["x0"].shape), *map(cell, sides), f"{ratio:.1f}" if ratio else "-"]
-        print("|", " | ".join(map(str, [*cells, len(lowered.graph.node)])), "|", flush=True)
+def _row(op: str, case: Case, htp: Toolchain) -> dict[str, Any]:
+    model, feeds = model_of(op, case)
+    fused = onnx.shape_inference.infer_shapes(at_opset(model.model, 20) or model.model)
+    target = decompose.Target.load("snpe").without(op, *["PRelu"] * (op == "LeakyRelu"))
+    lowered = decompose.rewrite(fused, target, verify=False)
+    return {
+        "name": f"{op} [{','.join(map(str, feeds['x0'].shape))}]",
+        "fused": estimate(htp, lambda: fused),
+        "decomposed": estimate(htp, lambda: lowered),
+    }
+
+
+def rows() -> Iterator[dict[str, Any]]:
+    with Toolchain("htp") as htp:
+        yield from (_row(op, case, htp) for op, case in CASES)
 
 
 def picks(toolchain: Toolchain) -> None:
@@ -83,5 +85,4 @@ def picks(toolchain: Toolchain) -> None:
 
 if __name__ == "__main__":
     with Toolchain("htp") as htp:
-        for part in sys.argv[1:] or ["operators", "picks"]:
-            {"operators": operators, "picks": picks}[part](htp)
+        picks(htp)

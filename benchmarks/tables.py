@@ -6,8 +6,6 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from published import MODELS
-
 from decompose.runtime.timing import Latency
 from decompose.tools.bench.plot import Bar, bar_chart
 from decompose.tools.bench.views import figure, milliseconds
@@ -24,10 +22,30 @@ def latency_table(rows: Rows) -> str:
         times = [milliseconds(Latency(**ours[side])) for side in ("before", "after")]
         ratio, theirs = ours["ratio"], [_peer(row["tools"][name]) for name in peers]
         lines.append([row["name"], *times, f"{ours['nodes']:,}", f"**{ratio:.2f}**", *theirs])
-    if counted := [row for row in rows if row["name"] in MODELS]:
-        mean = statistics.geometric_mean(row["tools"]["decompose"]["ratio"] for row in counted)
-        lines.append([f"Geometric mean of {len(counted)}", "", "", "", f"**{mean:.2f}**"])
     return _table(["", "Original, ms", "Rewritten, ms", "Nodes", "Ratio", *peers], lines)
+
+
+def models_table(plain: Rows, optimised: Rows, emulated: Rows) -> str:
+    columns = [{r["name"]: r["tools"]["decompose"] for r in rows} for rows in (plain, optimised)]
+    errors = {row["name"]: f"{row['error']:.2%}" for row in emulated}
+    lines = [
+        [
+            name,
+            figure(ours["before"]["median"]),
+            f"{ours['nodes']:,}",
+            *(f"**{own[name]['ratio']:.2f}**" if name in own else "-" for own in columns),
+            errors.get(name, "-"),
+        ]
+        for name, ours in columns[0].items()
+    ]
+    means = (statistics.geometric_mean(own["ratio"] for own in each.values()) for each in columns)
+    lines.append(["Geometric mean", "", "", *(f"**{mean:.2f}**" for mean in means)])
+    titles = ["", "Original, ms", "Nodes", "Ratio", "With optimisation", "Off on the HTP"]
+    return _table(titles, lines)
+
+
+def plain_table(titles: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    return _table(titles, ([str(cell) for cell in row] for row in rows))
 
 
 def _peer(found: dict[str, Any] | None) -> str:
@@ -130,19 +148,39 @@ def npu_table(rows: Rows) -> str:
     def layers(found: dict[str, Any]) -> str:
         return "fails" if "refused" in found else str(len(found["on_cpu"]))
 
-    tables = []
+    def cells(found: dict[str, Any]) -> list[str]:
+        best, ratio, error = _best_peer(found), _speed_up(found), found["decompose"].get("error")
+        peer = next(own for own in found.values() if own.get("cycles") == best) if best else None
+        return [
+            _cycles(peer) if peer else "refused",
+            _cycles(found["decompose"]) + ("" if error is None else f", {error:.1%}"),
+            f"**{ratio:.2f}**" if ratio else "-",
+        ]
+
+    lines = [
+        [
+            row["name"],
+            *cells(row["float16"]),
+            *cells(row["uint16"]),
+            ", ".join(map(layers, row["rknn"].values())),
+        ]
+        for row in rows
+    ]
+    titles, means = [""], ["Geometric mean"]
     for precision in ("float16", "uint16"):
-        lines = []
-        for row in rows:
-            ratio, error = _speed_up(found := row[precision]), found["decompose"].get("error")
-            ends = [f"**{ratio:.2f}**" if ratio else "-", "-" if error is None else f"{error:.1%}"]
-            lines.append([row["name"], *map(_cycles, found.values()), *ends])
         ratios = [ratio for row in rows if (ratio := _speed_up(row[precision]))]
-        mean = f"**{statistics.geometric_mean(ratios):.2f}**"
-        lines.append([f"Geometric mean of {len(ratios)}", *[""] * len(found), mean])
-        tables.append(_table([precision, *found, "Over the best", "Off on the emulator"], lines))
-    on_cpu = ([row["name"], *map(layers, row["rknn"].values())] for row in rows)
-    return "\n\n".join([*tables, _table(["Layers on the RK3588's CPU", *rows[0]["rknn"]], on_cpu)])
+        titles += [f"{precision}: best peer", "decompose, and its error", "Speed-up"]
+        means += ["", "", f"**{statistics.geometric_mean(ratios):.2f}** of {len(ratios)}"]
+    return _table([*titles, "Layers on the RK3588's CPU: before, after"], [*lines, means])
+
+
+def fused_table(rows: Rows) -> str:
+    def line(name: str, fused: dict[str, Any], decomposed: dict[str, Any]) -> list[str]:
+        priced = "cycles" in fused and "cycles" in decomposed
+        ratio = f"**{decomposed['cycles'] / fused['cycles']:.1f}**" if priced else "-"
+        return [name, _cycles(fused), _cycles(decomposed), ratio]
+
+    return _table(["", "Fused", "Decomposed", "Ratio"], (line(**row) for row in rows))
 
 
 def quantisers_table(rows: Rows) -> str:

@@ -1,4 +1,4 @@
-"""The warnings. docs/diagnostics.md says what to do about each.
+"""The warnings. docs/check.md says what to do about each.
 
 What is known to be wrong is an error. A warning means "not checked", or "you asked for this".
 """

@@ -1,6 +1,6 @@
 """Several nodes written as one expression, such as 'Mul(x, Sigmoid(x))', and finding them.
 
-docs/patterns.md describes the notation.
+docs/guides/patterns.md describes the notation.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""A plan written down for other quantisers. docs/quantisation.md describes the files."""
+"""A plan written down for other quantisers. docs/guides/quantisation.md describes the files."""
 
 from __future__ import annotations
 

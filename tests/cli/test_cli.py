@@ -1,6 +1,7 @@
 """The command line, as a user types it."""
 
 import json
+import re
 import runpy
 import subprocess
 import sys
@@ -30,12 +31,13 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_the_example_detector_fits_and_finds_the_same_boxes(monkeypatch):
+def test_the_example_detector_fits_and_finds_the_same_boxes(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["detector.py"])
     script = ROOT / "examples" / "detector.py"
     with pytest.raises(SystemExit) as exit_:
         runpy.run_path(str(script), run_name="__main__")
     assert exit_.value.code == 0
+    assert set(re.findall(r"\w*NonMax\w*", capsys.readouterr().out)) == {"NonMaxSuppression"}
     original, fitted = (onnx.load(f"out/{n}.onnx") for n in ("detector", "detector.snpe"))
     assert ops_of(fitted) <= decompose.Target.load("snpe").without("LeakyRelu").ops
     image = normal(1, 3, 64, 64, seed=7)

@@ -1,4 +1,4 @@
-"""What a benchmark found. docs/benchmarks.md describes the JSON form."""
+"""What a benchmark found. docs/guides/speed.md describes the JSON form."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The manifest of a split model. docs/ways-out.md describes it."""
+"""The manifest of a split model. docs/guides/ways-out.md describes it."""
 
 from __future__ import annotations
 
