@@ -92,8 +92,8 @@ def test_approximate_is_suggested_only_where_it_works():
 
 @pytest.mark.parametrize(("length", "helps"), [("Abs (n)", True), ("Add (n, found)", False)])
 def test_a_constant_is_suggested_only_where_it_would_fix_the_size(length, helps):
-    graph = """(float[99,1,2] x, int64[1] n) => (float[?,1,1,1] y)
-        <int64[1] zero = {0}, float[1,1,2] w = {1, 2}, float[1,1,1] r = {1}, int64[1] flat = {-1}> {
+    graph = """(float[99,2,2] x, int64[1] n) => (float[?,2,2] y)
+        <int64[1] zero = {0}, int64[1] flat = {-1}> {
         row = Reshape (x, flat) found = ArgMax (row) end = %s cut = Slice (x, zero, end)
-        y = RNN <hidden_size = 1> (cut, w, r) }"""
+        y = DFT <axis = 0> (cut) }"""
     assert ('constants={"n"' in str(decompose.analyze(parse(graph % length), "core"))) == helps
