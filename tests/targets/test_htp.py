@@ -148,3 +148,24 @@ def test_wide_pads_and_batches_of_rank_4_are_right(body, shapes, htp):
     model.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
     (want,), (got,) = run(model, x=x), htp.run(decompose.rewrite(model, "snpe-htp"), {"x": x})
     np.testing.assert_allclose(got, want, atol=3e-3 * abs(want).max())
+
+
+@pytest.mark.parametrize(
+    ("body", "rows"),
+    [
+        ("s = Add(x, z)", (1, 16, 64)),
+        ("s = Mul(z, x)", (16, 1)),
+        ("first = Add(x, z) t = Relu(x) s = Add(first, t)", (16, 64)),
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"quantize": "uint16"}])
+def test_a_norm_is_right_behind_rows_that_a_batch_shares(body, rows, options, htp):
+    feeds = {"x": normal(2, 16, 64), "z": normal(*rows)}
+    model = parse(
+        f"(float[2,16,64] x, float{list(rows)} z) => (float[2,16,64] y)"
+        f" {{ {body} y = LayerNormalization(s, scale) }}"
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(normal(64), "scale"))
+    fitted = decompose.rewrite(model, "snpe", inputs=feeds, **options)
+    (want,), (got,) = run(model, **feeds), htp.run(fitted, feeds)
+    assert np.linalg.norm(got - want) < 0.02 * np.linalg.norm(want)
