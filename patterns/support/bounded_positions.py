@@ -113,9 +113,14 @@ def physical_indices(padder: Padder, indices: Value, axes: Sequence[Dim], tuples
 
 
 def _is_in_range(padder: Padder, indices: Value, axes: Sequence[Dim]) -> bool:
-    """In its filler too: as an input's are, and places along a shorter axis."""
-    if indices in padder.finite and not any(isinstance(dim, BoundedDim) for dim in axes):
-        return True
+    """In its filler too: as an input's or a constant's are, and places along a shorter axis."""
+    if len(sizes := [dim for dim in axes if isinstance(dim, int)]) == len(axes):
+        source = indices
+        while (node := padder.links.producer(source)) and node.op in ("Identity", "Slice"):
+            source = node.operands[0]
+        held = source.value if source.is_constant else -1
+        if indices in padder.finite or np.all((held >= 0) & (held < min(sizes))):
+            return True
     known = padder.positions.get(indices)
     if not known or len(known.axes) != 1 or len(axes) != 1 or not isinstance(axes[0], int):
         return False
