@@ -15,6 +15,7 @@ from models import normal, parse
 import decompose
 from decompose.cli.main import build_parser, main
 from decompose.options import Options
+from decompose.targets.files import _FILE_KEYS, _LIMIT_KEYS
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
@@ -114,6 +115,11 @@ def test_every_argument_and_flag_is_in_the_manual():
     flags = {flag for own in parsers for action in own._actions for flag in action.option_strings}
     shown = set(re.findall(r"-[\w-]+", " ".join(map(read, DOCS.rglob("*.md")))))
     assert flags - shown <= {"-h", "--help"}
+
+
+def test_every_key_of_a_target_file_is_in_the_manual():
+    shown = set(re.findall(r"\w+", read(DOCS / "targets.md")))
+    assert {*_FILE_KEYS, *_LIMIT_KEYS} - shown == set()
 
 
 def test_the_results_page_is_up_to_date_with_the_figures(monkeypatch):
