@@ -35,7 +35,7 @@ def candidate_for(original: Original, rules: Rules, options: Options) -> Candida
     asked = options.quantize or (options.overrides is not None and usual_type(rules))
     quantising = Quantising(source, options, asked) if asked else None
     fitting = _fitted(source, rules, options)
-    if not fitting.fits and not options.partial:
+    if not fitting.fits and (not options.partial or fitting.misses_sizes):
         raise refusal(describe(source, fitting, {}))
     result = _written(source, fitting)
     if quantising is None:

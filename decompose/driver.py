@@ -36,6 +36,7 @@ from decompose.targets import saving, vendors
 from decompose.targets.target import Rules
 from decompose.verify.models import ShortlistTooShort
 from decompose.verify.verification import Original, Verification, verify
+from decompose.weights.writing import may_add_to
 
 MAX_ROUNDS = 13
 Product = TypeVar("Product")
@@ -225,6 +226,8 @@ def _shared_weights(job: Job) -> Path | None:
     shared = job.outputs.claim(given, WEIGHTS, ".data", ".bin").resolve()
     if shared.parent != (folder := expanded(job.options.output).resolve().parent):
         raise DecomposeError(f"runtimes seek the weights beside the model: put {given} in {folder}")
+    if not may_add_to(shared):
+        raise DecomposeError(f"{given} was not written by weights= (--weights): name another file")
     return shared
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
+import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -179,6 +180,9 @@ class Options:
                 f"max_sizes is a dict of whole numbers from 1 to {MAX_ENTRIES - 1:,}, by the names"
                 f" of the model's dimensions, not {self.max_sizes!r}"
             )
+        for name in ("output", "report", "overrides", "save_target", "weights"):
+            if not isinstance(given := getattr(self, name), str | os.PathLike | None):
+                raise DecomposeError(f"{name} is a path, not {given!r}")
         if self.new_rows and not bounds:
             raise DecomposeError(
                 "new_rows needs max_sizes (--max-size), with a bound for the cache"

@@ -49,9 +49,9 @@ def results_by_rows(
     if found is None:
         return None
     results = []
-    for result, (axis, _) in zip(twins[0].results, found):
+    for result, other, (axis, _) in zip(twins[0].results, twins[1].results, found):
         dims = result.dims or ()
-        if dims[axis : axis + 1] != (counts[0],):
+        if (*dims[axis : axis + 1], *(other.dims or ())[axis : axis + 1]) != counts:
             return None
         results.append(Value(result.element, (*dims[:axis], rows, *dims[axis + 1 :])))
     return results

@@ -61,11 +61,14 @@ class Domain:
             return
         if not self.is_certain:
             raise Refusal(f"{reason}, which not every size gives, and it lies in a branch")
-        read = (root for root, size in zip(self.roots, condition.shape[::-1]) if size > 1)
+        read = [root for root, size in zip(self.roots, condition.shape[::-1]) if size > 1]
         if self.always(~condition) or any(self.always(~(condition & (root > 0))) for root in read):
             raise Refusal(f"{reason}, which no size up to the bounds gives")
         self.allowed[condition.shape] = condition & self.allowed.get(condition.shape, True)
         self._valid.clear()
+        for low, high in (self.span(root) for root in read if root.size > 2):
+            if low == high:  # an exporter wrote its example's size into the graph
+                raise Refusal(f"{reason}, which only a size of {low} gives: the model fixes it")
 
     def simplest(self, table: Table) -> Table:
         """Without the roots that it does not depend on."""

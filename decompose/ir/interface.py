@@ -94,6 +94,8 @@ class Interface:
             return self
         if self.sizes and earlier.sizes:
             raise DecomposeError("the model has max_sizes already: give all of them in one call")
+        if earlier.sizes in self.constants:
+            raise DecomposeError(f"to fix {earlier.sizes!r}, rewrite the original with shapes=")
 
         def ports(side: str) -> list[Port]:
             known = {port.name: port for port in getattr(earlier, side)}

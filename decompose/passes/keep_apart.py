@@ -40,7 +40,9 @@ def keep_apart(fitting: Fitting) -> None:
             graph.nodes.append(Node(op, [source, source], [result], {}, f"{result.hint}/{op}"))
 
 
-def _misread_when_regrouped(links: Editor, nodes: list[Node], ops: Collection[str]) -> Iterator[Node]:
+def _misread_when_regrouped(
+    links: Editor, nodes: list[Node], ops: Collection[str]
+) -> Iterator[Node]:
     """Sums and products that such a Reshape would reach, and that repeat rows of an operand."""
     reached: set[Value] = set()
     for node in reversed(nodes):

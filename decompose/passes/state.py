@@ -122,9 +122,14 @@ class Fitting:
         return Planner(self.tracer, target, self._chooser())
 
     @property
+    def misses_sizes(self) -> bool:
+        """Whether a node kept `max_sizes` from holding, which is for the whole graph or none."""
+        return bool(self.padding.unpadded and self.interface.sizes)
+
+    @property
     def unpinned(self) -> list[Value]:
         """The inputs whose shapes the target needs and does not have."""
-        if not self.rules.facts.static_shapes or (self.padding.unpadded and self.interface.sizes):
+        if not self.rules.facts.static_shapes or self.misses_sizes:
             return []
         return [value for value in self.graph.inputs if not value.is_static]
 

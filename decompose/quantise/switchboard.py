@@ -135,8 +135,8 @@ class Switchboard:
             yield from self._rounding(numbers[value], value, twin)
         for node in self._network.nodes:
             raw = {value: value.twin() for value in node.results if value in numbers}
-            inputs = [value and rounded.get(value, value) for value in node.inputs]
-            outputs = [value and raw.get(value, value) for value in node.outputs]
+            inputs = [None if value is None else rounded.get(value, value) for value in node.inputs]
+            outputs = [None if value is None else raw.get(value, value) for value in node.outputs]
             own = dataclasses.replace(node, inputs=inputs, outputs=outputs)
             if node in numbers:
                 yield from self._switched(

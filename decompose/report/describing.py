@@ -49,7 +49,7 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
         folded=dict(collections.Counter(plain(n.op) for n in fitting.notes.folded if n.origin)),
         removed=fitting.notes.straightened.removed,
         blockers=blockers,
-        ways_out=remedies.ways_out(rules.facts.framework) if stuck else (),
+        ways_out=remedies.ways_out(fitting) if stuck else (),
         kept=tuple(node.label for node in fitting.kept),
         interface=tuple(_interface(fitting)),
         interface_data=record.after(source.interface).as_data() if record else None,

@@ -26,14 +26,16 @@ from decompose.runtime import samples
 _MAX_PARAMETER_ELEMENTS = 64  # larger inputs are data, which nobody would make constant
 
 
-def ways_out(framework: str) -> tuple[str, ...]:
+def ways_out(fitting: Fitting) -> tuple[str, ...]:
+    if fitting.misses_sizes:
+        return ("Fix that size: pass shapes= (--shape) for it, in the place of its bound.",)
     for_onnx = (
         "Run those nodes on the CPU: `decompose split` cuts the model into parts.",
         "Give the target a custom operator: `decompose udo` generates its files.",
     )
     return (
         "Write a pattern for the operator, and pass patterns=[...] (--patterns FILE.py).",
-        *(for_onnx if framework == "onnx" else ()),
+        *(for_onnx if fitting.rules.facts.framework == "onnx" else ()),
         "Lower all the rest and leave those nodes: pass partial=True (--partial).",
     )
 

@@ -126,7 +126,9 @@ class PieceCheck:
     def _reference(self, arrays: Arrays) -> list[Any]:
         assert self.cases.reference
         node, given = self.replacement.node, iter(arrays)
-        inputs = [v and (v.value if v.is_constant else next(given)) for v in node.inputs]
+        inputs = [
+            None if v is None else v.value if v.is_constant else next(given) for v in node.inputs
+        ]
         try:
             with np.errstate(all="ignore"):
                 results = self.cases.reference(*inputs, **node.attributes)

@@ -22,6 +22,7 @@ Opener = Callable[[Path], contextlib.AbstractContextManager[BinaryIO]]
 Stubs = list[tuple[TensorProto, Weight]]
 MAX_INLINE_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
 _ALIGNMENT = 4096  # runtimes map external data by pages
+_SHARED = b"decompose weights, format 1\n".ljust(_ALIGNMENT, b"\0")  # the first page
 
 
 def serialised(
@@ -73,10 +74,17 @@ def in_a_file(model: ModelProto, within: str | None = None) -> Iterator[str]:
         yield str(path)
 
 
+def may_add_to(data: Path) -> bool:
+    """Only a file that was begun for it: bytes at the end would spoil an archive."""
+    with data.open("rb") if data.exists() else io.BytesIO() as earlier:
+        return earlier.read(_ALIGNMENT) in (b"", _SHARED)
+
+
 def _add_to_data_file(moved: Stubs, data: Path, opener: Opener) -> None:
     """What it holds stays where it is, for the models that point there, and is not added again."""
     with opener(data) as file, data.open("rb") if data.exists() else io.BytesIO() as earlier:
         places = collections.defaultdict(list)
+        file.write(earlier.read(_ALIGNMENT) or _SHARED)
         while page := earlier.read(_ALIGNMENT):
             places[zlib.crc32(page)].append(file.tell())
             file.write(page)

@@ -115,10 +115,9 @@ def _count_by_tables(padder: Padder, node: Node, start: Table, limit: Table, ste
     rows = sizes.sized(padder, np.nan_to_num(count).clip(0, UNBOUNDED).astype(np.int64))
     numbers = Value.of(np.arange(rows, dtype=np.int32)) if isinstance(rows, int) else None
 
-    reach = int(abs(start).max() + abs(step).max() * capacity_of(rows))
-
     def counted(b: Builder, first: Tensor, stride: Tensor, places: Tensor) -> Tensor:
-        in_floats = first.dtype.kind == "i" and counting_type(b, reach) is np.float32
+        reach = abs(start).max() + abs(step).max() * float(capacity_of(rows))
+        in_floats = first.dtype.kind == "i" and counting_type(b, int(reach)) is np.float32
         dtype = np.float32 if in_floats else first.dtype
         places = places.cast(dtype)
         result = (places if np.all(step == 1) else places * stride.cast(dtype)) + first.cast(dtype)
@@ -202,6 +201,9 @@ def name_squeezed_axes(padder: Padder, node: Node) -> bool:
     """Otherwise a capacity of 1 would be squeezed too."""
     data, *axes = node.operands
     if not axes and data.bounded_axes:
+        tables = (rows.table for _, rows in data.bounded_axes if padder.is_given(rows))
+        if not all(padder.domain.always(table != 1) for table in tables):
+            raise Refusal("it must name its axes: it would remove one that varies, at a size of 1")
         ones = [index for index, size in enumerate(sizes_of(data)) if size == 1]
         node.inputs, node.origin = [data, Value.of(np.array(ones, np.int64))], None
         if not ones:

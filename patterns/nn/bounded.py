@@ -66,10 +66,10 @@ def slide(padder: Padder, node: Node) -> bool:
             before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
             after = total - before
         slack = length + before + after - own.span
-        domain.restrict((slack >= 0) & (length > 0), "its input must hold a window")
         count = slack // own.stride + 1
         if attributes.get("ceil_mode"):
             count += (slack % own.stride > 0) & (count * own.stride < length + before)
+        domain.restrict((count > 0) & (length > 0), "its input must hold a window")
         end = (count - 1) * own.stride + own.span - before  # of the last real window
         if attributes.get("count_include_pad") and not domain.always(end <= length + after):
             if np.any(before) or np.any(after):

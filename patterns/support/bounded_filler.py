@@ -26,7 +26,7 @@ from decompose.ir.value import Value
 
 _WORTH_ZEROING = 8  # times the elements of an input, over those of the tensor that is masked
 _TABLE = 1 << 17  # elements: up to here, a row of flags is stored for each size
-_LARGEST_READ = 1 << 12
+_LARGEST_WEIGHT, _LARGEST_MASK = 1 << 12, 1 << 22  # larger constants count as finite, unread
 
 
 class Filler:
@@ -34,7 +34,7 @@ class Filler:
 
     def __init__(self, padder: Padder) -> None:
         self._padder, self._seen = padder, 0
-        self._analysis = Analysis(lambda _: None, _LARGEST_READ)
+        self._analysis = Analysis(lambda _: None, _LARGEST_WEIGHT)
         floats = (v for v in padder.padded if v.bounded_axes and dtypes.is_float(v.element))
         self._rubbish = {value: frozenset([value]) for value in floats}
         self.zeroed: set[tuple[Value, int]] = set()  # with the axis along which the filler is 0
@@ -43,6 +43,8 @@ class Filler:
 
     def interval(self, value: Value) -> Interval:
         for node in self._padder.nodes[self._seen :]:
+            weighs = info_of(node.op).products
+            self._analysis.largest_read = _LARGEST_WEIGHT if weighs else _LARGEST_MASK
             self._analysis.run(Graph([], [node], []))
             self._refine(node)
             found = frozenset().union(*map(self._rubbish_in, self._carried(node)))

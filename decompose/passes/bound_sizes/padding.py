@@ -65,7 +65,9 @@ class Padding:
             self._infer(node)
         padder.begin(node)
         if not has(node.op, Trait.READS_SHAPE):
-            node.inputs = [value and self._zeroed.get(value, value) for value in node.inputs]
+            node.inputs = [
+                None if value is None else self._zeroed.get(value, value) for value in node.inputs
+            ]
         if touched and (branch := control_flow.taken_branch(node)):
             own = copy_graph(branch, {})
             self._visit_all(node, instantiate(own, [], node.results))

@@ -86,7 +86,7 @@ class _Narrowing:
         if is_wide(node):
             self.changed.append(node)
         node.name = node.label
-        node.inputs = [value and self._read(value) for value in node.inputs]
+        node.inputs = [None if value is None else self._read(value) for value in node.inputs]
         for body in node.bodies:
             body.inputs = list(map(self.twin, body.inputs))
             for inner in body.nodes:
@@ -98,7 +98,7 @@ class _Narrowing:
                     outputs[index] = value.twin()  # a body must make its own outputs
                     body.nodes.append(Node("Identity", [value], [outputs[index]]))
             body.outputs = outputs
-        node.outputs = [value and self.twin(value) for value in node.outputs]
+        node.outputs = [None if value is None else self.twin(value) for value in node.outputs]
         attributes = {name: _attribute(name, value) for name, value in node.attributes.items()}
         is_idle = has(node.op, Trait.CASTS) and node.results[0].element == node.operands[0].element
         if is_idle or any(attributes[name] is not old for name, old in node.attributes.items()):
