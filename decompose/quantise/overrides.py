@@ -90,7 +90,7 @@ class _Told:
             for position, value in enumerate(node.inputs):
                 if (node, position) in self._constants:
                     inputs[position] = self._constants[node, position][0]
-                elif value and (copy := copies.get((value, self._plan.of(node)))):
+                elif value is not None and (copy := copies.get((value, self._plan.of(node)))):
                     if copy not in made:
                         made.add(copy)
                         yield Node("Identity", [value], [copy], name=copy.name or "")

@@ -109,6 +109,58 @@ def test_attention_over_no_keys_gives_zeros():
     assert not decompose.Runner(session_of(fitted))(feeds)["y"].any()
 
 
+def test_a_pooled_sum_of_no_rows_is_zero_behind_a_large_mask():
+    model = along_time("a = Softmax(x) b = Mul(a, x) y = ReduceSum(b, two)")
+    fitted = decompose.rewrite(model, "snpe", max_sizes={"n": 100})
+    assert_same(model, fitted, [{"x": normal(1, 1, n)} for n in (0, 1, 100)])
+
+
+@pytest.mark.parametrize(
+    ("body", "sizes"),
+    [
+        ("y = MaxPool<kernel_shape = [3], strides = [2], ceil_mode = 1>(x)", (2, 3, 7)),
+        (
+            """to = Constant<value = int64[3] {1, 1, 7}>()
+            y = Resize<mode = "linear">(x, , , to)""",
+            (2, 5, 7),
+        ),
+        (
+            """n = Shape<start = 2>(x) count = Squeeze(n) end = Cast<to = 1>(count)
+            low = Constant<value = float {0}>() by = Constant<value = float {0.5}>()
+            ramp = Range(low, end, by) axes = Concat<axis = 0>(zero, one)
+            y = Unsqueeze(ramp, axes)""",
+            (1, 4, 7),
+        ),
+    ],
+)
+def test_sizes_at_the_edge_of_a_window_a_resize_and_a_range(body, sizes):
+    model = along_time(body)
+    fitted = decompose.rewrite(model, "core", max_sizes={"n": 7})
+    assert_same(model, fitted, [{"x": normal(1, 1, n)} for n in sizes])
+
+
+@pytest.mark.parametrize("partial", [False, True])
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("a = Squeeze(x) y = Relu(a)", "must name its axes"),
+        (
+            "to = Constant<value = int64[3] {1, 1, 4}>() y = Reshape(x, to)",
+            "only a size of 4 gives",
+        ),
+    ],
+)
+def test_what_holds_only_at_some_sizes_is_refused(body, message, partial):
+    with pytest.raises(decompose.UnsupportedError, match=message):
+        decompose.rewrite(along_time(body, "y"), "snpe", max_sizes={"n": 6}, partial=partial)
+
+
+def test_the_sizes_of_a_result_cannot_be_made_constant():
+    fitted = decompose.rewrite(along_time("y = Softmax(x)"), "snpe", max_sizes={"n": 6})
+    with pytest.raises(decompose.DecomposeError, match="rewrite the original"):
+        decompose.rewrite(fitted, "snpe", constants={"sizes": [3]})
+
+
 def test_a_branch_on_a_size_that_is_always_the_same_is_taken():
     model = along_time(
         """n = Shape<start = 2>(x) some = Greater(n, last)
@@ -247,6 +299,17 @@ def test_two_results_share_one_file_of_weights(tmp_path):
         assert_close(
             decompose.Runner(path)(feeds)["y"], run(with_weights(seed), **feeds)[0], atol=1e-4
         )
+
+
+def test_weights_are_never_added_to_a_file_of_another_kind(tmp_path):
+    (data := tmp_path / "pytorch_model.bin").write_bytes(b"PK an archive")
+    with pytest.raises(decompose.DecomposeError, match="was not written by weights="):
+        decompose.rewrite(
+            along_time("y = Relu(x)"), "core", output=tmp_path / "m.onnx", weights=data
+        )
+    assert data.read_bytes() == b"PK an archive"
+    with pytest.raises(decompose.DecomposeError, match="weights is a path"):
+        decompose.rewrite(cached(), "core", output=tmp_path / "m.onnx", weights=True)
 
 
 def test_on_the_emulator(htp):
