@@ -19,10 +19,8 @@ def summary(report: Record) -> str:
     lines += [f"Repaired: {repair}" for repair in report.repairs[:_MAX_REPAIRS]]
     if (more := len(report.repairs) - _MAX_REPAIRS) > 0:
         lines.append(f"Repaired: {more:,} more, which --report lists.")
-    if report.simplified:
-        lines.append(
-            f"Simplified: {counts({item.rule: item.count for item in report.simplified})}."
-        )
+    if places := sum(item.count for item in report.simplified):
+        lines.append(f"Simplified in {places:,} place{'s' * (places > 1)}, which --report lists.")
     lines += [f"Cost: {note}" for note in costs(report)]
     lines += [f"Quantising: {note}" for note in quantisation(report)]
     lines += [f"Found: {finding(item)}" for item in report.findings]
@@ -136,9 +134,9 @@ def _blockers(report: Record) -> Iterator[str]:
 
 
 def _replacement(item: Replaced) -> str:
-    return (
-        f"  {len(item.nodes)} x {item.op}: {next(iter(item.patterns.values()))} [{figures(item)}]"
-    )
+    first, *further = item.patterns.values()
+    formula = first.rstrip(".") + ", which is lowered in turn" * bool(further)
+    return f"  {len(item.nodes)} x {item.op}: {formula} [{figures(item)}]"
 
 
 def figures(item: Replaced) -> str:
