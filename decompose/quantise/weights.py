@@ -17,6 +17,7 @@ from decompose.ir.quantisation import QuantParams
 _ROWS = 1024  # of one sample
 _NARROWEST, _WIDEST = 256, 1024  # blocks of inputs: their moments take twice the weights at most
 _STRIDE = 64
+_AT_ONCE = 1 << 22  # weights: rounding holds six copies of those that it works on
 _DAMPING = 0.1  # few samples show few of the directions that inputs take
 
 
@@ -99,29 +100,40 @@ class Layer:
         weights = self._node.operands[1].value
         if not self._rows or not np.isfinite(self._products).all():
             return params.codes(weights), 0
-        exact = np.moveaxis(
-            weights / np.float32(params.step) + np.float32(params.zero), self._axis, 0
-        )
+        exact = np.moveaxis(weights / np.float32(params.step), self._axis, 0)
         table = exact.reshape(self._groups, self._outputs, self._inputs)
-        blocks = _with_feedback(self._in_blocks(table), self._products, np.iinfo(params.dtype))
-        codes = blocks.reshape(self._groups, self._blocks, self._outputs, -1).swapaxes(1, 2)
-        codes = codes.reshape(self._groups, self._outputs, -1)[..., : self._inputs]
         means = self._sums.reshape(self._groups, -1, 1)[:, : self._inputs] / self._rows
-        shift = ((table - codes) @ means).ravel() * np.ravel(params.step)
-        return np.moveaxis(codes.reshape(exact.shape), 0, self._axis), shift
+        zero = np.float32(params.zero).flat[0]  # scales by channel are symmetric
+        feedback, codes, shifts = _feedback(self._products), [], []
+        for part in np.array_split(table, min(-(-table.size // _AT_ONCE), self._outputs), 1):
+            blocks = _with_feedback(self._in_blocks(part + zero), *feedback, np.iinfo(params.dtype))
+            whole = blocks.reshape(self._groups, self._blocks, part.shape[1], -1).swapaxes(1, 2)
+            whole = whole.reshape(*part.shape[:2], -1)[..., : self._inputs]
+            shifts.append((part + zero - whole) @ means)
+            codes.append(whole.astype(params.dtype))
+        shift = np.concatenate(shifts, 1).ravel() * np.ravel(params.step)
+        return np.moveaxis(np.concatenate(codes, 1).reshape(exact.shape), 0, self._axis), shift
 
 
-def _with_feedback(exact: np.ndarray, products: np.ndarray, limits: np.iinfo[Any]) -> np.ndarray:
-    """`exact` is [blocks, outputs, width], in steps. The strongest inputs are rounded first."""
+def _feedback(products: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each block's inputs from the weakest up, and the share of each error that each one takes."""
     powers = np.diagonal(products, 0, 1, 2).astype(float)
-    order, block = np.argsort(powers, 1, kind="stable"), np.arange(len(exact))[:, None]
+    order, block = np.argsort(powers, 1, kind="stable"), np.arange(len(products))[:, None]
     moments = products[block[..., None], order[..., None], order[:, None]].astype(float)
     powers, width = powers[block, order], powers.shape[1]
     usual = np.median(powers, 1, keepdims=True) + powers.mean(1, keepdims=True) / 10
     added = _DAMPING * (powers + usual) + 1e-30
     moments[:, range(width), range(width)] += added
     factor = np.linalg.cholesky(moments)
-    shares = (factor.swapaxes(1, 2) / np.diagonal(factor, 0, 1, 2)[..., None]).astype("f4", "C")
+    shares = factor.swapaxes(1, 2) / np.diagonal(factor, 0, 1, 2)[..., None]
+    return order, shares.astype("f4", "C")
+
+
+def _with_feedback(
+    exact: np.ndarray, order: np.ndarray, shares: np.ndarray, limits: np.iinfo[Any]
+) -> np.ndarray:
+    """`exact` is [blocks, outputs, width], in steps. The strongest inputs are rounded first."""
+    block, width = np.arange(len(exact))[:, None], exact.shape[2]
     wanted = exact.swapaxes(1, 2)[block, order]
     codes, errors = wanted.copy(), np.zeros_like(wanted)
     for end in range(width, 0, -_STRIDE):

@@ -28,6 +28,7 @@ def _onnxruntime(model: bytes, folder: str | None) -> Run:
     # In the file's order and with nothing pooled, a tensor is freed once its readers have run.
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
+    options.add_session_config_entry("session.disable_quant_qdq", "1")  # its copies would run last
     if folder:
         key = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(key, folder)
