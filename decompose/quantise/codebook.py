@@ -64,13 +64,13 @@ class Codebook:
         exposed = any(has(node.op, Trait.RANKS | Trait.COMPARES) for node in readers)
         source = network.links.producer(value)  # a device gives Tanh and Sigmoid their whole range
         curved = source is not None and has(source.op, Trait.ELEMENTWISE)
-        if ends := [self.given[member] for member in kin if member in self.given]:
+        room = self._rooms.get((kin[0], wide), HEADROOM if wide else 1)
+        room = min(max(room, _LEAST_ROOM if wide else 1), HEADROOM)
+        if ends := [self._masked(member, room) for member in kin if member in self.given]:
             low, high = min(low for low, _ in ends), max(high for _, high in ends)
         elif (value in self.proven or (wide and curved)) and -1 <= bounds.low <= bounds.high <= 1:
             low, high = min(low, bounds.low), max(high, bounds.high)
         elif network.is_fitted and not value.is_constant:
-            room = self._rooms.get((kin[0], wide), HEADROOM if wide else 1)
-            room = min(max(room, _LEAST_ROOM if wide else 1), HEADROOM)
             least, most = telling_range(network, value, room)
             least, most = max(least, min(bounds.low, low)), min(most, max(bounds.high, high))
             if self.clips and not (wide or exposed) and self._outputs.isdisjoint(kin):
@@ -81,6 +81,12 @@ class Codebook:
         if wide and any(has(node.op, Trait.TAKES_MASK) for node in readers):
             high = max(high, low + self.scheme.rules.facts.least_score_span)
         return low, high
+
+    def _masked(self, value: Value, room: float) -> Range:
+        """A bare mask must hide the highest score that any room allows."""
+        (low, high), extent = self.given[value], self.network.extents[value]
+        room = room if high or extent.unmasked_low else HEADROOM
+        return low * room, high * room
 
     @functools.cached_property
     def bounds(self) -> Mapping[Value, Any]:
@@ -108,7 +114,7 @@ class Codebook:
             )
         codes, extent = self.scheme.codes[precision], self.network.extents[value]
         codes = codes.replace("16", "8") if node.op in facts.narrow_constants else codes
-        ends = self.given.get(value) or (extent.low, extent.high)
+        ends = self._masked(value, 1) if value in self.given else (extent.low, extent.high)
         return Coded(self._covering(ends, codes))
 
     def _as_factor(self, value: Value) -> QuantParams:

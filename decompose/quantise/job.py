@@ -28,10 +28,11 @@ from decompose.quantise.roles import EXACT, known_plan, owner_of
 from decompose.quantise.scheme import Precision, Scheme
 from decompose.quantise.switchboard import Switchboard, spread
 from decompose.runtime import samples
+from decompose.runtime.runnable import Runnable
 from decompose.runtime.session import Feeds, RunFailure
 from decompose.targets.target import Rules
 from decompose.verify.agreement import has_nan
-from decompose.verify.lengths import repeated, rubbish
+from decompose.verify.lengths import beyond, repeated, rubbish
 
 Refit = Callable[[Rules, bool], tuple[Fitting, Document] | None]
 _OTHER_FORMS = 4
@@ -148,10 +149,14 @@ class Quantising:
         assert isinstance(result, OnnxDocument)
         if (interface := fitting.interface.record) and interface.sizes:
             given = self._samples(self._source)
+            original = self._source.runnable()
+            made = beyond(interface, given, original.inputs)
+            every = [*given, *(sample for sample in made if _runs(original, sample))]
             feeds, twins = (
-                [interface.padded(x, how) for x in given] for how in (repeated, rubbish)
+                [interface.padded(x, how) for x in every] for how in (repeated, rubbish)
             )
-            network = Network(result, fitting.rules, feeds, fitting.graph, twins)
+            feeds, resized = feeds[: len(given)], feeds[len(given) :]
+            network = Network(result, fitting.rules, feeds, fitting.graph, twins, resized)
         else:
             network = Network(result, fitting.rules, self._samples(result), fitting.graph)
         ours = self._options.quantize is not None
@@ -219,6 +224,13 @@ class Quantising:
             return dict(zip(board.watched, map(float, board.errors(plan, 0)[:, 0])))
         except (RunFailure, Refusal):
             return {}
+
+
+def _runs(model: Runnable, sample: Feeds) -> bool:
+    try:
+        return not any(map(has_nan, model.run(sample)))
+    except RunFailure:
+        return False
 
 
 def _work(fitting: Fitting, labels: set[str]) -> float:

@@ -38,7 +38,8 @@ def without_filler(array: np.ndarray, twin: np.ndarray) -> np.ndarray:
 class Network:
     """`fitted` is the graph that was written as `document`. Without it, only ranges are taken.
 
-    `twins` are the samples with other padding. What differs between the two is filler.
+    `resized` samples count only for the ranges, which vary with the sizes. `twins` are all samples
+    with other padding. What differs between the two is filler.
     """
 
     def __init__(
@@ -48,8 +49,9 @@ class Network:
         samples: Sequence[Feeds],
         fitted: Graph | None,
         twins: Sequence[Feeds] = (),
+        resized: Sequence[Feeds] = (),
     ) -> None:
-        self.twins = twins
+        self.twins, self._resized = twins, resized
         self.document, self.samples, self.runnable = document, samples, document.runnable()
         self.graph, self.dialect = document.read(rules), OnnxDialect(rules, document.opsets)
         self.defaults = {v.name: v for v in self.runnable.inputs if v.is_constant}
@@ -86,9 +88,10 @@ class Network:
             if value.element == np.float32 and value not in self.extents:
                 self.extents[value] = Extent().include(value.value)
         self.layers = {node: own for node in self.nodes if (own := Layer.of(node))}
-        apart = held_out(len(self.samples))
+        every = [*self.samples, *self._resized]
+        apart = {*held_out(len(self.samples)), *range(len(self.samples), len(every))}
         others = (array for *_, array in self._arrays(self.twins))
-        for number, value, array in self._arrays(progress(self.samples, "calibrating")):
+        for number, value, array in self._arrays(progress(every, "calibrating")):
             value.element, twin = array.dtype, next(others, array)
             if array.dtype == np.float32:
                 real = (
@@ -98,6 +101,7 @@ class Network:
                 for node in self.links.readers(value) if layers and number not in apart else ():
                     if node in self.layers and node.inputs[0] is value:
                         self.layers[node].include(without_filler(array, twin))
+        self.twins, self._resized = self.twins[: len(self.samples)], ()
         return self
 
     def _arrays(self, samples: Iterable[Feeds]) -> Iterator[tuple[int, Value, np.ndarray]]:

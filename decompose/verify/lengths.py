@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -14,6 +15,7 @@ from decompose.runtime.session import Feeds
 
 _SHARES = 0.61, 0.37, 0.83  # of the way up to a bound
 _ENDS = (1, 0), (0, 0), (0, 1), (1, 1)  # the first size's end, and whether the others alternate
+_BEYOND = 12  # samples at other sizes
 _SEARCHED = 4096  # combinations near one that the original does not run at
 
 
@@ -44,6 +46,22 @@ def telling_sizes(interface: Interface) -> list[list[int]]:
     wanted = [odd, *ends, [least + 2 for least, _ in spans]]
     found = (next(filter(interface.accepts, _near(sizes, spans)), None) for sizes in wanted)
     return list(map(list, dict.fromkeys(filter(None, found))))
+
+
+def beyond(interface: Interface, samples: Sequence[Feeds], inputs: Sequence[Value]) -> list[Feeds]:
+    """Samples, cut or repeated to the telling sizes that lie outside those of all of them."""
+    seen = np.array([interface.sizes_of(sample) for sample in samples])
+    filled = {name: (max(least, 1), most) for name, (least, most) in interface.bounds.items()}
+    telling = telling_sizes(interface) + telling_sizes(
+        dataclasses.replace(interface, bounds=filled)
+    )
+    unseen = [n for n in np.unique(telling, axis=0) if any((n < seen.min(0)) | (n > seen.max(0)))]
+    sources = itertools.cycle(samples)
+    return [
+        resized(next(sources), inputs_at(interface, sizes.tolist(), inputs))
+        for sizes in unseen
+        for _ in samples[: -(-_BEYOND // len(unseen))]
+    ]
 
 
 def _near(sizes: Sequence[int], spans: Sequence[tuple[int, int]]) -> Iterator[tuple[int, ...]]:

@@ -225,17 +225,33 @@ def test_compare_reads_the_interface():
 
 
 def test_calibration_sees_only_real_rows():
-    model = parse(
-        """(float[1,n,2] x) => (float[1,n,2] y) <float[2,2] w = {1, 2, 3, 4}, int64 axis = {1}> {
-        a = MatMul(x, w) total = CumSum(a, axis) y = MatMul(total, w) }"""
+    model = along_time("d = Constant<value = float[1,1,2] {-1, 1}>() y = Conv(x, d)")
+    ramps = [{"x": np.arange(n, dtype=np.float32)[None, None]} for n in (2, 100, 200)]
+    fitted = decompose.rewrite(
+        model, "snpe-htp", max_sizes={"n": 200}, quantize="uint16", inputs=ramps
     )
-    samples = [{"x": np.abs(normal(1, 1 + n % 3, 2, seed=n))} for n in range(6)]
-    options = {"quantize": "uint8", "inputs": samples, "max_error": 0.5}
-    fitted = decompose.rewrite(model, "snpe-htp", max_sizes={"n": 200}, **options)
-    peak = max(run(model, **feeds)[0].max() for feeds in samples)
-    scales = {node.input[1] for node in fitted.graph.node if node.op_type == "QuantizeLinear"}
-    steps = [onnx.numpy_helper.to_array(t) for t in fitted.graph.initializer if t.name in scales]
-    assert steps and max(steps) < 3 * peak / 255
+    (last,) = (node for node in fitted.graph.node if node.output[0] == "y")
+    (step,) = (tensor for tensor in fitted.graph.initializer if tensor.name == last.input[1])
+    assert onnx.numpy_helper.to_array(step) < 3 / 65535  # the padding makes a jump of 99
+
+
+@pytest.mark.parametrize(
+    ("pool", "seen", "unseen"),
+    [("ReduceMean(a, one)", 40, 2), ("ReduceSum(a, one)", 4, 64)],
+)
+def test_a_quantised_model_is_right_at_sizes_that_no_sample_has(pool, seen, unseen):
+    model = parse(
+        f"""(float[1,n,32] x) => (float[1,1,32] y) <int64[1] one = {{1}}> {{
+        h = MatMul(x, w) a = Relu(h) p = {pool} y = MatMul(p, w) }}"""
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(normal(32, 32) / 6, "w"))
+    samples = [{"x": normal(1, seen + n, 32, seed=n)} for n in range(6)]
+    fitted = decompose.rewrite(
+        model, "snpe-htp", max_sizes={"n": 64}, inputs=samples, quantize="uint8"
+    )
+    feeds = {"x": normal(1, unseen, 32, seed=9)}
+    got, (want,) = decompose.Runner(session_of(fitted))(feeds)["y"], run(model, **feeds)
+    assert np.linalg.norm(got - want) < 0.05 * np.linalg.norm(want)
 
 
 @pytest.mark.parametrize(
