@@ -38,6 +38,15 @@ def rounds_to_whole(node: Node) -> bool:
     return has(node.op, Trait.JUMPS) and not has(node.op, Trait.COMPARES)
 
 
+def output_axis(layer: Node) -> int | None:
+    """Of its second input, along which a device takes a scale for each channel."""
+    if layer.op == "Conv" or (layer.op == "ConvTranspose" and layer.attributes["group"] == 1):
+        return int(layer.op != "Conv")
+    if layer.op in ("MatMul", "Gemm") and layer.operands[1].rank == 2:
+        return int(not layer.attributes.get("transB"))
+    return None
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class QuantParams:
     """With an `axis`, `step` and `zero` are arrays that broadcast against the tensor."""

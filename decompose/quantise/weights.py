@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from decompose.ir.node import Node
-from decompose.ir.quantisation import QuantParams
+from decompose.ir.quantisation import QuantParams, output_axis
 
 _ROWS = 1024  # of one sample
 _NARROWEST, _WIDEST = 256, 1024  # blocks of inputs: their moments take twice the weights at most
@@ -26,11 +26,8 @@ def channel_axis(node: Node) -> int | None:
     weights, bias = [*node.inputs, None, None, None][1:3]
     if weights is None or not weights.is_constant or not weights.known_elements:
         return None
-    if node.op == "Conv" or (node.op == "ConvTranspose" and node.attributes["group"] == 1):
-        return int(node.op != "Conv")
-    if node.op not in ("MatMul", "Gemm") or weights.rank != 2:
-        return None
-    axis = int(not node.attributes.get("transB"))
+    if (axis := output_axis(node)) is None or node.op != "Gemm":
+        return axis
     return axis if bias is None or bias.dims == (weights.size(axis),) else None
 
 

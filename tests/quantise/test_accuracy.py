@@ -1,6 +1,8 @@
 """What a quantiser can win, and what must stay right on inputs that it has not seen."""
 
+import functools
 import json
+import types
 
 import numpy as np
 import onnx
@@ -175,6 +177,28 @@ def test_a_product_of_two_tensors_keeps_16_bits_on_the_htp(htp):
     feeds = {"a": normal(2, 16, 32), "b": normal(2, 32, 16, seed=1)}
     result = decompose.rewrite(model, "snpe-htp", quantize="uint16", inputs=feeds)
     assert off_on_the_htp(htp, model, result, feeds) < 0.002
+
+
+BY_ONNXRUNTIME = {
+    "first factor": ("y = MatMul (w, x)", (16, 16)),
+    "stack of weights": ("y = MatMul (x, w)", (1, 16, 16)),
+    "norm": ("h = MatMul (x, w) y = LayerNormalization (h, b, b)", (16, 16)),
+    "bias": ("h = MatMul (x, w) y = Add (h, b)", (16, 16)),
+}
+
+
+@pytest.mark.parametrize("pairs", [False, True], ids=["codes", "as training leaves them"])
+@pytest.mark.parametrize("kind", BY_ONNXRUNTIME)
+def test_scales_by_channel_from_onnxruntime_are_right_on_the_htp(kind, pairs, htp, tmp_path):
+    quantization = pytest.importorskip("onnxruntime.quantization")
+    body, shape = BY_ONNXRUNTIME[kind]
+    model = parse(f"(float[1,16,16] x) => (float[1,16,16] y) {{ {body} }}")
+    model, feeds = with_weights(model, w=normal(*shape), b=normal(16)), {"x": normal(1, 16, 16)}
+    reader = types.SimpleNamespace(get_next=functools.partial(next, iter([feeds]), None))
+    options = {"per_channel": True, "extra_options": {"AddQDQPairToWeight": pairs}}
+    quantization.quantize_static(model, path := tmp_path / "m.onnx", reader, **options)
+    result = decompose.rewrite(path, "snpe-htp", inputs=feeds)
+    assert off_on_the_htp(htp, onnx.load(path), result, feeds) < 0.04
 
 
 CODES = np.random.default_rng(0).integers(0, 256, (1536, 16)).astype(np.uint8)

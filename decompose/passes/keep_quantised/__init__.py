@@ -15,13 +15,18 @@ from decompose.passes.keep_quantised.factors import with_sound_factors
 from decompose.passes.keep_quantised.observing import observed
 from decompose.passes.keep_quantised.quantising import Quantiser
 from decompose.passes.keep_quantised.unfusing import unfused
-from decompose.passes.keep_quantised.weights import decode_for_floats
+from decompose.passes.keep_quantised.weights import (
+    decode_for_floats,
+    decoded_where_refused,
+    store_codes,
+)
 from decompose.passes.state import Fitting
 
 
 def keep_quantised(fitting: Fitting) -> None:
     nodes = list(fitting.graph.walk()) if QUANTISE in fitting.rules.limits else []
     if fitting.rules.facts.computes_in_float16 and any(map(is_dequantise, nodes)):
+        store_codes(fitting.graph, set(fitting.kept))
         decode_for_floats(fitting.graph, set(fitting.kept))
     if not any(map(is_quantise, {node.op: node for node in nodes}.values())):
         return
@@ -40,9 +45,11 @@ def keep_quantised(fitting: Fitting) -> None:
 
 
 def mend_layers(fitting: Fitting) -> None:
-    """For the faults of an NPU in 16 bits."""
+    """For the faults of an NPU that has 16 bits."""
     graph, facts = fitting.graph, fitting.rules.facts
     if "uint16" in facts.quantised_types and any(map(is_quantise, graph.nodes)):
+        if not facts.integer_only:
+            graph.assign(decoded_where_refused(graph.nodes))
         graph.assign(unfused(list(with_sound_factors(graph.nodes, fitting.quantisation)), facts))
 
 

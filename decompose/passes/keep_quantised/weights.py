@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 
 from decompose.errors import Refusal
 from decompose.ir.constant import Constant
-from decompose.ir.node import Graph, Node
+from decompose.ir.node import Graph, Links, Node
 from decompose.ir.op_info import Trait, has, info_of
-from decompose.ir.quantisation import QuantParams, is_dequantise, is_quantise
+from decompose.ir.quantisation import QuantParams, is_dequantise, is_quantise, output_axis
 from decompose.ir.value import Value
 from decompose.passes.keep_quantised.simulation import Arrays, Scales, evaluate
 
@@ -42,6 +43,18 @@ def fold_weights(graph: Graph, weights: Arrays, own: Scales) -> Scales:
     return {value: params for value, params in found.items() if params}
 
 
+def store_codes(graph: Graph, kept: Collection[Node]) -> None:
+    """Training leaves weights in float behind a QuantizeLinear, which an NPU may not take."""
+    folded = set[Node]()
+    for node in (node for node in graph.nodes if is_quantise(node) and node not in kept):
+        if all(v.is_constant for v in node.operands) and node.results[0] not in graph.outputs:
+            with contextlib.suppress(Refusal):
+                codes = functools.partial(_coded, node.operands[0], QuantParams.of(node))
+                node.results[0].constant, node.results[0].stored = Constant(codes), True
+                folded.add(node)
+    graph.assign(node for node in graph.nodes if node not in folded)
+
+
 def decode_for_floats(graph: Graph, kept: Collection[Node]) -> None:
     """An NPU's float nodes take no scale for each channel, and a repair must see a guard's size."""
     links, decoded = graph.links, set[Node]()
@@ -52,25 +65,64 @@ def decode_for_floats(graph: Graph, kept: Collection[Node]) -> None:
         fused = has(node.op, Trait.ELEMENTWISE) and any(map(is_quantise, after))
         return not (fused or all(map(is_dequantise, sources)))
 
-    for node in (node for node in graph.nodes if is_dequantise(node) and node not in kept):
-        (value,), first = node.results, links.producer(node.operands[0])
-        steps = [first, node] if first and is_quantise(first) else [node]
-        given = (*steps[0].operands, *node.operands[1:])
-        readers = links.readers(value)
-        if readers and all(v.is_constant for v in given) and value not in graph.outputs:
-            wanted = node.operands[1].known_elements > 1 or value.known_elements == 1
-            if wanted and value.element == np.float32 and all(map(computes_in_float, readers)):
-                with contextlib.suppress(Refusal):
-                    grids = [QuantParams.of(step) for step in steps]
-                    value.constant = Constant(functools.partial(_decoded, given[0], *grids))
-                    value.stored = False
-                    decoded.add(node)
+    for node in (node for node in graph.nodes if _is_stored(node) and node not in kept):
+        readers = links.readers(value := node.results[0])
+        wanted = node.operands[1].known_elements > 1 or value.known_elements == 1
+        if (
+            wanted
+            and readers
+            and value not in graph.outputs
+            and all(map(computes_in_float, readers))
+        ):
+            with contextlib.suppress(Refusal):
+                real = functools.partial(_decoded, node.operands[0], QuantParams.of(node))
+                value.constant, value.stored = Constant(real), False
+                decoded.add(node)
     graph.assign(node for node in graph.nodes if node not in decoded)
 
 
-def _decoded(stored: Value, *grids: QuantParams) -> np.ndarray:
-    codes = grids[0].codes(stored.value) if grids[1:] else stored.value.astype(np.int64)
-    return grids[-1].values(codes)
+def decoded_where_refused(nodes: list[Node]) -> Iterator[Node]:
+    """An NPU takes 32 bits and scales by channel only in a layer whose result is in codes.
+
+    Any other node with such a constant gets all of them in float, which the NPU rounds by itself.
+    """
+    links, stored = Links(nodes), {node.results[0]: node for node in nodes if _is_stored(node)}
+    for node in nodes:
+        sources = {i: stored[v] for i, v in enumerate(node.inputs) if v is not None and v in stored}
+        with contextlib.suppress(Refusal):
+            grids = {position: QuantParams.of(source) for position, source in sources.items()}
+            unusual = {i: g for i, g in grids.items() if g.dtype.itemsize > 2 or g.axis is not None}
+            if unusual and not _is_coded_layer(node, unusual, links):
+                node = dataclasses.replace(node, inputs=list(node.inputs))
+                for position, grid in grids.items():
+                    node.inputs[position] = Value.of(_decoded(sources[position].operands[0], grid))
+        yield node
+
+
+def _is_stored(node: Node) -> bool:
+    """Whether it gives the floats that constant codes stand for."""
+    is_fixed = is_dequantise(node) and all(value.is_constant for value in node.operands)
+    return is_fixed and node.results[0].element == np.float32
+
+
+def _is_coded_layer(node: Node, grids: dict[int, QuantParams], links: Links) -> bool:
+    """With scales along its outputs alone, and 32 bits for its bias alone."""
+    if not info_of(node.op).products or 0 in grids:
+        return False
+    if 1 in grids and (grids[1].dtype.itemsize > 2 or grids[1].axis != output_axis(node)):
+        return False
+    readers = links.readers(node.results[0])
+    if len(readers) == 1 and has(readers[0].op, Trait.CLAMPS):
+        readers = links.readers(readers[0].results[0])
+    return bool(readers) and all(map(is_quantise, readers))
+
+
+def _coded(weights: Value, grid: QuantParams) -> np.ndarray:
+    return np.asarray(grid.codes(weights.value), grid.dtype)
+
+
+def _decoded(codes: Value, grid: QuantParams) -> np.ndarray:
+    return grid.values(codes.value.astype(np.int64))
 
 
 def _moved(node: Node, given: list[np.ndarray | None], grids: Grids) -> Grids:
