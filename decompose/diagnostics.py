@@ -73,7 +73,7 @@ class RowsDropped(AsAsked):
 
 
 class Approximated(AsAsked):
-    """`approximate` let a risk pass."""
+    """A replacement may round otherwise, or `approximate` let a risk pass."""
 
 
 class Unused(AsAsked):

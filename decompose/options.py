@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import numbers
 import os
@@ -71,13 +72,13 @@ class Options:
         action="append",
     )
     inputs: Any = _option(  # Samples, once `with_samples` has read them
-        f"{_JUDGES} udo compare",
+        _ALL,
         "real samples, by input name or in files",
         "--inputs FILE",
         action="append",
     )
     raw_layout: str | None = _option(
-        f"{_JUDGES} udo compare",
+        _ALL,
         "the order of the axes in .raw files: model or channels-last",
         "--raw-layout LAYOUT",
     )
@@ -154,7 +155,9 @@ class Options:
             object.__setattr__(self, name, tuple(given) if several else (given,))
         whole = isinstance(self.inputs, Mapping | str) or hasattr(self.inputs, "shape")
         if not whole and (isinstance(self.inputs, Iterable) or hasattr(self.inputs, "__getitem__")):
-            object.__setattr__(self, "inputs", tuple(self.inputs))
+            lasting = isinstance(self.inputs, Sequence)
+            drawn = (item if lasting else _copied(item) for item in self.inputs)
+            object.__setattr__(self, "inputs", tuple(drawn))
         if isinstance(self.inputs, list | tuple) and not self.inputs:
             raise DecomposeError("inputs holds no sample")
         if self.raw_layout not in (None, "model", "channels-last"):
@@ -199,6 +202,15 @@ def declared_for(call: str) -> list[dataclasses.Field[Any]]:
 
 def _is_bound(given: Any) -> bool:
     return _is(given, numbers.Integral) and 0 < given < MAX_ENTRIES
+
+
+def _copied(sample: Any) -> Any:
+    """A generator may fill one buffer again and again."""
+    if isinstance(sample, Mapping):
+        return {name: _copied(part) for name, part in sample.items()}
+    if isinstance(sample, list | tuple):
+        return list(map(_copied, sample))
+    return sample.clone() if hasattr(sample, "clone") else copy.copy(sample)
 
 
 def _is(given: object, kind: type) -> bool:

@@ -1,4 +1,4 @@
-"""Samples on disk: numpy files, ONNX test data, and raw files with their lists."""
+"""Samples on disk: numpy files, ONNX test data, folders and lists."""
 
 from __future__ import annotations
 
@@ -15,11 +15,12 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from decompose.errors import DecomposeError
+from decompose.formats import raw_files
 from decompose.formats.onnx.files import stub_external_data
 from decompose.ir.arrays import to_array
 from decompose.ir.value import Value
 
-_ARRAYS = (".npy", ".pb", ".raw")
+_ARRAYS, _WHOLE = (".npy", ".pb", *raw_files.SUFFIXES), (".npz", ".txt")
 _NEWER_PICTURES = (".avif", ".heic", ".webp")  # which older releases of Python do not know
 HOW_TO_PREPARE = (
     "a picture is no sample, since only you know how the model wants it resized and scaled."
@@ -31,7 +32,8 @@ Sample = dict[str, Any]
 
 def split_name(setting: str, inputs: Sequence[str]) -> tuple[str, str]:
     """'name=text'. The name may be left out when the model has one input."""
-    name, equals, text = setting.rpartition("=")
+    first = setting.partition("=")
+    name, equals, text = first if first[0] in inputs else setting.rpartition("=")
     if equals and not Path(setting).exists():
         return name.strip(), text.strip()
     if len(inputs) != 1:
@@ -53,15 +55,16 @@ class SampleReader:
         gathered: list[dict[str, list[Any]]] = []
         for setting in (found for given in settings for found in _matches(given)):
             path = Path(setting).expanduser()
-            if path.is_dir() or path.suffix.lower() in (".npz", ".txt") or _is_picture(path):
+            if _is_whole(path) and (path.exists() or "=" not in setting):
                 whole += self._samples_in(path) or _no_samples(path)
                 continue
             name, file = split_name(setting, self.live)
+            if _is_whole(path := Path(file).expanduser()) and self.live == [name]:
+                whole += self._samples_in(path) or _no_samples(path)
+                continue
             if not gathered or name in gathered[-1]:
                 gathered.append({})
-            if (path := Path(file).expanduser()).suffix.lower() == ".npz":
-                raise DecomposeError(f"{path} names its own inputs: pass it as --inputs {file}")
-            files = [f for f in _entries(path) if _is_array(f)] if path.is_dir() else [path]
+            files = [leaf for found in _matches(file) for leaf in _leaves(Path(found).expanduser())]
             gathered[-1][name] = [self._array(f, name) for f in files] or _no_samples(path)
         for columns in gathered:
             if len(counts := {len(column) for column in columns.values()}) > 1:
@@ -80,10 +83,12 @@ class SampleReader:
         entries = _entries(folder)
         if numbered := [f for f in entries if re.fullmatch(r"input_\d+\.pb", f.name)]:
             return [self._test_data(folder, len(numbered))]
-        files = list(filter(_is_array, entries))
+        files = [f for f in entries if _is_array(f) and not re.fullmatch(r"output_\d+", f.stem)]
         nested = (f for f in entries if f.is_dir() or f.suffix.lower() == ".npz")
         found = [sample for entry in nested for sample in self._samples_in(entry)]
-        if len(files) > 1 and {f.stem for f in files} >= set(self.live):
+        if len(stems := {f.stem for f in files}) < len(files):
+            raise DecomposeError(f"{folder} holds files that differ only in their suffix: keep one")
+        if len(files) > 1 and stems >= set(self.live):
             return [*found, {f.stem: self._array(f, f.stem) for f in files}]
         if files and len(self.live) != 1:
             raise DecomposeError(
@@ -123,15 +128,18 @@ class SampleReader:
             lines = path.read_text("utf-8-sig").splitlines()
         except (OSError, UnicodeDecodeError) as error:
             raise DecomposeError(f"cannot read {path}: {error}") from error
-        found = []
-        for words in (line.split() for line in lines if line.strip()[:1] not in ("", "#", "%")):
-            if all(":=" in word for word in words):
-                named = dict(word.split(":=", 1) for word in words)
+        rows = []
+        for number, words in enumerate(map(str.split, lines), 1):
+            if not words or words[0][0] in "#%":
+                continue
+            if not all(":=" in word for word in words):
+                rows.append(self.by_position(words, f"line {number} of {path}, parted at spaces,"))
+            elif len(named := dict(word.split(":=", 1) for word in words)) == len(words):
+                rows.append(named)
             else:
-                named = self.by_position(words, path)
-            files = {n: Path(f) if Path(f).exists() else path.parent / f for n, f in named.items()}
-            found.append({name: self._array(file, name) for name, file in files.items()})
-        return found
+                raise DecomposeError(f"line {number} of {path} names an input twice")
+        base = _base_of([file for row in rows for file in row.values()], path)
+        return [{name: self._array(base / file, name) for name, file in r.items()} for r in rows]
 
     def by_position(self, items: Sequence[Any], source: object) -> Sample:
         names = self.inputs if len(items) == len(self.inputs) else self.live
@@ -144,47 +152,49 @@ class SampleReader:
         return load(path)
 
     def _array(self, path: Path, name: str) -> Any:
-        if path.suffix.lower() != ".raw":
-            return self._load(path)
-        if (value := self.inputs.get(name)) is None or not value.is_static:
-            raise DecomposeError(f"{path} holds no shape: pass shapes= (--shape {name}=SIZES)")
-        if len(shape := value.shape) > 2 and self.layout is None:
+        if isinstance(data := self._load(path), dict):
             raise DecomposeError(
-                f'{path} does not say how its axes are ordered. Pass raw_layout="model"'
-                f' (--raw-layout model) if they are as in {value!r}, or "channels-last"'
-                " (--raw-layout channels-last) if axis 1 was moved last."
+                f"{path} is an archive, and not one array for {name!r}. Pass a .npz file by itself,"
+                " as it names its own inputs, or save the array with np.save."
             )
-        data, count = self._load(path), value.known_elements
-        if data.size not in (4 * count, value.known_bytes):
-            raise DecomposeError(f"{path} has {data.size:,} bytes: it is not one {value!r}")
-        array = _words(data, value, path) if data.size == 4 * count else data.view(value.dtype)
-        if len(shape) > 2 and self.layout == "channels-last":
-            return np.moveaxis(array.reshape(shape[0], *shape[2:], shape[1]), -1, 1)
-        return array.reshape(shape)
-
-
-def _words(data: np.ndarray, value: Value, path: Path) -> np.ndarray:
-    """Four bytes each. Vendors' tools take float32 for every input, or else its own integers."""
-    floats, integers = data.view("<f4"), data.view("<u4" if value.dtype.kind == "u" else "<i4")
-    if value.dtype.kind not in "biu":
-        return floats
-    # Read as a float, an integer within 8 million of 0 is subnormal or NaN.
-    exponents = (integers >> 23) & 0xFF
-    if (((exponents == 0) & (integers << 1 != 0)) | (exponents == 0xFF)).any():
-        return integers
-    if (floats == floats.round()).all():
-        return floats
-    raise DecomposeError(
-        f"{path} may hold fractions or very large integers, and the input is {value!r}."
-        " Save it with np.save, which states the type."
-    )
+        if path.suffix.lower() not in raw_files.SUFFIXES:
+            return data
+        return raw_files.decoded(data, self.inputs.get(name, Value(name=name)), self.layout, path)
 
 
 def _matches(setting: str) -> list[str]:
     """Where no shell has expanded a *."""
     path = Path(setting).expanduser()
-    found = sorted(glob.glob(str(path))) if "*" in setting and not path.exists() else []
-    return found or [setting]
+    wild = "*" in setting and not path.exists()
+    found = glob.glob(str(path).replace("[", "[[]"), recursive=True) if wild else []
+    return sorted(found, key=_naturally) or [setting]
+
+
+def _naturally(path: str | Path) -> list[Any]:
+    """2 comes before 10, with or without zeros in front."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", str(path)))]
+
+
+def _base_of(files: list[str], listing: Path) -> Path:
+    """SNPE seeks them in the working folder, and people put them beside the list."""
+    here, beside = ([base / file for file in files] for base in (Path(), listing.parent))
+    if not all(map(Path.exists, here)):
+        return listing.parent if any(map(Path.exists, beside)) else Path()
+    if all(map(Path.exists, beside)) and not all(map(Path.samefile, here, beside)):
+        raise DecomposeError(f"the files of {listing} are both beside it and in the working folder")
+    return Path()
+
+
+def _leaves(path: Path) -> list[Path]:
+    """The files of one input."""
+    if not path.is_dir():
+        return [path]
+    held = (f for f in _entries(path) if f.is_dir() or f.suffix.lower() in (*_ARRAYS, ".npz"))
+    return [leaf for entry in held for leaf in _leaves(entry)]
+
+
+def _is_whole(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() in _WHOLE or _is_picture(path)
 
 
 def _is_array(path: Path) -> bool:
@@ -192,7 +202,7 @@ def _is_array(path: Path) -> bool:
 
 
 def _entries(folder: Path) -> list[Path]:
-    return sorted(folder.glob("[!.]*"))
+    return sorted(folder.glob("[!.]*"), key=_naturally)
 
 
 def _is_picture(path: Path) -> bool:
@@ -212,7 +222,7 @@ def load(path: Path) -> Any:
     if _is_picture(path):
         _no_samples(path)
     try:
-        if path.suffix.lower() == ".raw":
+        if path.suffix.lower() in raw_files.SUFFIXES:
             return np.fromfile(path, np.uint8)
         if path.suffix.lower() == ".pb":
             _held = stub_external_data(tensor := onnx.load_tensor(path), str(path.parent))

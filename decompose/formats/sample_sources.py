@@ -47,6 +47,10 @@ def _samples_of(item: Any, reader: SampleReader) -> Iterator[Sample]:
             yield arrays | read
         return
     parts = list(item) if isinstance(item, list | tuple) else [item]
+    nested = [isinstance(part, Mapping | list | tuple) for part in parts]
+    if nested[1:] and nested[0] and not any(nested[1:]):
+        yield from _samples_of(parts[0], reader)  # as Keras has them: the inputs, then labels
+        return
     if any(hasattr(part, "getpixel") for part in parts):
         raise DecomposeError(f"inputs: {HOW_TO_PREPARE}")
     count, parts = len(reader.live), list(map(_plain, parts))

@@ -61,7 +61,7 @@ def risk_of(pattern: Pattern, node: Node) -> Refusal | None:
         worst = max(value.not_finite for value in node.operands)
         if worst is NotFinite.NAN or (worst and not pattern.takes_infinity):
             what = "NaN" if worst is NotFinite.NAN else "infinity"
-            reason = f"finite inputs can bring {what} to it, which {pattern.name} cannot discard"
+            reason = f"finite inputs can bring {what} to it, which its replacement cannot discard"
             return Refusal(reason, Remedy.APPROXIMATE)
     return None
 
@@ -135,7 +135,7 @@ class Tracer:
             self._admit(pattern, root)
             graph = site.finish([], outputs)
             if pattern.finite and any(value.not_finite for value in site.values.values()):
-                raise Refusal(f"finite inputs can bring it what {pattern.name} cannot discard")
+                raise Refusal("finite inputs can bring it what its replacement cannot discard")
             if any(self.registry.avoids(Use(pattern, n.op, n.data_type)) for n in graph.nodes):
                 raise Refusal(f"the target avoids what {pattern.name} would write")
             graph.inputs = [value for value in graph.captures() if value in site.values]

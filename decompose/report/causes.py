@@ -21,8 +21,11 @@ def root_causes(fitting: Fitting) -> dict[Node, Refusal]:
         sized = (n for n in blocked if all(v.is_static for v in (*n.operands, *n.results)))
         return {node: blocked[node] for node in (fitting.padding.unpadded, *sized)}
     facts = fitting.rules.facts
-    if not blocked or not (facts.static_shapes or facts.framework == "tensorflow"):
-        return blocked
+    needs_shapes = facts.static_shapes or facts.framework == "tensorflow"
+
+    def is_lost(value: Value) -> bool:
+        return not value.is_static if needs_shapes else value.dims is None and not value.container
+
     shared = fitting.notes.straightened.causes
     first: dict[Refusal, Node] = {}
     for node in (node for node in shared if node in blocked):
@@ -34,13 +37,13 @@ def root_causes(fitting: Fitting) -> dict[Node, Refusal]:
     for node in fitting.graph.nodes:
         cause = next((lost[value] for value in node.operands if value in lost), None)
         for part in Graph([], [node], []).walk() if cause else ():
-            if part in causes and part not in shared and not _is_unknown(part, fitting):
+            if part in causes and part not in shared and not is_unknown(part, fitting):
                 del causes[part]
                 waited_for.add(cause)
         if cause:
-            lost |= {v: cause for v in node.results if not v.is_static or _may_be_sizes(v)}
+            lost |= {v: cause for v in node.results if is_lost(v) or _may_be_sizes(v)}
         elif node in blocked:
-            lost |= {value: node for value in node.results if not value.is_static}
+            lost |= {value: node for value in node.results if is_lost(value)}
     for node in (node for node in causes if node in waited_for and node not in shared):
         why = causes[node]
         causes[node] = why if why.remedy else Refusal(why.reason + _WAITING)
@@ -48,10 +51,12 @@ def root_causes(fitting: Fitting) -> dict[Node, Refusal]:
 
 
 def _may_be_sizes(value: Value) -> bool:
-    return not value.is_constant and value.rank <= 1 and value.known_elements <= _MOST_SIZES
+    if value.is_constant or not value.is_static:
+        return False
+    return value.rank <= 1 and value.known_elements <= _MOST_SIZES
 
 
-def _is_unknown(node: Node, fitting: Fitting) -> bool:
+def is_unknown(node: Node, fitting: Fitting) -> bool:
     """No shape would help it."""
     listed = schema.parts(node.op)[1] in fitting.rules.limits
     return not listed and not fitting.tracer.registry.tiers(node.op)

@@ -137,7 +137,7 @@ def _blockers(fitting: Fitting, advice: remedies.Remedies) -> Iterator[Blocker]:
     if unpinned := fitting.unpinned or remedies.open_inputs(sized, fitting.graph):
         reason = f"{name} needs fixed shapes, not {', '.join(map(repr, unpinned))}"
         if not fitting.unpinned:
-            op, label, why, _ = owners.blamed(sized[0], causes[sized[0]].reason)[0]
+            op, label, why, _ = owners.blamed(sized[0], causes[sized[0]])[0]
             several = f"{len(sized):,} nodes, such as " * (len(sized) > 1)
             reason += f", for {several}{op} {label!r}: {why}"
         names = tuple(value.name or "" for value in unpinned)
@@ -146,7 +146,7 @@ def _blockers(fitting: Fitting, advice: remedies.Remedies) -> Iterator[Blocker]:
     groups: dict[tuple[str, str, str | None], list[tuple[Node, str]]] = {}
     reasons: dict[Hashable, str] = {}  # one for a node of the user's, however many parts it has
     for node, refusal in causes.items():
-        for op, label, reason, remedy in owners.blamed(node, refusal.reason):
+        for op, label, reason, remedy in owners.blamed(node, refusal):
             if reasons.setdefault((op, label, refusal.remedy), reason) == reason:
                 groups.setdefault((op, reason, remedy), []).append((node, label))
     for (op, reason, remedy), group in sorted(groups.items(), key=lambda item: not item[0][2]):

@@ -53,7 +53,9 @@ class Remedies:
         if refusal.remedy is Remedy.SHAPES:
             return self._pin_constants(_what_sets_sizes(nodes, graph))
         if refusal.remedy is Remedy.CONSTANTS:
-            return self._pin_constants(_settings_behind(nodes, graph))
+            ours = fitting.interface.sizes
+            names = _settings_behind(nodes, graph)
+            return self._pin_constants([n for n in names if ours is None or n != ours.input.name])
         if refusal.remedy is Remedy.MAX_DETECTIONS:
             self.arguments["max_detections"] = 100
             return "Pass max_detections=100 (--max-detections 100) for 100 padded rows and a count."

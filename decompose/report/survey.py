@@ -30,9 +30,7 @@ def survey(source: Document, framework: str, options: Options) -> Iterator[Targe
             yield TargetFit(rules.name, rules.facts.evidence, False, 0, 0, {"invalid node": 1})
             continue
         owners = Owners(fitting)
-        blames = (
-            x for n, why in root_causes(fitting).items() for x in owners.blamed(n, why.reason)
-        )
+        blames = (x for n, why in root_causes(fitting).items() for x in owners.blamed(n, why))
         blocked = [INPUT] * len(fitting.unpinned) + [
             op for op, _ in dict.fromkeys(x[:2] for x in blames)
         ]

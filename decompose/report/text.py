@@ -118,10 +118,9 @@ def verdict(report: Record) -> str:
     changes = (report.replaced, report.folded, report.removed, report.interface, report.repairs)
     if not any((*changes, report.quantised, report.simplified)) and same:
         return f"{fits} as it is."
-    return (
-        f"{fits} once rewritten: {report.nodes_before:,} nodes become"
-        f" {report.nodes_after:,}, {' to '.join(versions)}."
-    )
+    become = "node becomes" if report.nodes_before == 1 else "nodes become"
+    change = f"{report.nodes_before:,} {become} {report.nodes_after:,}"
+    return f"{fits} once rewritten: {change}, {' to '.join(versions)}."
 
 
 def _blockers(report: Record) -> Iterator[str]:

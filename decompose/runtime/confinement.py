@@ -39,7 +39,7 @@ _KERAS_MODELLING = re.compile(
     r"""(builtins | keras) \.\w+ | keras_(cv|hub|nlp) (\.\w+)+ | keras(\.src)?\.(activations
     | constraints | dtype_policies | initializers | layers | legacy\.layers | losses | metrics
     | ops | optimizers | quantizers | regularizers) (\.\w+)+
-    | keras\.src\.(applications|models)\.\w+\.[A-Z]\w+""",
+    | keras\.mixed_precision\.Policy | keras\.src\.(applications|models)\.\w+\.[A-Z]\w+""",
     re.VERBOSE,
 )
 
@@ -74,6 +74,7 @@ def confine_saved_model(folder: str) -> None:
 
 def confine_keras_file(path: str) -> None:
     """Even in safe mode Keras calls what a file names, such as a loader of its data sets."""
+    import h5py
 
     def check(entry: dict[str, Any]) -> None:
         name = entry.get("config" if entry.get("class_name") == "function" else "class_name")
@@ -82,11 +83,11 @@ def confine_keras_file(path: str) -> None:
         if files := [entry[k] for k in ("filepath", "vocabulary") if isinstance(entry.get(k), str)]:
             raise ValueError(f"a layer would read the file {files[0]}")
 
-    if path.endswith(".keras"):
+    if h5py.is_hdf5(path):
+        used = _hdf5_configuration(path)
+    else:
         with zipfile.ZipFile(path) as archive:
             used = json.loads(archive.read("config.json")) | {"compile_config": None}
-    else:
-        used = _hdf5_configuration(path)
     json.loads(json.dumps(used), object_hook=check)
 
 

@@ -7,6 +7,7 @@ import os
 import runpy
 import shutil
 import tempfile
+import zipfile
 from collections.abc import Callable
 from typing import Any
 
@@ -25,17 +26,32 @@ def _signature(folder: str) -> Any:
 
 
 def _loaded(path: str) -> Any:
+    import h5py
     import keras
 
-    if path.endswith(".keras"):
-        return keras.saving.load_model(path, compile=False, safe_mode=True)
-    import h5py
-
     with tempfile.TemporaryDirectory() as folder:
-        with h5py.File(copy := shutil.copyfile(path, os.path.join(folder, "m.h5")), "a") as file:
-            settings = json.loads(file.attrs["model_config"], object_hook=_for_keras_3)
-            file.attrs["model_config"] = json.dumps(settings)
-        return keras.saving.load_model(copy, compile=False, safe_mode=True)
+        if h5py.is_hdf5(path):
+            with h5py.File(path := shutil.copyfile(path, os.path.join(folder, "m.h5")), "a") as h5:
+                settings = json.loads(h5.attrs["model_config"], object_hook=_for_keras_3)
+                h5.attrs["model_config"] = json.dumps(settings)
+                release = h5.attrs.get("keras_version", "")
+        else:
+            with zipfile.ZipFile(path) as archive:
+                release = json.loads(archive.read("metadata.json"))["keras_version"]
+        is_old = str(release).lstrip("b'").startswith(("1.", "2."))
+        try:
+            model = keras.saving.load_model(path, compile=False, safe_mode=True)
+        except Exception as error:
+            if not is_old:
+                raise
+            raise ValueError(
+                "Keras 3 cannot load this file of Keras 2. Load it with tf-keras, and pass the"
+                " SavedModel that model.save(FOLDER) writes there"
+            ) from error
+    for layer in model._flatten_layers() if is_old else ():
+        for name in [n for n, own in vars(layer).items() if own is keras.activations.hard_sigmoid]:
+            setattr(layer, name, lambda x: keras.ops.clip(0.2 * x + 0.5, 0, 1))  # now x / 6 + 0.5
+    return model
 
 
 def _for_keras_3(entry: dict[str, Any]) -> Any:
@@ -44,16 +60,41 @@ def _for_keras_3(entry: dict[str, Any]) -> Any:
         return entry["value"]
     if not isinstance(settings := entry.get("config"), dict):
         return entry
+    if entry.get("class_name") == "Policy":
+        return settings["name"]
     idle = [name for name in settings if name.endswith(_FOR_TRAINING)]
     idle += ["time_major"] * (settings.get("time_major") is False)
     idle += ["groups"] * ("kernel_size" in settings and settings.get("groups") == 1)
     if entry.get("class_name") == "Sequential" and (layers := settings["layers"]):
         first = layers[0]["config"]
         if layers[0]["class_name"] != "InputLayer" and "batch_input_shape" in first:
-            fed = {"batch_shape": first.pop("batch_input_shape"), "dtype": first.get("dtype")}
+            fed = {"batch_shape": first["batch_input_shape"], "dtype": first.get("dtype")}
             fed["name"] = f"{first['name']}_input"
             layers.insert(0, {"class_name": "InputLayer", "config": fed})
+    for layer in (own for own in settings.get("layers", ()) if own["class_name"] != "InputLayer"):
+        layer["config"].pop("batch_input_shape", None)
+    if entry.get("class_name") == "BatchNormalization" and isinstance(settings["axis"], list):
+        (settings["axis"],) = settings["axis"]
+    if "output_layers" in settings:
+        _count_calls_from_0(settings)
     return entry | {"config": {k: v for k, v in settings.items() if k not in idle}}
+
+
+def _count_calls_from_0(model: dict[str, Any]) -> None:
+    """Keras 2 counts the making of an inner model as its first call."""
+    inner = {own["name"] for own in model["layers"] if "layers" in own["config"]}
+
+    def shift(item: Any) -> None:
+        if isinstance(item, list) and item[2:] and isinstance(item[0], str):
+            item[1] -= item[0] in inner and item[1] > 0
+        for part in item.values() if isinstance(item, dict) else item:
+            if isinstance(part, list | dict):
+                shift(part)
+
+    nodes = [node for own in model["layers"] for node in own["inbound_nodes"]]
+    shift([node for node in nodes if isinstance(node, list)])
+    for side in ("input_layers", "output_layers"):  # in a Sequential, a list of one will not do
+        model[side] = model[side][0] if len(model[side]) == 1 else model[side]
 
 
 def _traced(path: str) -> Any:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from decompose.authoring import Builder, Case, Draw, Fixed, Tensor, pattern
-from decompose.patterns.support.tensorflow import defined, name_of, older, tf
+from decompose.patterns.support.tensorflow import defined, name_of, tf
 
 _ARGS, _VARS = "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars"
 
@@ -29,7 +30,9 @@ def _grid(low: Any, high: Any, num_bits: int, narrow_range: int) -> tuple[np.nda
 def _on_grid(b: Builder, x: Tensor, low: Any, high: Any, bits: int, narrow_range: int) -> Tensor:
     least, most, step, inverse = _grid(low, high, bits, narrow_range)
     zero = np.floor(-least * inverse + np.float32(0.5))
-    return b.Floor((b.Max(b.Min(x, most), least) - least) * inverse - zero + 0.5) * step
+    above = b.Max(b.Min(x, most), least) - least
+    steps = above / step if name_of(b.op) == _VARS else above * inverse  # as each kernel has it
+    return b.Floor(steps - zero + 0.5) * step
 
 
 @pattern(*tf(_ARGS))
@@ -47,21 +50,12 @@ def tensorflow_fake_quant(
     return _on_grid(b, x, min, max, num_bits, narrow_range)
 
 
-@pattern(*tf(_ARGS))
-def tensorflow_fake_quant_by_inputs(
-    b: Builder, x: Tensor, *, min: float = -6, max: float = 6, **attributes: int
-) -> Tensor:
-    """FakeQuantWithMinMaxVars"""
-    b.require(min < max, "min must be below max")
-    return older(b, _VARS, x, x, b.constant(min, x.dtype), b.constant(max, x.dtype), **attributes)
-
-
 @pattern(*tf(f"{_VARS} {_VARS}PerChannel"))
 def tensorflow_fake_quant_of_variables(
     b: Builder, x: Tensor, low: Tensor, high: Tensor, *, num_bits: int = 8, narrow_range: int = 0
 ) -> Tensor:
     """Clip to the stored range, and round to the nearest of its steps"""
-    unset = (low.value == 0) & (high.value == 0) & (name_of(b.op) == _VARS)
+    unset = (low.value == 0) & (high.value == 0)
     b.require((unset | (low.value < high.value)).all(), "min must be below max")
     return _on_grid(b, x, low.value, high.value, num_bits, narrow_range)
 
@@ -78,12 +72,18 @@ def _case(d: Draw) -> Case:
 
 
 def _faked(
-    x: np.ndarray, min: Any = -6, max: Any = 6, num_bits: int = 8, narrow_range: int = 0
+    x: np.ndarray,
+    min: Any = -6,
+    max: Any = 6,
+    num_bits: int = 8,
+    narrow_range: int = 0,
+    divides: bool = False,
 ) -> np.ndarray:
     least, most, step, inverse = _grid(min, max, num_bits, narrow_range)
-    half = np.float32(0.5)
-    codes = (np.clip(x, least, most) - least) * inverse - np.floor(half - least * inverse)
+    half, above = np.float32(0.5), np.clip(x, least, most) - least
+    codes = (above / step if divides else above * inverse) - np.floor(half - least * inverse)
     return np.asarray(np.floor(codes + half) * step)
 
 
-CASES = defined(f"{_ARGS} {_VARS} {_VARS}PerChannel", _case, _faked, undefined=("nan",))
+CASES = defined(f"{_ARGS} {_VARS}PerChannel", _case, _faked, undefined=("nan",))
+VARS_CASES = defined(_VARS, _case, functools.partial(_faked, divides=True), undefined=("nan",))

@@ -27,7 +27,7 @@ def _files(tmp_path, monkeypatch):
     onnx.save(parse(f"({kind} a) => ({kind} y) {{ y = Mish (a) }}"), "one.onnx")
     onnx.save(parse(f"(float[n,2,2,3] a) => ({kind} y) {{ y = Mish (a) }}"), "open.onnx")
     onnx.save(parse(f"({kind} a, {kind} b) => ({kind} y) {{ y = Sub (a, b) }}"), "two.onnx")
-    for folder in ("npy", "npz", "raw", "named", "half", "stems", "photos", "empty"):
+    for folder in ("npy", "npz", "raw", "named", "half", "stems", "photos", "empty", "counted"):
         Path(folder).mkdir()
     for index, array in enumerate((A, B, C)):
         np.save(f"npy/{index}.npy", array), np.savez(f"npz/{index}.npz", a=array)
@@ -41,9 +41,16 @@ def _files(tmp_path, monkeypatch):
     np.save("stack.npy", STACK), np.save("deep.npy", STACK[:, None])
     np.savez("three.npz", A, B, C), np.savez("pair.npz", A, B), np.savez("mixed.npz", A, b=B)
     np.savez("uneven.npz", a=STACK, b=A)
-    Path("raw/list.txt").write_text("#y\nraw/0.raw\r\n1.raw\n\na:=2.raw\n")
+    Path("raw/list.txt").write_text("#y\n0.raw\r\n1.raw\n\na:=2.raw\n")
+    Path("raw/here.txt").write_text("raw/0.raw\nraw/1.raw\nraw/2.raw")
+    Path("raw/twice.txt").write_text("#y\na:=1.raw a:=2.raw")
+    onnx.save(parse("(float[1,8,8,3] a) => (float[1,8,8,3] y) { y = Neg (a) }"), "last.onnx")
+    np.ones(192, np.float32).tofile("last.raw"), np.int32(B).tofile("whole.raw")
+    for number, array in ((2, A), (10, B), (11, C)):
+        np.save(f"counted/{number}.npy", array)
+    np.save("counted/output_0.npy", A + 1)
     Path("raw/pairs.txt").write_text("b:=1.raw a:=0.raw")
-    Path("photos/cat.jpg").write_bytes(b"\xff\xd8"), Path("a.bin").write_bytes(b"abcdefgh")
+    Path("photos/cat.jpg").write_bytes(b"\xff\xd8"), Path("a.dat").write_bytes(b"abcdefgh")
 
 
 def read(words):
@@ -57,7 +64,9 @@ def read(words):
     ("words", "meant"),
     [
         *((f"one.onnx --inputs {x}", EACH) for x in ("npy", "npz", "stack.npy", "deep.npy")),
-        ("one.onnx --inputs three.npz", EACH),
+        *((f"one.onnx --inputs {x}", EACH) for x in ("three.npz", "counted", "a=npz", "a=npy/*")),
+        ("one.onnx --inputs raw/here.txt --raw-layout channels-last", EACH),
+        ("two.onnx --inputs a=npy/*.npy --inputs b=npy/*", [{"a": x, "b": x} for x in (A, B, C)]),
         ("--inputs npy/0.npy npy/1.npy npy/2.npy one.onnx", EACH),
         ("one.onnx --inputs raw/list.txt --raw-layout channels-last", EACH),
         ("open.onnx --inputs stack.npy --shape 1,2,2,3", EACH),
@@ -87,7 +96,11 @@ REFUSED = {
     "one.onnx --inputs empty": "holds no samples",
     "one.onnx --inputs photos": "a picture is no sample",
     "two.onnx --inputs photos/cat.jpg": "a picture is no sample",
-    "one.onnx --inputs a.bin": "save one with np.save$",
+    "one.onnx --inputs a.dat": "save one with np.save$",
+    "one.onnx --inputs raw/twice.txt": "line 2 .* names an input twice",
+    "two.onnx --inputs a=npz --inputs b=npy": "is an archive",
+    "last.onnx --inputs last.raw --raw-layout channels-last": "channels last already",
+    "one.onnx --inputs whole.raw --raw-layout model": "numbers of another type",
 }
 
 
@@ -117,6 +130,13 @@ def given(model, inputs, **options):
     ).inputs
 
 
+def refilled():
+    sample = {"a": np.zeros_like(A)}
+    for array in (A, B, C):
+        sample["a"][:] = array
+        yield sample
+
+
 @pytest.mark.parametrize(
     "inputs",
     [
@@ -130,6 +150,8 @@ def given(model, inputs, **options):
         lambda: iter(STACK),
         lambda: ((x,) for x in (A, B, C)),
         lambda: [[Tensor(STACK[:2]), np.arange(2)], [Tensor(C), np.arange(1)]],
+        lambda: [({"a": x}, np.arange(1)) for x in (A, B, C)],
+        refilled,
         lambda: [{"a": Tensor(A)}, B, "npy/2.npy"],
     ],
 )
@@ -167,7 +189,7 @@ def test_raw_integers_are_told_from_raw_floats(kind, written, tokens):
     np.array(tokens, written).tofile("a.raw")
     assert given(model, "a.raw")[0]["a"].tolist() == tokens
     np.float32([0.5, 1, 2]).tofile("a.raw")
-    with pytest.raises(decompose.DecomposeError, match="fractions"):
+    with pytest.raises(decompose.DecomposeError, match="another type"):
         given(model, "a.raw")
 
 

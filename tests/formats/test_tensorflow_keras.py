@@ -1,6 +1,7 @@
 """Models as Keras saves and freezes them."""
 
 import importlib.util
+import json
 
 import numpy as np
 import pytest
@@ -108,6 +109,30 @@ def test_an_hdf5_file_is_frozen_and_rewritten(tmp_path):
     np.testing.assert_allclose(run(fitted, "output_0:0", {"image:0": x}), model(x), atol=1e-6)
 
 
+def test_a_file_of_keras_2_keeps_its_hard_sigmoid_and_its_inner_model(tmp_path):
+    def layer(kind, name, source=None, **settings):
+        reads = [[[*source, 0, {}]]] if source else []
+        return {"class_name": kind, "name": name, "inbound_nodes": reads} | {
+            "config": {"name": name} | settings
+        }
+
+    def model(name, last, *layers, source=None):
+        fed = layer("InputLayer", f"{name}_x", batch_input_shape=[1, 2], dtype="float32")
+        ends = {"input_layers": [[f"{name}_x", 0, 0]], "output_layers": [[*last, 0]]}
+        return layer("Functional", name, source, layers=[fed, *layers], **ends)
+
+    gate = layer("Activation", "gate", ("base_x", 0), activation="hard_sigmoid")
+    base = model("base", ("gate", 0), gate, source=("top_x", 0))
+    head = layer("Activation", "head", ("base", 1), activation="relu")
+    with pytest.importorskip("h5py").File(path := tmp_path / "old.h5", "w") as file:
+        file.attrs["keras_version"] = "2.15.0"
+        file.attrs["model_config"] = json.dumps(model("top", ("head", 0), base, head))
+        file.create_group("model_weights").attrs["layer_names"] = []
+    fitted = decompose.rewrite(path, ATLAS, verify=False)
+    got = run(fitted, "output_0:0", {"top_x:0": np.float32([[1, -2]])})
+    np.testing.assert_allclose(got, [[0.7, 0.1]], rtol=1e-6)
+
+
 def test_an_hdf5_file_must_hold_a_model_and_no_code(tmp_path):
     h5py = pytest.importorskip("h5py")
     _small().save_weights(tmp_path / "only.weights.h5")
@@ -135,6 +160,14 @@ def test_fake_quantisation_gives_tensorflows_own_codes(kind, target):
     fitted, x = decompose.rewrite(graph.as_graph_def(), target), normal(999, 3).round(2)
     assert ops_of(fitted) <= target.ops
     np.testing.assert_array_equal(run(fitted, "y:0", {"x:0": x}), fake(x, low, high, 6, True))
+
+
+def test_a_channel_whose_range_was_never_set_gives_zeros():
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder("float32", (1, 2), "x")
+        tf.quantization.fake_quant_with_min_max_vars_per_channel(x, [0, 0], [0, 255], name="y")
+    fitted = decompose.rewrite(graph.as_graph_def(), ATLAS)
+    assert run(fitted, "y:0", {"x:0": np.float32([[3.2, 3.2]])}).tolist() == [[0, 3]]
 
 
 @pytest.mark.parametrize(

@@ -177,6 +177,26 @@ def test_an_input_or_an_output_that_must_change_is_named():
     assert blamed(model, "ncnn") == [("Input", "x"), ("Output", "y")]
     model = parse("(float[8] x) => (bool[8] y) <float zero = {0}> { y = Greater (x, zero) }")
     assert blamed(model, "ncnn") == [("Output", "y")]
+    model = parse("(uint64[8] x) => (float[8] y) { a = Add (x, x) y = Cast <to = 1> (a) }")
+    assert blamed(model, "snpe")[0] == ("Input", "x")
+
+
+def test_what_follows_an_unknown_operator_is_not_listed_on_open_shapes():
+    model = parse("(float[4] x) => (float[4] y) { a = my.Foo (x) b = Elu (a) y = Elu (b) }", my=1)
+    assert blamed(model, "core") == [("my::Foo", "a")]
+
+
+def test_a_size_that_the_target_cannot_follow_is_blamed_on_its_input():
+    model = parse("(float[1,n] x) => (float[1,n] y) { y = Softmax (x) }")
+    report = decompose.analyze(model, ["Softmax"], max_sizes={"n": 8})
+    assert ("Input", ("x",)) in [(item.op, item.nodes) for item in report.blockers]
+    assert "sizes/" not in str(report) and "--constant" not in str(report)
+
+
+def test_a_sample_gives_analyze_the_shapes_to_advise():
+    model = parse("(float[1,n] x) => (float[1,n] y) { y = Softmax (x) }")
+    (blocker,) = decompose.analyze(model, "snpe", inputs=normal(1, 37)).blockers
+    assert "--shape x=1,37" in blocker.remedy
 
 
 @pytest.mark.parametrize("target", ["snpe", ["Relu", "Add"]], ids=str)

@@ -25,7 +25,7 @@ def frozen(path: Path) -> Proto | None:
     else:
         return None
     if not engine.is_installed():
-        raise DecomposeError(f"{path} is a {kind}. {HOW_TO_FREEZE} Here, {engine.NOT_INSTALLED}.")
+        raise DecomposeError(f"{path} is a {kind}, and {engine.NOT_INSTALLED}. {HOW_TO_FREEZE}")
     child = Child("freezer", variables={"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": ""})
     try:
         return GraphDef.FromString(child.ask(request, TIMEOUT_SECONDS))
