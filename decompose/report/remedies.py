@@ -95,7 +95,7 @@ class Remedies:
         fitting, options, bounds = self._fitting, self._fitting.options, dict[str, int]()
         given = samples.listed(options.inputs or (), fitting.graph.inputs)
         for value in (value for value in fitting.unpinned if value.name in self._proposed):
-            seen = (np.shape(sample[value.name]) for sample in given if value.name in sample)
+            seen = (np.shape(x) for each in given for n, x in each.items() if n == value.name)
             for name, *sizes in zip(names_of(value), self._proposed[value.name or ""], *seen):
                 bounds |= {name: max(*sizes, bounds.get(name, 1))} if isinstance(name, str) else {}
         others = ((name, {k: n for k, n in bounds.items() if k != name}) for name in bounds)
