@@ -202,7 +202,7 @@ def name_squeezed_axes(padder: Padder, node: Node) -> bool:
     data, *axes = node.operands
     if not axes and data.bounded_axes:
         tables = (rows.table for _, rows in data.bounded_axes if padder.is_given(rows))
-        if not all(padder.domain.always(np.not_equal(table, 1)) for table in tables):
+        if not all(table is None or padder.domain.always(table != 1) for table in tables):
             raise Refusal("it must name its axes: it would remove one that varies, at a size of 1")
         ones = [index for index, size in enumerate(sizes_of(data)) if size == 1]
         node.inputs, node.origin = [data, Value.of(np.array(ones, np.int64))], None
