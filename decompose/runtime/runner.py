@@ -88,9 +88,12 @@ def onnxruntime_session(model: Any) -> Any:
 
     onnxruntime.disable_telemetry_events()  # the caller may have loaded it before us
     named = isinstance(model, str | os.PathLike)
+    options = onnxruntime.SessionOptions()
+    # Its own kernels for quantised weights would round a float layer's input to 8 bits.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     try:
         source = expanded(model) if named else model.SerializeToString()
-        return onnxruntime.InferenceSession(source, providers=["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
     except Exception as error:  # its errors share no base
         what = model if named else "the model"
         raise DecomposeError(f"onnxruntime cannot load {what}: {gist(error)}") from error

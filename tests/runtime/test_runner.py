@@ -83,3 +83,13 @@ def test_an_interface_of_format_1_opens():
     runner = decompose.Runner(model, execute=lambda feeds: [np.tile(feeds["x"], (1, 2, 1))])
     assert runner({"x": normal(1, 1, 4)})["y"].shape == (1, 2, 4)
     assert json.loads(json.dumps(runner.interface.as_data())).items() >= stored.items()
+
+
+def test_a_float_layer_with_weights_in_codes_keeps_its_small_inputs():
+    model = parse(
+        """(float[1,64] x) => (float[1,64] y) <float step = {0.5}, int8 zero = {0}> {
+        w = DequantizeLinear (codes, step, zero) y = MatMul (x, w) }"""
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(64, dtype=np.int8), "codes"))
+    x = np.float32([[1000] + [1] * 63])
+    np.testing.assert_allclose(decompose.Runner(model)({"x": x})["y"], x / 2)
