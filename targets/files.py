@@ -44,6 +44,7 @@ _OPERATOR_LISTS = (
     "explicit",
     "unsigned_indices",
     "regroups_rows",
+    "regroups_through",
     "saturates_early",
     "integers_in_float32",
     "narrow_constants",
@@ -121,7 +122,8 @@ class Facts:
     favours: tuple[str, ...] = ()  # rules that its compiler rewards, though `costs` cannot tell
     needs: tuple[str, ...] = ()  # rules that mend its faults
     exclude: tuple[str, ...] = ()  # nodes, and combinations of nodes, that it gets wrong
-    regroups_rows: tuple[str, ...] = ()  # operators whose Reshape moves up through Add and Mul
+    regroups_rows: tuple[str, ...] = ()  # operators whose rows its compiler reshapes
+    regroups_through: tuple[str, ...] = ()  # and those that it moves that Reshape up through
     apart: tuple[str, ...] = ()  # chains of nodes that are right with another after the first
     explicit: tuple[str, ...] = ()  # operators whose default attributes it guesses differently
     wrong_values: tuple[WrongValues, ...] = ()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from decompose.ir.editor import Editor
 from decompose.ir.node import Graph, Node, redirect
@@ -10,8 +10,7 @@ from decompose.ir.op_info import Trait, has
 from decompose.ir.value import Value
 from decompose.passes.state import Fitting
 from decompose.targets.faults import INPUT, OUTPUT, exclusion
-
-_PASSED = {"Add", "Cast", "Mul", "Sum"}  # with views, what a regrouping is moved through
+from decompose.targets.files import Facts
 
 
 def keep_apart(fitting: Fitting) -> None:
@@ -23,7 +22,7 @@ def keep_apart(fitting: Fitting) -> None:
     links = Editor(Graph([], nodes, graph.outputs))
     chains = (chain for n in nodes for entry in entries for chain in entry.matches(n, links))
     firsts = {chain[0] for chain in chains if kept.isdisjoint(chain)}
-    firsts |= set(_misread_when_regrouped(links, nodes, facts.regroups_rows)) - kept
+    firsts |= set(_misread_when_regrouped(links, nodes, facts)) - kept
     graph.nodes, copies = [], dict[Value, Value]()
     for node in nodes:
         redirect(node, copies)
@@ -40,19 +39,17 @@ def keep_apart(fitting: Fitting) -> None:
             graph.nodes.append(Node(op, [source, source], [result], {}, f"{result.hint}/{op}"))
 
 
-def _misread_when_regrouped(
-    links: Editor, nodes: list[Node], ops: Collection[str]
-) -> Iterator[Node]:
+def _misread_when_regrouped(links: Editor, nodes: list[Node], facts: Facts) -> Iterator[Node]:
     """Sums and products that such a Reshape would reach, and that repeat rows of an operand."""
     reached: set[Value] = set()
     for node in reversed(nodes):
-        if node.op in ops:
+        if node.op in facts.regroups_rows:
             reached.add(node.operands[0])
         elif reached.isdisjoint(node.results):
             continue
         elif has(node.op, Trait.VIEW):
             reached.add(node.operands[0])
-        elif node.op in _PASSED:
+        elif node.op in facts.regroups_through:
             if any(_repeats_rows(_unexpanded(x, links), node.results[0]) for x in node.operands):
                 yield node
             else:

@@ -188,8 +188,8 @@ def test_bad_files_and_targets_are_explained(residual, tmp_path):
     (tmp_path / "saved_model.pb").write_bytes(b"\x08\x01")
     (tmp_path / "cut.pb").write_bytes(residual.SerializeToString()[:-3])
     for model, target, message in [
-        (tmp_path, "atlas500", "SavedModel. Freeze it"),
-        (tmp_path / "saved_model.pb", "atlas500", "SavedModel. Freeze it"),
+        (tmp_path, "atlas500", "SavedModel.* Freeze it"),
+        (tmp_path / "saved_model.pb", "atlas500", "SavedModel.* Freeze it"),
         (tmp_path / "cut.pb", "atlas500", "damaged GraphDef"),
         (residual, "ascend310", "ascend310 reads ONNX"),
     ]:

@@ -53,7 +53,7 @@ def test_the_report_says_that_a_comparison_holds_for_finite_values(floats):
 
 def test_a_boolean_output_is_refused_or_else_cast(floats):
     model = model_of("y = Less (x, z)", "bool[3,4]")
-    with pytest.raises(decompose.UnsupportedError, match=r"only floats.* output of bool"):
+    with pytest.raises(decompose.UnsupportedError, match=r"Output 'y': it is bool"):
         decompose.rewrite(model, floats)
     with pytest.warns(decompose.DecomposeWarning):
         partly = decompose.rewrite(model, floats, partial=True)
@@ -63,7 +63,7 @@ def test_a_boolean_output_is_refused_or_else_cast(floats):
 
 def test_an_integer_input_is_refused(floats):
     model = parse("(int32[2] i) => (float[2] y) { y = Cast <to = 1> (i) }")
-    with pytest.raises(decompose.UnsupportedError, match=r"only floats.* of int32"):
+    with pytest.raises(decompose.UnsupportedError, match=r"Input 'i': it is int32"):
         decompose.rewrite(model, floats)
 
 

@@ -193,10 +193,10 @@ def test_a_size_that_the_target_cannot_follow_is_blamed_on_its_input():
     assert "sizes/" not in str(report) and "--constant" not in str(report)
 
 
-def test_a_sample_gives_analyze_the_shapes_to_advise():
+def test_a_sample_gives_analyze_its_shapes():
     model = parse("(float[1,n] x) => (float[1,n] y) { y = Softmax (x) }")
-    (blocker,) = decompose.analyze(model, "snpe", inputs=normal(1, 37)).blockers
-    assert "--shape x=1,37" in blocker.remedy
+    report = decompose.analyze(model, "snpe", inputs=normal(1, 37))
+    assert report.fits and "float32[1,37]" in report.interface[0]
 
 
 @pytest.mark.parametrize("target", ["snpe", ["Relu", "Add"]], ids=str)
