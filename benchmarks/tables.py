@@ -9,6 +9,7 @@ from typing import Any
 from decompose.runtime.timing import Latency
 from decompose.tools.bench.plot import Bar, bar_chart
 from decompose.tools.bench.views import figure, milliseconds
+from decompose.verify.accuracy import percent
 
 Rows = Sequence[dict[str, Any]]
 _LONGEST_RATIO = 6
@@ -220,6 +221,28 @@ def npu_plot(rows: Rows, _method: str) -> str:
         "times the best of as given, onnxslim and qnn_preprocess_model, by the compiler's cycles"
     )
     return bar_chart("Speed on Qualcomm's NPU after one call", beside, groups, 5)
+
+
+def sweep_table(rows: Rows) -> str:
+    def cell(found: dict[str, Any] | None) -> str:
+        if not found or "failure" in found:
+            return f"**{found['failure']}**" if found else "not run"
+        text = percent(found["error"])
+        if "boxes" in found:
+            more = found["given"] - found["found"]
+            text += f", {found['found']} of {found['boxes']} boxes" + f" and {more} more" * (
+                more > 0
+            )
+        return text if found["right"] else f"**wrong: {text}**"
+
+    toolchains = {"htp": "`snpe`, on the HTP emulator", "rknn": "`rknn`, in its simulator"}
+    lines = [
+        [row["name"], row["maker"], row["weights"], *(cell(row.get(on)) for on in toolchains)]
+        for row in rows
+    ]
+    right = (sum(row.get(on, {}).get("right", False) for row in rows) for on in toolchains)
+    lines.append(["Right", "", "", *(f"**{count} of {len(rows)}**" for count in right)])
+    return _table(["", "Exporter", "Weights", *toolchains.values()], lines)
 
 
 def _table(titles: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
