@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterator
 from typing import Any
 
@@ -68,10 +69,8 @@ def _exclusions(shrunk: Shrunk) -> Iterator[str]:
     graph.add_nodes_from(range(len(nodes)))
     for index, node in enumerate(nodes):
         graph.add_edges_from((makers[name], index) for name in names_read(node) if name in makers)
-    readers: dict[tuple[str, str], int] = {}
-    for index, node in enumerate(nodes):
-        if node.input[1:] and readers.setdefault((ops[index], node.input[0]), index) != index:
-            yield f"{ops[index]} & {ops[index]}"
+    several = collections.Counter(op for op, node in zip(ops, nodes) if node.input[1:])
+    yield from (f"{op} & {op}" for op, count in several.items() if count > 1)
     if len(chain := networkx.dag_longest_path(graph)[-_LONGEST_CHAIN:]) > 1:
         yield " -> ".join(ops[index] for index in chain)
     shapes = {name: array.shape for name, array in shrunk.trial.feeds.items()}

@@ -85,6 +85,10 @@ class Parts:
             raise RunFailure("a sequence or a map cannot be handed to a toolchain")
         settled = self._needed_for([name for name in read if name not in self._varying])
         feeds, expected = ({name: values[name] for name in side} for side in (given, results))
+        # Some toolchains take no scalar input, which would pass for the failure that is sought.
+        for name in (n for n in given if not values[n].ndim and n not in self._trial.feeds):
+            feeds[vector := f"{name}_as_vector"] = feeds.pop(name).reshape(1)
+            settled.append(helper.make_node("Squeeze", [vector], [name]))
         return self._trial_of([*settled, *nodes], feeds, self._stored, expected)
 
     def outputs_given(self, known: dict[str, np.ndarray]) -> list[np.ndarray]:

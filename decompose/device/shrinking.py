@@ -8,6 +8,7 @@ import dataclasses
 import difflib
 import functools
 import re
+import time
 
 import onnx
 
@@ -21,7 +22,8 @@ from decompose.runtime.session import RunFailure
 from decompose.runtime.toolchain import Toolchain
 
 _MAX_TRIALS, _MAX_NAMED = 80, 6
-_LEAST_PATIENCE = 20.0  # seconds, for a part of a model that hangs
+# A part of a model that hangs gets these seconds, or so many times what the slowest other took.
+_LEAST_PATIENCE, _PATIENCE_PER_NODE, _SLOWER = 10.0, 0.05, 3
 _ALIKE = 0.6  # how like the whole model's message a part's must be
 Subset = tuple[int, ...]
 
@@ -91,7 +93,7 @@ def _ancestors_of_last(subset: Subset, nodes: list[onnx.NodeProto]) -> Subset:
 class _Search:
     def __init__(self, trial: Trial, verdict: Verdict, judge: Judge, toolchain: Toolchain) -> None:
         self._trial, self._verdict, self._toolchain = trial, verdict, toolchain
-        self._judge = judge
+        self._judge, self._slowest = judge, 0.0
         self.parts = Parts(trial)
         self.verdicts: dict[Subset, Verdict] = {}
         self.fails = functools.cache(self._fails)
@@ -115,7 +117,7 @@ class _Search:
         with contextlib.suppress(RunFailure):
             part = self.parts.only([self.parts.live[index] for index in subset])
             try:
-                results = self._toolchain.run(part.model, part.feeds, self._patience(subset))
+                results = self._timed(part, len(subset))
             except Refused as error:
                 self.verdicts[subset] = Verdict(self._verdict.outcome, str(error))
                 return self._verdict.outcome is not Outcome.WRONG and self._is_alike(str(error))
@@ -134,11 +136,14 @@ class _Search:
         except (ValueError, RunFailure):  # such as a wrong shape, or an index out of range
             return not own.right
 
-    def _patience(self, subset: Subset) -> float:
-        most = self._toolchain.timeout
-        if not self._verdict.detail.startswith(LATE):
-            return most
-        return min(most, max(_LEAST_PATIENCE, most * len(subset) / len(self.parts.live)))
+    def _timed(self, part: Trial, nodes: int) -> list | None:
+        """A part that is given up too soon only misleads the search: a cure is judged whole."""
+        patience = max(_LEAST_PATIENCE + _PATIENCE_PER_NODE * nodes, _SLOWER * self._slowest)
+        patience = min(patience, self._toolchain.timeout) * self._verdict.detail.startswith(LATE)
+        start = time.monotonic()
+        results = self._toolchain.run(part.model, part.feeds, patience)
+        self._slowest = max(self._slowest, time.monotonic() - start)
+        return results
 
     def _is_alike(self, message: str) -> bool:
         """A part can be refused for another reason, such as a type that is now an input's."""

@@ -26,6 +26,7 @@ from decompose.verify.divergence import ancestors
 Capture = Callable[[Collection[str], Feeds], dict[str, Any]]
 _OF_THE_SPREAD = 0.15  # from the least score to the greatest: a pick further off is no tie
 _MOST_REPLAYS = 3
+_FAINT = float(np.finfo(np.float16).smallest_normal)
 
 
 def nearness(max_error: float) -> float:
@@ -93,7 +94,10 @@ def _share_turned(
         return math.inf
     turned = ours != theirs
     if has(node.op_type, Trait.RANKS):
-        close = _picks_are_close(node, x, ours, theirs, near)
+        axis = (schema.defaults(node.op_type) | {a.name: a.i for a in node.attribute})["axis"]
+        ours, theirs = (i if i.ndim == x.ndim else np.expand_dims(i, axis) for i in (ours, theirs))
+        theirs = np.where(_are_faint(x, axis), ours, theirs)
+        turned, close = ours != theirs, _picks_are_close(x, ours, theirs, axis, near)
     elif ours.dtype == bool:
         left, right = np.broadcast_arrays(x, others[0] if others else 0)
         close = _sides_are_close(left, right, turned, near)
@@ -107,12 +111,15 @@ def _share_turned(
     return 0.0 if len(node.output) > 1 or turned.sum() == 1 else float(turned.mean())
 
 
+def _are_faint(x: np.ndarray, axis: int) -> np.ndarray:
+    """Scores that all underflow beside others that do not, as a detector's background has, tie."""
+    peaks = abs(x).max(axis, keepdims=True)
+    return peaks < _FAINT * min(peaks.max(), 1)
+
+
 def _picks_are_close(
-    node: onnx.NodeProto, x: np.ndarray, ours: np.ndarray, theirs: np.ndarray, near: float
+    x: np.ndarray, ours: np.ndarray, theirs: np.ndarray, axis: int, near: float
 ) -> bool:
-    stated = {attribute.name: attribute.i for attribute in node.attribute}
-    axis = (schema.defaults(node.op_type) | stated)["axis"]
-    ours, theirs = (i if i.ndim == x.ndim else np.expand_dims(i, axis) for i in (ours, theirs))
     repeats = (np.diff(np.sort(theirs, axis), axis=axis) == 0).any()
     if repeats or theirs.min() < 0 or theirs.max() >= x.shape[axis]:
         return False

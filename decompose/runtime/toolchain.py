@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import os
 import sys
 import tempfile
@@ -20,6 +21,7 @@ from decompose.targets import vendors
 from decompose.weights.writing import in_a_file
 
 TIMEOUT_SECONDS = 600.0
+_LEAST_SECONDS, _SECONDS_PER_NODE, _SECONDS_PER_WEIGHT = 60, 0.25, 2e-6  # four times the usual
 _START_SECONDS = 300.0
 _NO_TELEMETRY = {"DO_NOT_TRACK": "1"}
 
@@ -94,7 +96,7 @@ class Toolchain:
             raise Refused(str(error)) from None
         with in_a_file(model, self._scratch.name) as path:
             names = [info.name for info in model.graph.output]
-            results = child.ask((path, packed, names), timeout or self.timeout)
+            results = child.ask((path, packed, names), timeout or self._patience(model))
         if results is None and not self.traits.only_converts(self._option):
             raise Refused("it gives no outputs")
         return None if results is None else [adapter_host.unpacked(result) for result in results]
@@ -108,7 +110,15 @@ class Toolchain:
         """Raises Refused or Crashed."""
         self.require_estimates()
         with in_a_file(model, self._scratch.name) as path:
-            return Estimate(**self._start().ask(path, self.timeout))
+            return Estimate(**self._start().ask(path, self._patience(model)))
+
+    def _patience(self, model: onnx.ModelProto) -> float:
+        """Unless the caller set a limit, a build that is known to hang gets one by its size."""
+        if self.timeout != TIMEOUT_SECONDS or not self.traits.may_hang:
+            return self.timeout
+        weights = sum(math.prod(tensor.dims) for tensor in model.graph.initializer)
+        nodes = len(model.graph.node)
+        return round(_LEAST_SECONDS + _SECONDS_PER_NODE * nodes + _SECONDS_PER_WEIGHT * weights)
 
     def _start(self) -> Child:
         if self._child is not None and self._child.is_usable:

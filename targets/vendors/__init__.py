@@ -35,6 +35,7 @@ class Traits:
     float16: bool = False  # it computes in float16 whatever the model says
     drops_unit_axes: bool = False  # a result of shape [1, 3] comes back as [3]
     estimates: str = ""  # what its compiler tells: "cycles", or the "placement" of each layer
+    may_hang: bool = False  # its build takes seconds, or else never ends
     only_converts: Callable[[str], bool] = lambda option: False  # it then gives no outputs
 
 
