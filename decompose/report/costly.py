@@ -1,4 +1,4 @@
-"""Naming the replacements that the target's costs say will dominate the model."""
+"""Naming the replacements that the target's costs say will dominate the model, and what is slow."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from decompose.ir.node import Node
 from decompose.ir.schema import shown
 from decompose.passes.state import Fitting
 from decompose.planning.cost import work_of
+from decompose.report.owners import Owners
+from decompose.report.text import counts, names
 
 _SHARE, _GROWTH = 0.5, 3  # of the model's work, and times that of one node on the same tensors
 
@@ -36,6 +38,18 @@ def costly(fitting: Fitting) -> Iterator[str]:
         yield (
             f"the replacement of {', '.join(labels[op][:3])} is estimated at"
             f" {after[op] / total:.0%} of the model's work. {_way_out(op, fitting)}"
+        )
+
+
+def left_to_the_cpu(fitting: Fitting) -> Iterator[str]:
+    facts = fitting.rules.facts
+    slow = dict(facts.on_cpu).get(facts.chip, ())
+    if fitting.fits and (nodes := [node for node in fitting.graph.walk() if node.op in slow]):
+        owners = dict.fromkeys(owner.label for owner in map(Owners(fitting).of, nodes))
+        kinds = counts(dict(collections.Counter(node.op for node in nodes).most_common()))
+        yield (
+            f"the {facts.chip} runs {kinds} on its CPU, unless the compiler fuses them."
+            f" They stand for {names(list(owners))}."
         )
 
 

@@ -17,7 +17,7 @@ from decompose.planning.planner import work_in
 from decompose.planning.replacement import Replacement
 from decompose.report import integers, remedies, text
 from decompose.report.causes import root_causes
-from decompose.report.costly import costly
+from decompose.report.costly import costly, left_to_the_cpu
 from decompose.report.owners import Owners
 from decompose.report.records import Blocker, Estimated, Replaced, Simplified
 from decompose.report.report import Report
@@ -53,7 +53,12 @@ def describe(source: Document, fitting: Fitting, errors: Mapping[Replacement, fl
         kept=tuple(node.label for node in fitting.kept),
         interface=tuple(_interface(fitting)),
         interface_data=record.after(source.interface).as_data() if record else None,
-        costly=(*costly(fitting), *_growth(fitting), *integers.concessions(fitting.quantisation)),
+        costly=(
+            *costly(fitting),
+            *_growth(fitting),
+            *left_to_the_cpu(fitting),
+            *integers.concessions(fitting.quantisation),
+        ),
         repairs=tuple(fitting.notes.repairs),
         simplified=tuple(sorted(_simplified(fitting), key=lambda item: -item.gain)),
         estimate=Estimated(fitting.tally.given, fitting.price, f"the costs of {rules.name}")

@@ -31,7 +31,7 @@ def summary(report: Record) -> str:
     if report.removed:
         lines.append(f"{REMOVED}: {counts(report.removed)}.")
     if report.kept:
-        lines.append(f"Kept on purpose: {_names(report.kept)}.")
+        lines.append(f"Kept on purpose: {names(report.kept)}.")
     lines += [f"Interface: {change}" for change in report.interface]
     lines += checks(report)
     return "\n".join(lines + warnings(report.diagnostics))
@@ -99,7 +99,7 @@ def finding(item: Finding) -> str:
     entries = " and ".join(map(repr, (*item.exclude, *item.avoid)))
     entries += " and ".join(f"quantised {entry}" for entry in item.float_only)
     cure = f" The rewrite now does without {entries}." if entries else ""
-    return f"{item.toolchain} {VERBS[item.outcome]} {_names(item.nodes)}: {item.detail}.{cure}"
+    return f"{item.toolchain} {VERBS[item.outcome]} {names(item.nodes)}: {item.detail}.{cure}"
 
 
 def verdict(report: Record) -> str:
@@ -128,7 +128,7 @@ def verdict(report: Record) -> str:
 
 def _blockers(report: Record) -> Iterator[str]:
     for blocker in report.blockers:
-        yield f"  {blocker.op} {_names(blocker.nodes)}: {blocker.reason}."
+        yield f"  {blocker.op} {names(blocker.nodes)}: {blocker.reason}."
         if blocker.remedy:
             yield f"    {blocker.remedy}"
     if report.ways_out:
@@ -154,9 +154,9 @@ def figures(item: Replaced) -> str:
     return ", ".join(filter(None, [*notes, item.estimate]))
 
 
-def _names(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(map(repr, names[:_MAX_NAMED])) + more
+def names(labels: Sequence[str]) -> str:
+    more = f" and {len(labels) - _MAX_NAMED:,} more" if len(labels) > _MAX_NAMED else ""
+    return ", ".join(map(repr, labels[:_MAX_NAMED])) + more
 
 
 def counts(by_op: dict[str, int]) -> str:
