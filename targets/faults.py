@@ -12,6 +12,7 @@ from decompose.errors import DecomposeError, unknown
 from decompose.ir import dtypes, schema
 from decompose.ir.editor import Editor
 from decompose.ir.node import Node
+from decompose.ir.op_info import Trait, has
 from decompose.ir.value import Value
 from decompose.targets.names import canonical
 
@@ -37,7 +38,8 @@ class Step:
 class Exclusion:
     """'Add -> Sigmoid|Tanh -> Split' is a chain in which each node reads the one before it.
 
-    'Gather & Gather' are nodes on one tensor whose other inputs are computed at run time.
+    'Gather & Gather' are nodes whose other inputs are computed at run time, of which the first
+    reads the data of the second, as its own data or otherwise.
     """
 
     text: str
@@ -45,17 +47,19 @@ class Exclusion:
     side_by_side: bool
 
     def matches(self, last: Node, links: Editor) -> Iterator[list[Node]]:
-        """Those that end at `last`, in running order."""
+        """Those that end at `last`. A chain is in running order."""
         if not self.steps[-1].describes(last):
             return
         if not self.side_by_side:
             yield from self._chains([last], links)
         elif _is_steered(last):
-            for other in links.readers(last.operands[0]):
-                if links.places[other] > links.places[last] or other is last:
+            data = _unviewed(last.operands[0], links)
+            for other in _readers_past_views(data, links):
+                if other is last or not (self.steps[0].describes(other) and _is_steered(other)):
                     continue
-                if self.steps[0].describes(other) and other.inputs[0] is last.inputs[0]:
-                    yield from [[other, last]] * _is_steered(other)
+                is_earlier = links.places[other] < links.places[last]
+                if is_earlier or _unviewed(other.operands[0], links) is not data:
+                    yield [other, last]
 
     def _chains(self, end: list[Node], links: Editor) -> Iterator[list[Node]]:
         if len(end) == len(self.steps):
@@ -70,6 +74,20 @@ def _source(value: Value, links: Editor) -> Node | None:
     """Every toolchain sees through an Identity."""
     node = links.producer(value)
     return _source(node.operands[0], links) if node and node.op == "Identity" else node
+
+
+def _unviewed(value: Value, links: Editor) -> Value:
+    """A toolchain moves views about, and merges them."""
+    while (node := links.producer(value)) and has(node.op, Trait.VIEW):
+        value = node.operands[0]
+    return value
+
+
+def _readers_past_views(value: Value, links: Editor) -> Iterator[Node]:
+    for node in links.readers(value):
+        yield from (
+            _readers_past_views(node.results[0], links) if has(node.op, Trait.VIEW) else [node]
+        )
 
 
 def _is_steered(node: Node) -> bool:

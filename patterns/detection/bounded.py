@@ -16,7 +16,7 @@ from decompose.ir.op_info import Trait, has
 from decompose.ir.padder import MIXING, Padder, fixed, replace_input, row_numbers, with_axis
 from decompose.ir.tensor import Tensor
 from decompose.ir.value import Value
-from decompose.patterns.detection.nms import PADDED
+from decompose.patterns.detection.nms import OUT_IN_FLOAT16, PADDED, above_out
 from decompose.patterns.detection.nms_best import BEST
 from decompose.patterns.detection.nms_matrix import SHORTLIST
 from decompose.patterns.detection.row_keys import RowKeys
@@ -142,12 +142,16 @@ def _without_filler(
         masks.append(Value.of(np.isin(numbers, list(lanes))))
     if not masks:
         return boxes, scores, floor
-    scores = padder.build(
-        lambda b, x, *each: losing_filler(b, x, functools.reduce(b.And, each), True), scores, *masks
-    )
-    if floor is None or not floor.known_elements:
-        floor = Value.of(np.array([-np.inf], np.float32))
-    return boxes, scores, floor
+    unlimited = floor is None or not floor.known_elements
+    finite = unlimited and padder.decomposer.conditions.float16
+
+    def lose(b: Builder, x: Tensor, *each: Tensor) -> Tensor:
+        real = functools.reduce(b.And, each)
+        return above_out(b, real, x) if finite else losing_filler(b, x, real, True)
+
+    if unlimited:
+        floor = Value.of(np.array([OUT_IN_FLOAT16 if finite else -np.inf], np.float32))
+    return boxes, padder.build(lose, scores, *masks), floor
 
 
 def _class_offsets(padder: Padder, node: Node) -> list[Value]:
@@ -161,17 +165,25 @@ def _class_offsets(padder: Padder, node: Node) -> list[Value]:
         return []
     for boxes, offsets in (addition.operands, addition.operands[::-1]):
         product = _made_by(padder, offsets, "Mul")
-        column = (offsets.dims or ())[-2:] == (*(moved.dims or ())[1:2], 1)
-        if not (product and column and boxes.dims == addition.results[0].dims):
+        if not (product and boxes.dims == addition.results[0].dims):
             continue
         for labels, step in (product.operands, product.operands[::-1]):
-            if step.is_static and step.known_elements == 1 and labels.dtype == boxes.dtype:
+            spread = _unspread(padder, labels) if offsets.dims == labels.dims else offsets
+            column = (spread.dims or ())[-2:] == (*(moved.dims or ())[1:2], 1)
+            if column and step.is_static and step.known_elements == 1 and step.dtype == boxes.dtype:
                 return [
                     padder.build(lambda b, x: x.reshape(1, -1, 4), boxes, dims=moved.dims),
-                    padder.build(lambda b, x: x.reshape(-1), labels),
+                    padder.build(lambda b, x: x.reshape(shape[1], -1)[:, 0], labels),
                     padder.build(lambda b, x: x.reshape(), step),
                 ]
     return []
+
+
+def _unspread(padder: Padder, value: Value) -> Value:
+    """What was cast and expanded to give it."""
+    while (node := padder.links.producer(value)) and node.op in ("Cast", "Expand"):
+        value = node.operands[0]
+    return value
 
 
 def _made_by(padder: Padder, value: Value, op: str) -> Node | None:

@@ -25,6 +25,7 @@ from decompose.patterns.support.index_math import iota, product, scalar
 
 PADDED = "decompose::PaddedNonMaxSuppression"
 NODES_PER_PICK = 18
+OUT_IN_FLOAT16, _LOWEST_IN_FLOAT16 = -65000, -64000
 
 
 @dataclasses.dataclass
@@ -78,6 +79,11 @@ def given(x: Tensor | None) -> Tensor | None:
     return None if x is None or x.known_elements == 0 else x.reshape(-1)[0]
 
 
+def above_out(b: Builder, competes: Tensor, scores: Tensor) -> Tensor:
+    """With finite marks, for a toolchain may clamp -inf in a Where and not in a comparison."""
+    return b.Where(competes, b.Max(scores, _LOWEST_IN_FLOAT16), OUT_IN_FLOAT16)
+
+
 def contest_of(
     b: Builder,
     boxes: Tensor,
@@ -90,11 +96,13 @@ def contest_of(
     margins: Sequence[int] = (0, 0),
 ) -> Contest:
     out = given(floor)
-    if out is None:  # every box competes. Both marks are finite, as toolchains may clamp -inf
+    if out is not None and b.conditions.float16 and out.is_constant and out.value < OUT_IN_FLOAT16:
+        scores, out = above_out(b, scores > out, scores), b.constant(OUT_IN_FLOAT16, scores.dtype)
+    elif out is None:  # every box competes. Both marks are finite, as toolchains may clamp -inf
         out = b.constant(-dtypes.largest(scores.dtype), scores.dtype)
         lowest = float(np.nextafter(out.value, np.zeros_like(out.value)))
         if b.conditions.float16:
-            out, lowest = b.constant(-65000, scores.dtype), -64000
+            out, lowest = b.constant(OUT_IN_FLOAT16, scores.dtype), _LOWEST_IN_FLOAT16
         scores = b.Where(scores > lowest, scores, lowest)
     else:
         scores = b.Where(scores > out, scores, out)

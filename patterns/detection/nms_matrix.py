@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -49,6 +50,7 @@ def nms_by_overlap_matrix(
     candidates: int,
     center_point_box: int = 0,
     margins: Sequence[int] = (0, 0),
+    tiled: bool = False,
 ) -> list[Tensor]:
     """TopK of the scores. Repeat: keep = relu(live - keep @ overlaps)"""
     (batch, classes, count), per_lane = scores.shape, nms.most_picks(scores, limit)
@@ -70,7 +72,8 @@ def nms_by_overlap_matrix(
     )
     # The HTP cannot compile the matrix from an Equal of integers.
     group = lane.cast(np.float32) if batch * classes <= largest_count(b) else lane
-    keep, moving = _settle(contest, live[:size].cast(np.float32)[None], None if one_lane else group)
+    free = live[:size].cast(np.float32)[None]
+    keep, moving = _settle(contest, free, None if one_lane else group, tiled)
     if not limit.is_constant or (per_lane < min(rows, size, count) and not one_lane):
         keep = _within_quota(b, keep, group, nms.quota_of(limit))
     wanted = min(rows, per_lane) if one_lane else rows
@@ -94,6 +97,14 @@ def nms_by_overlap_matrix(
     return [*nms.padded(b, triples, real, rows), exact]
 
 
+@pattern(SHORTLIST)
+def nms_by_tiled_overlap_matrix(
+    b: Builder, *inputs: Tensor | None, **attributes: Any
+) -> list[Tensor]:
+    """The same, with each column spread by a MatMul, for an NPU that broadcasts it slowly."""
+    return nms_by_overlap_matrix(b, *[*inputs, *[None] * 5][:7], **attributes, tiled=True)
+
+
 def _best(b: Builder, scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """TopK with int32 places. Of many scores, the best lie in the runs with the best maxima."""
     total = scores.size(0)
@@ -115,13 +126,15 @@ def _falling(count: int) -> np.ndarray:
     return np.arange(count, 0, -1) / 1024
 
 
-def _settle(contest: nms.Contest, live: Tensor, lane: Tensor | None) -> tuple[Tensor, Tensor]:
+def _settle(
+    contest: nms.Contest, live: Tensor, lane: Tensor | None, tiled: bool
+) -> tuple[Tensor, Tensor]:
     """1 for the boxes that are kept, and 1 for those that the last round still changed."""
     b, moving = contest.b, []
     kept: list[Tensor] = []
     for block in blocks_of(live.size(1)):
         width = block.stop - block.start
-        beats = _overlaps(contest, block, lane)
+        beats = _overlaps(contest, block, lane, tiled)
         free = live[:, block]
         if kept:
             free = b.Relu(free - b.concat([*kept, np.zeros((1, width), np.float32)], 1) @ beats)
@@ -134,7 +147,7 @@ def _settle(contest: nms.Contest, live: Tensor, lane: Tensor | None) -> tuple[Te
     return b.concat(kept, 1)[0], b.concat(moving, 1)[0]
 
 
-def _overlaps(contest: nms.Contest, block: slice, lane: Tensor | None) -> Tensor:
+def _overlaps(contest: nms.Contest, block: slice, lane: Tensor | None, tiled: bool) -> Tensor:
     """float [boxes up to the block's end, boxes of the block]"""
     end = block.stop
     if contest.centres:
@@ -142,7 +155,7 @@ def _overlaps(contest: nms.Contest, block: slice, lane: Tensor | None) -> Tensor
         better = Boxes(*(part[..., :end].transpose(0, 3, 2, 1) for part in contest.boxes))
         beats = contest.overlaps(later, better).reshape(end, -1)
     else:
-        settings = contest.iou_threshold, contest.apart, contest.pixel
+        settings = contest.iou_threshold, contest.apart, contest.pixel, tiled
         beats = overlap_matrix(contest.b, contest.boxes, block, *settings)
     if lane is not None:
         beats = beats & contest.b.Equal(lane[:end, None], lane[block])

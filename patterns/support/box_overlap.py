@@ -120,6 +120,7 @@ def overlap_matrix(
     threshold: Tensor,
     apart: Tensor | None,
     pixel: Tensor | None,
+    tiled: bool,
 ) -> Tensor:
     """As `overlaps`, for [the boxes up to the block's end, those of the block] of one lane.
 
@@ -131,7 +132,7 @@ def overlap_matrix(
         table[:, block].split(ones, 0),
         table[:, : block.stop].transpose(1, 0).split(ones, 1),
     )
-    if b.conditions.float16:  # an NPU works in tiles, and broadcasts slowly along the last axis
+    if tiled:
         rows, spread = math.gcd(block.stop, _TILE_ROWS), np.ones(these[0].shape)
         those = [column.reshape(-1, rows, 1) @ spread for column in those]
     shift = None if apart is None else (these[5] - those[5]) * apart
