@@ -117,12 +117,13 @@ def _best_attempt(document: Document, rules: Rules, options: Options, tracer: Tr
 
 
 def _where_it_pays(best: Fitting) -> Fitting:
-    """The nearest newer opset that has the most of what rules would have written."""
-    if not (best.options.optimize and best.fits and best.tally.wanted):
+    """The nearest newer opset that has the most of what was replaced, or what rules would write."""
+    wanted = [*best.tally.wanted.values(), *(item.node for item in best.replacements)]
+    if not (best.options.optimize and best.fits and wanted):
         return best
 
     def lacking(dialect: Dialect) -> int:
-        return sum(bool(dialect.why_illegal(node)) for node in best.tally.wanted.values())
+        return sum(bool(dialect.why_illegal(node)) for node in wanted)
 
     if (dialect := min([best.dialect, *best.dialect.newer()], key=lacking)) is best.dialect:
         return best

@@ -74,7 +74,7 @@ _LIMIT_KEYS: dict[str, type] = {
     **dict.fromkeys(("types", "result_types", *_INPUT_LISTS), list),
     **dict.fromkeys(("input_types", "input_values", "max_values", "input_ranks"), dict),
     **dict.fromkeys(("empty", "dynamic", "finite", "single_constants", "uneven_pads"), bool),
-    "wide_pads": bool,
+    **dict.fromkeys(("wide_pads", "uneven_scales"), bool),
     **dict.fromkeys(("lossless", "cancels", "powers_of_two", "equal_batches"), bool),
     "broadcast": str,
 }

@@ -60,6 +60,7 @@ class Limits:
     empty: bool = True  # whether a tensor may have no elements
     single_constants: bool = True  # whether an input may be a constant of one element
     uneven_pads: bool = True  # whether an axis may be padded more at one end
+    uneven_scales: bool = True  # whether a size may change by other than a whole factor or divisor
     wide_pads: bool = True  # whether a window may lie wholly in the padding before an axis
     lossless: bool = False  # its result's type must be proven to hold its integer input
     cancels: bool = False  # it is taken only to cancel with a neighbour, and else replaced
@@ -121,6 +122,8 @@ class Limits:
         pads = node.attributes.get("pads") or ()
         if not self.uneven_pads and pads[: len(pads) // 2] != pads[len(pads) // 2 :]:
             return "with the same padding at both ends of an axis"
+        if not self.uneven_scales and not _scales_evenly(node):
+            return "where each size is multiplied or divided by a whole number"
         if not self.wide_pads and any(pads) and any(map(operator.ge, pads, _window(node))):
             return "with less padding before an axis than its window spans"
         for name, allowed in self.attributes.items():
@@ -291,6 +294,13 @@ def _keeps_axes(node: Node, count: int) -> bool:
     if data is None or data.dims is None or result.dims is None:
         return False
     return data.dims[:count] == result.dims[:count] and None not in data.dims[:count]
+
+
+def _scales_evenly(node: Node) -> bool:
+    data, result = node.operands[0], node.results[0]
+    if not (data.is_static and result.is_static and result.known_elements):
+        return False
+    return not any(max(pair) % min(pair) for pair in zip(data.shape, result.shape))
 
 
 def has_empty_tensor(node: Node) -> bool:

@@ -41,8 +41,31 @@ def conv_transpose_by_conv(
     b: Builder, x: Tensor, w: Tensor, bias: Tensor | None, *, group: int, **attributes: Any
 ) -> Tensor:
     """Put stride - 1 zeros between the pixels, and Conv with the mirrored kernel."""
-    b.require(not w.is_constant or np.isfinite(w.value).all(), "the weights must be finite")
     window = _window(b, x, w, attributes)
+    return _mirrored_conv(b, spread(b, x, [s.stride for s in window]), w, bias, group, window)
+
+
+@pattern("ConvTranspose", finite=True)
+def conv_transpose_by_resize(
+    b: Builder, x: Tensor, w: Tensor, bias: Tensor | None, *, group: int, **attributes: Any
+) -> Tensor:
+    """Repeat each pixel by Resize, multiply the copies by 0, and Conv with the mirrored kernel."""
+    window = _window(b, x, w, attributes)
+    strides = [slide.stride for slide in window]
+    b.only_if(x.is_static and max(strides) > 1)
+    form = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    y = b.Resize(x, None, b.constant([1, 1, *strides], np.float32), **form)
+    b.reserve(nbytes=4 * math.prod(y.shape[2:]))
+    firsts = np.zeros(y.shape[2:], np.float32)
+    firsts[tuple(slice(None, None, stride) for stride in strides)] = 1
+    longer = [dataclasses.replace(s, after=s.after + s.stride - 1) for s in window]
+    return _mirrored_conv(b, y * firsts, w, bias, group, longer)
+
+
+def _mirrored_conv(
+    b: Builder, x: Tensor, w: Tensor, bias: Tensor | None, group: int, window: sliding.Window
+) -> Tensor:
+    b.require(not w.is_constant or np.isfinite(w.value).all(), "the weights must be finite")
     inputs, outputs, *kernel = w.shape
     mirrored = w.reshape(group, inputs // group, outputs, -1).transpose(0, 2, 1, 3)
     mirrored = mirrored.take(np.arange(math.prod(kernel), dtype=np.int32)[::-1], 3)
@@ -51,7 +74,6 @@ def conv_transpose_by_conv(
     inner = [
         Slide(s.kernel, 1, s.dilation, max(p, 0), max(q, 0)) for s, (p, q) in zip(window, pads)
     ]
-    x = spread(b, x, [slide.stride for slide in window])
     y = b.Conv(x, mirrored, bias, group=group, **sliding.as_attributes(inner))
     return padded(b, y, {axis: (min(p, 0), min(q, 0)) for axis, (p, q) in enumerate(pads, 2)})
 

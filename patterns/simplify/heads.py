@@ -61,7 +61,7 @@ def _distributions(d: Draw) -> Case:
 @pattern(
     "Conv(y := Softmax(x, axis=axis), w, **_)",
     "Conv(y := Transpose(Softmax(x, axis=axis), **_), w, **_)",
-    rounds=True,
+    finite=True,
     draw=_distributions,
     enables=True,
 )
