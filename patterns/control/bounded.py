@@ -15,6 +15,7 @@ from decompose.ir.node import Graph, Mapping, Node, copy_graph
 from decompose.ir.padder import Padder, holds_sizes, with_axis
 from decompose.ir.tensor import Tensor
 from decompose.ir.value import Value
+from decompose.patterns.detection.keypoints import inline_peaks, longest_side
 from decompose.patterns.detection.paste import pasted
 from decompose.patterns.support.bounded_rows import laid_out
 from decompose.patterns.support.bounded_sizes import first
@@ -50,18 +51,26 @@ def _stacks(loop: Node) -> dict[int, _Stack]:
     body, starts = loop.attributes["body"], loop.inputs[2:]
     stacks = {at: _Stack(row, None) for at, row in enumerate(body.outputs[1:]) if at >= len(starts)}
     for at, (start, old, new) in enumerate(zip(starts, body.inputs[2:], body.outputs[1:])):
-        join = body.links.producer(new)
-        while join and join.op == "Identity":
-            join = body.links.producer(join.operands[0])
-        if not (start and join and join.op == "Concat" and join.inputs[:-1] == [old]):
+        join = body.links.producer(_copies(body, new)[-1])
+        if not (start and join and join.op == "Concat" and len(join.inputs) == 2):
             continue
-        axis = start.axis(join.attributes["axis"])
-        unread = len(body.links.readers(old)) == 1 and old not in body.outputs
+        axis, earlier = start.axis(join.attributes["axis"]), _copies(body, join.operands[0])
+        if earlier[-1] is not old:
+            continue
+        unread = all(len(body.links.readers(v)) == 1 and v not in body.outputs for v in earlier)
         readers = [*body.links.readers(join.results[0]), *body.links.readers(new)]
         alone = body.outputs.count(new) == 1 and all(new in n.results for n in readers)
         if unread and alone and start.is_static and start.size(axis) == 0:
             stacks[at] = _Stack(join.operands[1], axis)
     return stacks
+
+
+def _copies(body: Graph, value: Value) -> list[Value]:
+    """It, and those that it came from unchanged."""
+    node = body.links.producer(value)
+    if node and node.op in ("Cast", "Identity") and node.operands[0].dtype == value.dtype:
+        return [value, *_copies(body, node.operands[0])]
+    return [value]
 
 
 def _axis_read(body: Graph, table: Value) -> int:
@@ -113,6 +122,7 @@ def _unroll(
         raise Refusal("what it carries must have a fixed shape")
     padder.needs.state(packed)
     carried = [at for at in range(len(starts)) if at not in stacks]
+    side = longest_side(dict.fromkeys(padder.written.values()), body)
 
     def unrolled(b: Builder, length: Tensor, *given: Tensor) -> list[Tensor]:
         b.reserve(nodes=packed.capacity * sum(map(unrolled_size, body.nodes)))
@@ -126,9 +136,8 @@ def _unroll(
         emitted = []
         for index in range(packed.capacity):
             counter = b.constant(np.full(body.inputs[0].shape, index, np.int64))
-            results = b.inline(
-                own, counter, b.constant(np.ones(body.inputs[1].shape, bool)), *states
-            )
+            inputs = counter, b.constant(np.ones(body.inputs[1].shape, bool)), *states
+            results = inline_peaks(b, own, inputs, side) if side else b.inline(own, *inputs)
             for at, new in zip(carried, results):
                 b.require(same_shape(new, states[at]), "what it carries must keep its shape")
                 states[at] = b.Where(length.reshape() > index, new, states[at])

@@ -101,7 +101,7 @@ def nms_by_overlap_matrix(
 def nms_by_tiled_overlap_matrix(
     b: Builder, *inputs: Tensor | None, **attributes: Any
 ) -> list[Tensor]:
-    """The same, with each column spread by a MatMul, for an NPU that broadcasts it slowly."""
+    """TopK of the scores, and overlaps in tiles. Repeat: keep = relu(live - keep @ overlaps)"""
     return nms_by_overlap_matrix(b, *[*inputs, *[None] * 5][:7], **attributes, tiled=True)
 
 

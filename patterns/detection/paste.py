@@ -22,6 +22,7 @@ from decompose.ir.node import Graph, Node
 from decompose.ir.op_info import Trait, has, info_of
 from decompose.ir.tensor import Tensor
 from decompose.ir.value import Value
+from decompose.patterns.nn.resize import weights_at
 from decompose.patterns.support.index_math import INT32_MAX, iota
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Min", "Max")
@@ -185,26 +186,9 @@ def _on_picture(b: Builder, node: Node, *given: Any) -> Any:
 
 
 def _resized(b: Builder, node: Node, picture: _Picture, sizes: Any) -> list[_Axis | None]:
-    options, dtype = node.attributes, picture.masks.dtype
-    placing = options["coordinate_transformation_mode"]
-    plain = options["mode"] == "linear" and not options["antialias"] and "axes" not in options
-    _require(plain and options["keep_aspect_ratio_policy"] == "stretch")
-    _require(placing in ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"))
-
     def stretched(pixels: int, length: Tensor) -> _Axis:
-        def weights(at: Tensor) -> Tensor:
-            place, new = at.cast(dtype), b.Max(length, 1).cast(dtype)
-            if placing == "align_corners":
-                place = place * (pixels - 1) / b.Max(new - 1, 1)
-            elif placing == "asymmetric":
-                place = place / (new / pixels)
-            else:
-                place = (place + 0.5) / (new / pixels) - 0.5
-            if placing == "pytorch_half_pixel":
-                place = b.Where(new > 1, place, 0)
-            return b.Relu(1 - abs(b.Clip(place, 0, pixels - 1)[..., None] - iota(b, pixels, dtype)))
-
-        return _Axis(length, weights)
+        settings = pixels, length, picture.masks.dtype, node.attributes
+        return _Axis(length, lambda at: weights_at(b, at, *settings))
 
     axes: list[_Axis | None] = []
     for axis, length in zip(picture.axes, _numbers(b, sizes).flat, strict=True):

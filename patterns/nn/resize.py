@@ -13,6 +13,7 @@ import numpy as np
 from decompose.authoring import Builder, Tensor, dtypes, pattern
 from decompose.patterns.cases.resize import interpolating_case, nearest_case, repeating_case
 from decompose.patterns.indexing.pad import padded
+from decompose.patterns.support.index_math import iota
 from decompose.patterns.support.resize_geometry import CROP, Stretch, count_to, stretches
 from decompose.patterns.support.sliding_window import Slide, as_attributes, require_image
 
@@ -196,6 +197,34 @@ def _neighbours(b: Builder, move: Stretch, attributes: Attributes) -> tuple[Tens
         total = weights.sum(0)
         weights = weights / b.Where(abs(total) > 0, total, 1)
     return move.clamp(pixels), weights
+
+
+def weights_at(
+    b: Builder, at: Tensor, old: int, new: Tensor, dtype: np.dtype, attributes: Attributes
+) -> Tensor:
+    """[*at.shape, old]: what each pixel adds to those positions of an axis of `new` pixels."""
+    mode, placing = attributes["mode"], attributes[_TRANSFORMATION]
+    b.require(
+        (mode == "linear" or (mode == "cubic" and not attributes["exclude_outside"]))
+        and placing in ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
+        and not (attributes["antialias"] or "axes" in attributes)
+        and attributes["keep_aspect_ratio_policy"] == "stretch",
+        "a Resize to a size from the data must be plainly linear or cubic",
+    )
+    place, new = at.cast(dtype), b.Max(new, 1).cast(dtype)
+    if placing == "align_corners":
+        place = place * (old - 1) / b.Max(new - 1, 1)
+    elif placing == "asymmetric":
+        place = place / (new / old)
+    else:
+        place = (place + 0.5) / (new / old) - 0.5
+    if placing == "pytorch_half_pixel":
+        place = b.Where(new > 1, place, 0)
+    if mode == "linear":
+        return b.Relu(1 - abs(b.Clip(place, 0, old - 1)[..., None] - iota(b, old, dtype)))
+    taps = np.arange(-2, old + 2)  # those outside repeat the edge
+    weights = _keys(b, abs(place[..., None] - taps), attributes["cubic_coeff_a"])
+    return weights @ np.eye(old)[taps.clip(0, old - 1)]
 
 
 def _keys(b: Builder, distance: Tensor, a: float) -> Tensor:

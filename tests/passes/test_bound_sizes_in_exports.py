@@ -240,3 +240,50 @@ def test_the_check_allows_for_a_squeeze_of_the_only_row():
     feeds = {"b": boxes_in(3), "s": np.float32([[[0.1, 0.9, 0.2]]])}
     y, count = run(decompose.rewrite(original, "snpe", max_detections=3, inputs=feeds), **feeds)
     assert (count.item(), y[0, 0].tolist()) == (1, feeds["b"][0, 1].tolist())
+
+
+PEAKS = """m = Greater(s, half) some = Compress<axis = 0>(maps, m) raw = Compress<axis = 0>(b, m)
+    most = Constant<value_float = 11.5>() sides = Clip(raw, half, %s) whole = Ceil(sides)
+    shape = Shape(some) n = Gather(shape, first) empty = Constant<value = float[0,3,2] {}>()
+    y = Loop(n, yes, empty) <body = each (int64 i, bool c, float[k,3,2] old) => (bool d, new) {
+        d = Identity(c) own = Gather(some, i) side = Gather(whole, i) size = Cast<to = 7>(side)
+        image = Unsqueeze(own, one) sizes = Concat<axis = 0>(two, one, size)
+        large = Resize<mode = "%s", coordinate_transformation_mode = "%s">(image, , , sizes)
+        planes = Gather<axis = 1>(large, first) dims = Shape(planes) width = Gather(dims, third)
+        form = Concat<axis = 0>(two, flat) lines = Reshape(planes, form)
+        place = ArgMax<axis = 1, keepdims = 0>(lines) across = Mod(place, width)
+        down = Div(place, width) strips = Gather<axis = 1>(planes, down)
+        cells = Gather<axis = 2>(strips, across) line = Reshape(cells, flat)
+        diagonal = Constant<value_ints = [0, 7]>() score = Gather(line, diagonal)
+        u = Cast<to = 1>(across) v = Cast<to = 1>(down) all_three = Concat<axis = 0>(u, v, score)
+        three = Constant<value_ints = [1, 3, 2]>() row = Reshape(all_three, three)
+        kept = Cast<to = 1>(old) new = Concat<axis = 0>(kept, row) }>"""
+
+
+def peaks(limit="most", mode="cubic", placing="half_pixel"):
+    inputs = "float[5,2,4,5] maps, float[5,2] b, float[5] s"
+    return model(inputs, "float[n,3,2] y", PEAKS % (limit, mode, placing))
+
+
+@pytest.mark.parametrize("target", ["snpe", "rknn"])
+@pytest.mark.parametrize(
+    ("mode", "placing"),
+    [("cubic", "half_pixel"), ("cubic", "pytorch_half_pixel"), ("linear", "align_corners")],
+)
+def test_keypoints_are_the_peaks_of_maps_resized_to_their_boxes(target, mode, placing):
+    original = peaks("most", mode, placing)
+    fitted = decompose.rewrite(original, target, max_detections=5, verify=False)
+    sides = np.float32([[99, 7.2], [3, 3], [0, 9], [2.5, 99], [4, 5]])
+    for seed in range(3):
+        feeds = {
+            "maps": normal(5, 2, 4, 5, seed=seed),
+            "b": sides,
+            "s": np.float32([1, 0, 1, 1, 1]),
+        }
+        got, (want,) = run(fitted, **feeds)[0], run(original, **feeds)
+        np.testing.assert_allclose(got, [*want, np.zeros((3, 2))], atol=1e-5)
+
+
+def test_keypoints_in_boxes_of_any_size_are_refused():
+    with pytest.raises(decompose.UnsupportedError, match="must have a limit, as clipped boxes"):
+        decompose.rewrite(peaks(limit='""'), "snpe", max_detections=5)
