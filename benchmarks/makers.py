@@ -49,10 +49,10 @@ def _pictures(size: int) -> np.ndarray:
 
 
 def _trained_yolo(name: str) -> Any:
-    """The weights of the plain detector, which its kin for masks, poses and angles share."""
+    """Those for poses and angles share the weights of the plain detector."""
     import torch
     from ultralytics.cfg import get_cfg
-    from ultralytics.nn.tasks import DetectionModel
+    from ultralytics.nn.tasks import DetectionModel, SegmentationModel
 
     def loss(batch: list[scenes.Scene]) -> Any:
         images, boxes, labels = (torch.from_numpy(np.array(part)) for part in zip(*batch))
@@ -61,12 +61,14 @@ def _trained_yolo(name: str) -> Any:
         wanted = {
             "cls": labels.reshape(-1, 1),
             "bboxes": torch.cat([(low + high) / 2, high - low], 1),
+            "masks": torch.from_numpy(np.concatenate([s.masks[:, ::4, ::4] for s in batch])),
         }
         return network.loss(wanted | {"img": images, "batch_idx": owners})[0].sum()
 
     if not (kept := CACHE / f"{name}.weights").exists():
-        network: Any = DetectionModel(f"{name}.yaml", verbose=False).train()
-        network.args = get_cfg()
+        kind = SegmentationModel if name.endswith("-seg") else DetectionModel
+        network: Any = kind(f"{name}.yaml", verbose=False).train()
+        network.args = get_cfg(overrides={"overlap_mask": False})
         scenes.train(network.parameters(), loss, 128, steps=500, batch=4, rate=3e-3)
         torch.save(network.state_dict(), kept)
     return torch.load(kept)
@@ -79,7 +81,8 @@ def by_ultralytics(name: str, size: int, nms: bool, path: Path) -> Stacks:
     model, images = YOLO(f"{name}.yaml"), scenes.images(size, 8)[:, None]
     network: Any = model.model
     if model.task != "classify":
-        network.load_state_dict(_trained_yolo(name.partition("-")[0]), strict=False)
+        trained = name if model.task == "segment" else name.partition("-")[0]
+        network.load_state_dict(_trained_yolo(trained), strict=False)
     for level in network.model[-1].cv4 if model.task == "obb" else ():
         level[-1].weight *= 0.1
         level[-1].bias.fill_(-np.log(3))  # angles near 0, as the scenes' boxes have
@@ -156,11 +159,8 @@ def _train_detector(model: Any, size: int, steps: int, rate: float) -> None:
     import torch
 
     def target(scene: scenes.Scene) -> dict[str, Any]:
-        masks = np.zeros((len(scene.boxes), size, size), np.uint8)
-        for mask, (left, top, right, bottom) in zip(masks, scene.boxes.astype(int)):
-            mask[top:bottom, left:right] = 1
-        parts = {"boxes": scene.boxes, "labels": scene.labels, "masks": masks}
-        return {key: torch.from_numpy(part) for key, part in parts.items()}
+        parts = "boxes", "labels", "masks", "keypoints"
+        return {part: torch.from_numpy(getattr(scene, part)) for part in parts}
 
     def loss(batch: list[scenes.Scene]) -> Any:
         images = [torch.from_numpy(scene.image) for scene in batch]
@@ -177,13 +177,14 @@ def by_torchvision(name: str, size: int, settings: dict[str, Any], path: Path) -
 
     model = torchvision.models.get_model(name, weights=None, weights_backbone=None, **settings)
     images, detects = scenes.images(size, 8)[:, None], "detection" in type(model).__module__
+    if "keypoint" in name:  # a narrow head, for the usual one trains too slowly
+        parts = torchvision.models.detection.keypoint_rcnn
+        model.roi_heads.keypoint_head = parts.KeypointRCNNHeads(256, [64] * 8)
+        model.roi_heads.keypoint_predictor = parts.KeypointRCNNPredictor(64, 17)
     if "resnet50" in name:
         published = timm.create_model("resnet50.a1_in1k", pretrained=True).state_dict()
         model.train().backbone.body.eval().requires_grad_(False).load_state_dict(published, False)
-        heads, pool = model.roi_heads, model.roi_heads.keypoint_roi_pool
-        heads.keypoint_roi_pool = None  # the scenes have no keypoints
-        _train_detector(model, size, 80, 5e-4)
-        heads.keypoint_roi_pool = pool
+        _train_detector(model, size, 300 if "keypoint" in name else 80, 5e-4)
     elif detects:
         _train_detector(model.train(), size, 300, 1e-3 if "rcnn" in name else 5e-3)
     else:

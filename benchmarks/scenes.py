@@ -15,12 +15,28 @@ import numpy as np
 
 _COLOURS = {1: (1, 0, 0), 6: (0, 1, 0), 9: (0, 0, 1), 14: (1, 1, 0)}  # by class
 _CELL, _MOST = 64, 20  # a cell holds one object
+_KEYPOINTS = 17
 
 
 class Scene(NamedTuple):
     image: np.ndarray  # [3, size, size], from 0 to 1
     boxes: np.ndarray  # corners, in pixels
     labels: np.ndarray
+
+    @property
+    def masks(self) -> np.ndarray:
+        masks = np.zeros((len(self.boxes), *self.image.shape[1:]), np.uint8)
+        for mask, (left, top, right, bottom) in zip(masks, self.boxes.astype(int)):
+            mask[top:bottom, left:right] = 1
+        return masks
+
+    @property
+    def keypoints(self) -> np.ndarray:
+        """[boxes, 17, 3]: visible points on a ring inside each box."""
+        angles = np.arange(_KEYPOINTS) * 2 * np.pi / _KEYPOINTS
+        ring = 0.5 + 0.4 * np.stack([np.cos(angles), np.sin(angles)], 1)
+        low, high = np.split(self.boxes[:, None], 2, 2)
+        return np.insert(low + (high - low) * ring, 2, 1, 2).astype(np.float32)
 
 
 _photographs = functools.cache(networks.pictures)
