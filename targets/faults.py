@@ -78,16 +78,21 @@ def _source(value: Value, links: Editor) -> Node | None:
 
 def _unviewed(value: Value, links: Editor) -> Value:
     """A toolchain moves views about, and merges them."""
-    while (node := links.producer(value)) and has(node.op, Trait.VIEW):
+    while (node := links.producer(value)) and _is_view(node):
         value = node.operands[0]
     return value
 
 
 def _readers_past_views(value: Value, links: Editor) -> Iterator[Node]:
     for node in links.readers(value):
-        yield from (
-            _readers_past_views(node.results[0], links) if has(node.op, Trait.VIEW) else [node]
-        )
+        yield from _readers_past_views(node.results[0], links) if _is_view(node) else [node]
+
+
+def _is_view(node: Node) -> bool:
+    """Picking all that there is, as `x[0]` of one image does, counts too."""
+    if not has(node.op, Trait.READS_PART) or _is_steered(node):
+        return has(node.op, Trait.VIEW)
+    return node.operands[0].known_elements == node.results[0].known_elements
 
 
 def _is_steered(node: Node) -> bool:
