@@ -112,9 +112,9 @@ def _share_turned(
 
 
 def _are_faint(x: np.ndarray, axis: int) -> np.ndarray:
-    """Scores that all underflow beside others that do not, as a detector's background has, tie."""
-    peaks = abs(x).max(axis, keepdims=True)
-    return peaks < _FAINT * min(peaks.max(), 1)
+    """Probabilities that all underflow beside others, as a detector's background has, tie."""
+    peaks = x.max(axis, keepdims=True)
+    return (peaks < _FAINT * peaks.max()) & (0 <= x.min() <= peaks.max() <= 1)
 
 
 def _picks_are_close(
