@@ -1,9 +1,11 @@
 """Results that look right by a careless measure, and those that only look wrong."""
 
+import contextlib
+
 import numpy as np
 import onnx
 import pytest
-from models import parse
+from models import parse, run
 
 import decompose
 from decompose.cli.main import main
@@ -162,3 +164,14 @@ def test_a_norm_in_parts_is_still_known_where_its_input_is_rescaled():
     result, report = decompose.rewrite(model, "rknn", inputs=feeds, return_report=True)
     assert "LayerNormalization" in {node.op_type for node in result.graph.node}
     assert "smaller scale" in report.repairs[0] and report.simulated.error < 0.01
+
+
+@pytest.mark.parametrize(("sign", "forgiven"), [(1, True), (-1, False)])
+def test_probabilities_that_all_underflow_are_ties_and_other_scores_are_not(sign, forgiven):
+    """As the classes of a detector's background have."""
+    model = parse(
+        "(float[8,4] x) => (int64[8,1] y) { s = Mul(x, x) t = Mul(s, x) y = ArgMax<axis = 1>(t) }"
+    )
+    x = np.float32([[0.1, 0.9, 0.2, 0.3 * sign], *[[1e-4, 2e-4, 3e-4, 1e-4]] * 7])
+    with contextlib.nullcontext() if forgiven else pytest.raises(decompose.AccuracyError):
+        assert run(decompose.rewrite(model, "snpe", inputs={"x": x}), x=x)[0][0] == 1

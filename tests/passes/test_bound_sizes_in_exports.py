@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import onnx
 import pytest
 from models import assert_same, normal, ops_of, parse, run
 
@@ -287,3 +288,34 @@ def test_keypoints_are_the_peaks_of_maps_resized_to_their_boxes(target, mode, pl
 def test_keypoints_in_boxes_of_any_size_are_refused():
     with pytest.raises(decompose.UnsupportedError, match="must have a limit, as clipped boxes"):
         decompose.rewrite(peaks(limit='""'), "snpe", max_detections=5)
+
+
+def test_class_offsets_that_are_expanded_first_survive_float16():
+    """As Ultralytics writes them. In float16 the last two boxes would become one."""
+    body = """form = Shape(b) wide = Expand(labels, form) real = Cast<to = 1>(wide)
+        step = Constant<value_float = 640.0>() offsets = Mul(real, step) moved = Add(b, offsets)
+        y = NonMaxSuppression(moved, s, five, iou, floor)"""
+    original = model("float[1,3,4] b, float[1,1,3] s, int64[1,3,1] labels", "int64[n,3] y", body)
+    feeds = {
+        "b": np.float32([[[10, 10, 20, 20], [10, 10, 20, 21], [22, 10, 30, 20]]]),
+        "s": np.float32([[[0.9, 0.8, 0.7]]]),
+        "labels": np.full((1, 3, 1), 79),
+    }
+    options = {"max_detections": 3, "inputs": feeds, "return_report": True}
+    fitted, report = decompose.rewrite(original, "snpe", **options)
+    assert run(fitted, **feeds)[0][:2, 2].tolist() == [0, 2]
+    assert report.simulated.error == 0
+
+
+@pytest.mark.parametrize("candidates", [None, 8])
+def test_nms_of_filtered_boxes_without_a_threshold_has_no_infinite_mark(candidates):
+    """RKNN turns an infinite constant into 10,000 in a Where, and not in a comparison."""
+    body = """m = Greater(s, half) some = Compress<axis = 1>(b, m) own = Compress<axis = 0>(s, m)
+        scores = Unsqueeze(own, front) y = NonMaxSuppression(some, scores, five, iou)"""
+    body += " kept = Gather<axis = 1>(y, third) z = Gather(own, kept)"
+    original = model("float[1,8,4] b, float[8] s", "float[n] z", body)
+    feeds = {"b": boxes_in(8), "s": normal(8)}
+    fitted = decompose.rewrite(original, "rknn", max_detections=5, max_candidates=candidates)
+    assert all(np.isfinite(onnx.numpy_helper.to_array(t)).all() for t in fitted.graph.initializer)
+    (want,), (got, count, *_) = run(original, **feeds), run(fitted, **feeds)
+    assert got[: count.item()].tolist() == want.tolist()

@@ -119,3 +119,17 @@ def test_a_root_that_a_floor_reads_stays_exact():
 def test_a_repaired_model_needs_no_second_repair(name):
     repaired = decompose.rewrite(model_of(name), "snpe", verify=False)
     assert not decompose.analyze(repaired, "snpe").repairs
+
+
+def test_distances_between_boxes_do_not_feel_the_offsets_of_their_class():
+    """As Ultralytics compares rotated boxes. Near 640, float16 has steps of a half."""
+    model = parse(
+        """(float[4,1] x, int64[4,1] labels) => (float[4,4] y)
+        <float step = {8}, int64[2] row = {1, 4}> {
+        real = Cast<to = 1>(labels) offsets = Mul(real, step) moved = Add(x, offsets)
+        others = Reshape(moved, row) y = Sub(moved, others) }"""
+    )
+    feeds = {"x": normal(4, 1) / 4, "labels": np.full((4, 1), 79)}
+    fitted, report = decompose.rewrite(model, "snpe", inputs=feeds, return_report=True)
+    assert report.simulated.error < 0.002
+    np.testing.assert_allclose(run(fitted, **feeds)[0], feeds["x"] - feeds["x"].T, atol=1e-6)

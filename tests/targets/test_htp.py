@@ -169,3 +169,29 @@ def test_a_norm_is_right_behind_rows_that_a_batch_shares(body, rows, options, ht
     fitted = decompose.rewrite(model, "snpe", inputs=feeds, **options)
     (want,), (got,) = run(model, **feeds), htp.run(fitted, feeds)
     assert np.linalg.norm(got - want) < 0.02 * np.linalg.norm(want)
+
+
+def test_a_gate_after_its_input_is_no_hard_swish(htp):
+    model = parse("(float[1,8,4,4] x) => (float[1,8,4,4] y) { g = HardSigmoid(x) y = Mul(x, g) }")
+    feeds = {"x": normal(1, 8, 4, 4) * 3}
+    (want,), (got,) = run(model, **feeds), htp.run(decompose.rewrite(model, "snpe"), feeds)
+    np.testing.assert_allclose(got, want, atol=0.02)
+
+
+def test_roi_align_of_an_old_opset_is_not_shifted(htp):
+    model = parse(
+        """(float[1,4,9,9] x, float[2,4] boxes) => (float[2,4,3,3] y) <int64[2] image = {0, 0}> {
+        y = RoiAlign<output_height = 3, output_width = 3, sampling_ratio = 2>(x, boxes, image) }""",
+        11,
+    )
+    feeds = {"x": normal(1, 4, 9, 9), "boxes": F4([[1, 2, 6, 7], [0.5, 0, 8, 4.5]])}
+    (want,), (got,) = run(model, **feeds), htp.run(decompose.rewrite(model, "snpe-htp"), feeds)
+    np.testing.assert_allclose(got, want, atol=0.02)
+
+
+def test_a_softmax_of_a_constant_is_computed_ahead():
+    model = parse("(float[100,8] x) => (float[8,100,8] y) { p = Softmax(s) y = MatMul(p, x) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(normal(8, 100, 100), "s"))
+    fitted, x = decompose.rewrite(model, "snpe"), normal(100, 8)
+    assert "Softmax" not in ops_of(fitted)
+    np.testing.assert_allclose(run(fitted, x=x), run(model, x=x), atol=1e-5)
