@@ -109,6 +109,58 @@ def test_attention_over_no_keys_gives_zeros():
     assert not decompose.Runner(session_of(fitted))(feeds)["y"].any()
 
 
+def test_a_pooled_sum_of_no_rows_is_zero_behind_a_large_mask():
+    model = along_time("a = Softmax(x) b = Mul(a, x) y = ReduceSum(b, two)")
+    fitted = decompose.rewrite(model, "snpe", max_sizes={"n": 100})
+    assert_same(model, fitted, [{"x": normal(1, 1, n)} for n in (0, 1, 100)])
+
+
+@pytest.mark.parametrize(
+    ("body", "sizes"),
+    [
+        ("y = MaxPool<kernel_shape = [3], strides = [2], ceil_mode = 1>(x)", (2, 3, 7)),
+        (
+            """to = Constant<value = int64[3] {1, 1, 7}>()
+            y = Resize<mode = "linear">(x, , , to)""",
+            (2, 5, 7),
+        ),
+        (
+            """n = Shape<start = 2>(x) count = Squeeze(n) end = Cast<to = 1>(count)
+            low = Constant<value = float {0}>() by = Constant<value = float {0.5}>()
+            ramp = Range(low, end, by) axes = Concat<axis = 0>(zero, one)
+            y = Unsqueeze(ramp, axes)""",
+            (1, 4, 7),
+        ),
+    ],
+)
+def test_sizes_at_the_edge_of_a_window_a_resize_and_a_range(body, sizes):
+    model = along_time(body)
+    fitted = decompose.rewrite(model, "core", max_sizes={"n": 7})
+    assert_same(model, fitted, [{"x": normal(1, 1, n)} for n in sizes])
+
+
+@pytest.mark.parametrize("partial", [False, True])
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("a = Squeeze(x) y = Relu(a)", "must name its axes"),
+        (
+            "to = Constant<value = int64[3] {1, 1, 4}>() y = Reshape(x, to)",
+            "only a size of 4 gives",
+        ),
+    ],
+)
+def test_what_holds_only_at_some_sizes_is_refused(body, message, partial):
+    with pytest.raises(decompose.UnsupportedError, match=message):
+        decompose.rewrite(along_time(body, "y"), "snpe", max_sizes={"n": 6}, partial=partial)
+
+
+def test_the_sizes_of_a_result_cannot_be_made_constant():
+    fitted = decompose.rewrite(along_time("y = Softmax(x)"), "snpe", max_sizes={"n": 6})
+    with pytest.raises(decompose.DecomposeError, match="rewrite the original"):
+        decompose.rewrite(fitted, "snpe", constants={"sizes": [3]})
+
+
 def test_a_branch_on_a_size_that_is_always_the_same_is_taken():
     model = along_time(
         """n = Shape<start = 2>(x) some = Greater(n, last)
@@ -173,17 +225,33 @@ def test_compare_reads_the_interface():
 
 
 def test_calibration_sees_only_real_rows():
-    model = parse(
-        """(float[1,n,2] x) => (float[1,n,2] y) <float[2,2] w = {1, 2, 3, 4}, int64 axis = {1}> {
-        a = MatMul(x, w) total = CumSum(a, axis) y = MatMul(total, w) }"""
+    model = along_time("d = Constant<value = float[1,1,2] {-1, 1}>() y = Conv(x, d)")
+    ramps = [{"x": np.arange(n, dtype=np.float32)[None, None]} for n in (2, 100, 200)]
+    fitted = decompose.rewrite(
+        model, "snpe-htp", max_sizes={"n": 200}, quantize="uint16", inputs=ramps
     )
-    samples = [{"x": np.abs(normal(1, 1 + n % 3, 2, seed=n))} for n in range(6)]
-    options = {"quantize": "uint8", "inputs": samples, "max_error": 0.5}
-    fitted = decompose.rewrite(model, "snpe-htp", max_sizes={"n": 200}, **options)
-    peak = max(run(model, **feeds)[0].max() for feeds in samples)
-    scales = {node.input[1] for node in fitted.graph.node if node.op_type == "QuantizeLinear"}
-    steps = [onnx.numpy_helper.to_array(t) for t in fitted.graph.initializer if t.name in scales]
-    assert steps and max(steps) < 3 * peak / 255
+    (last,) = (node for node in fitted.graph.node if node.output[0] == "y")
+    (step,) = (tensor for tensor in fitted.graph.initializer if tensor.name == last.input[1])
+    assert onnx.numpy_helper.to_array(step) < 3 / 65535  # the padding makes a jump of 99
+
+
+@pytest.mark.parametrize(
+    ("pool", "seen", "unseen"),
+    [("ReduceMean(a, one)", 40, 2), ("ReduceSum(a, one)", 4, 64)],
+)
+def test_a_quantised_model_is_right_at_sizes_that_no_sample_has(pool, seen, unseen):
+    model = parse(
+        f"""(float[1,n,32] x) => (float[1,1,32] y) <int64[1] one = {{1}}> {{
+        h = MatMul(x, w) a = Relu(h) p = {pool} y = MatMul(p, w) }}"""
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(normal(32, 32) / 6, "w"))
+    samples = [{"x": normal(1, seen + n, 32, seed=n)} for n in range(6)]
+    fitted = decompose.rewrite(
+        model, "snpe-htp", max_sizes={"n": 64}, inputs=samples, quantize="uint8"
+    )
+    feeds = {"x": normal(1, unseen, 32, seed=9)}
+    got, (want,) = decompose.Runner(session_of(fitted))(feeds)["y"], run(model, **feeds)
+    assert np.linalg.norm(got - want) < 0.05 * np.linalg.norm(want)
 
 
 @pytest.mark.parametrize(
@@ -247,6 +315,17 @@ def test_two_results_share_one_file_of_weights(tmp_path):
         assert_close(
             decompose.Runner(path)(feeds)["y"], run(with_weights(seed), **feeds)[0], atol=1e-4
         )
+
+
+def test_weights_are_never_added_to_a_file_of_another_kind(tmp_path):
+    (data := tmp_path / "pytorch_model.bin").write_bytes(b"PK an archive")
+    with pytest.raises(decompose.DecomposeError, match="was not written by weights="):
+        decompose.rewrite(
+            along_time("y = Relu(x)"), "core", output=tmp_path / "m.onnx", weights=data
+        )
+    assert data.read_bytes() == b"PK an archive"
+    with pytest.raises(decompose.DecomposeError, match="weights is a path"):
+        decompose.rewrite(cached(), "core", output=tmp_path / "m.onnx", weights=True)
 
 
 def test_on_the_emulator(htp):
