@@ -28,10 +28,15 @@ from decompose.patterns.support.index_math import INT32_MAX, iota
 
 
 @dataclasses.dataclass(frozen=True)
+class _Axis:
+    length: Tensor  # int64[1]
+    weights: Tensor  # [the longest side, pixels]
+
+
+@dataclasses.dataclass(frozen=True)
 class _Maps:
     small: Tensor
-    lengths: dict[int, Tensor]  # an int64[1] for each of the axes -2 and -1 that is yet to grow
-    options: dict[str, Any]
+    axes: dict[int, _Axis]  # those of -2 and -1 that are yet to grow
     flat: bool = False  # the two axes have been joined
 
 
@@ -74,7 +79,8 @@ def inline_peaks(b: Builder, body: Graph, arguments: Sequence[Tensor], most: int
         if _is_open_resize(node):
             join = body.links.producer(node.operands[-1])
             parts = map(own, join.operands if join and join.op == "Concat" else ())
-            known[node.results[0]] = _resized(b, node, given[0], own(node.operands[-1]), parts)
+            _require(_keeps_leading_sizes(given[0], parts))
+            known[node.results[0]] = _resized(b, node, most, own(node.operands[0]), given[3])
         elif any(isinstance(item, _Maps) for item in given):
             known[node.results[0]] = _on_maps(b, node, most, *given)
         else:
@@ -99,14 +105,22 @@ def _keep_positive(node: Node, result: Tensor) -> None:
         result.bounds = bounds
 
 
-def _resized(b: Builder, node: Node, x: Any, sizes: Tensor, parts: Iterable[Tensor]) -> _Maps:
-    """`sizes` is joined from `parts`."""
-    _require(isinstance(x, Tensor) and dtypes.is_float(x.dtype) and x.rank >= 2)
+def _keeps_leading_sizes(x: Any, parts: Iterable[Tensor]) -> bool:
+    """Whether the sizes that are joined from `parts` differ only in the last two."""
     leading = itertools.takewhile(lambda part: part.is_constant, parts)
-    _require(tuple(n for part in leading for n in part.value)[: x.rank - 2] == x.shape[:-2])
+    sizes = tuple(size for part in leading for size in part.value)
+    return isinstance(x, Tensor) and x.rank >= 2 and sizes[: x.rank - 2] == x.shape[:-2]
+
+
+def _resized(b: Builder, node: Node, most: int, x: Tensor, sizes: Any) -> _Maps:
+    _require(dtypes.is_float(x.dtype))
+    axes = {}
     # Only filler has a length of 0: the original would find no peak.
-    height, width = b.Max(sizes[-2:], 1).split([1, 1], 0)
-    return _Maps(x, {-2: height, -1: width}, node.attributes)
+    for axis, length in enumerate(b.Max(sizes[-2:], 1).split([1, 1], 0), -2):
+        at = b.Min(iota(b, most), length.cast(np.int32) - 1)
+        weights = weights_at(b, at, x.size(axis), length, x.dtype, node.attributes)
+        axes[axis] = _Axis(length, weights)
+    return _Maps(x, axes)
 
 
 def _on_maps(b: Builder, node: Node, most: int, maps: Any, *settings: Any) -> Any:
@@ -115,21 +129,22 @@ def _on_maps(b: Builder, node: Node, most: int, maps: Any, *settings: Any) -> An
     if maps.flat:
         _require(node.op == "ArgMax" and options["axis"] in (-1, x.rank - 2))
         _require(not options["select_last_index"])
-        return _peaks(b, maps, most).reshape(*x.shape[:-2], *[1] * options["keepdims"])
+        return _peaks(b, x, *maps.axes.values()).reshape(*x.shape[:-2], *[1] * options["keepdims"])
     if node.op == "Shape":
-        sizes = [maps.lengths.get(axis, x.size(axis)) for axis in range(-x.rank, 0)]
+        sizes = [maps.axes[i].length if i in maps.axes else x.size(i) for i in range(-x.rank, 0)]
         shape = b.shape(sizes[options["start"] : options.get("end")])
         shape.bounds = min(1, *x.shape), max(most, *x.shape)
         return shape
     if node.op == "Reshape":
-        _require(len(maps.lengths) == 2 and settings[0].value.tolist() == [*x.shape[:-2], -1])
+        _require(len(maps.axes) == 2 and settings[0].value.tolist() == [*x.shape[:-2], -1])
         return dataclasses.replace(maps, flat=True)
-    if node.op == "Gather" and (axis := x.axis(options["axis"]) - x.rank) in maps.lengths:
+    if node.op == "Gather" and (axis := x.axis(options["axis"]) - x.rank) in maps.axes:
         _require(settings[0].rank == 1)
-        at, length = settings[0].cast(np.int32), maps.lengths[axis].cast(np.int32)
-        x = _sampled(b, maps, axis, b.Where(at < 0, at + length, at))
-        rest = {other: length for other, length in maps.lengths.items() if other != axis}
-        return _Maps(x, rest, maps.options) if rest else x
+        at, rest = settings[0].cast(np.int32), dict(maps.axes)
+        own = rest.pop(axis)
+        weights = _weights(b, own, b.Where(at < 0, at + own.length.cast(np.int32), at))
+        x = weights @ x if axis == -2 else x @ weights.transpose(1, 0)
+        return _Maps(x, rest) if rest else x
     _require(_spares_the_maps(node, x, settings))
     return dataclasses.replace(maps, small=b.emit(node.op, x, *settings, **options))
 
@@ -147,19 +162,17 @@ def _spares_the_maps(node: Node, x: Tensor, settings: Sequence[Any]) -> bool:
     return bool(np.all(axes[0].value % rank < rank - 2))
 
 
-def _sampled(b: Builder, maps: _Maps, axis: int, at: Tensor) -> Tensor:
-    x = maps.small
-    weights = weights_at(b, at, x.size(axis), maps.lengths[axis], x.dtype, maps.options)
-    return weights @ x if axis == -2 else x @ weights.transpose(1, 0)
+def _weights(b: Builder, axis: _Axis, at: Tensor) -> Tensor:
+    """A product and not a Gather, which would have to be proven to stay in range."""
+    chosen = b.Equal(at[..., None], iota(b, axis.weights.size(0)))
+    return chosen.cast(axis.weights.dtype) @ axis.weights
 
 
-def _peaks(b: Builder, maps: _Maps, most: int) -> Tensor:
+def _peaks(b: Builder, x: Tensor, down: _Axis, across: _Axis) -> Tensor:
     """Positions past a length repeat the last one, so they hold no other peak."""
-    b.reserve(nbytes=maps.small.dtype.itemsize * math.prod(maps.small.shape[:-2]) * most**2)
-    last = {axis: length.cast(np.int32) - 1 for axis, length in maps.lengths.items()}
-    wide = _sampled(b, maps, -1, b.Min(iota(b, most), last[-1]))
-    strips = dataclasses.replace(maps, small=wide.reshape(-1, *wide.shape[-2:]))
-    whole = _sampled(b, strips, -2, b.Min(iota(b, most), last[-2]))
-    row = b.Min(b.ArgMax(whole.max(2), axis=1).cast(np.int32), last[-2])  # [maps, 1]
-    column = b.ArgMax(_sampled(b, strips, -2, row)[:, 0], axis=1).cast(np.int32)
-    return (row * (last[-1] + 1) + b.Min(column, last[-1])).cast(np.int64)
+    b.reserve(nbytes=x.dtype.itemsize * math.prod(x.shape[:-2]) * down.weights.size(0) ** 2)
+    strips = x.reshape(-1, *x.shape[-2:]) @ across.weights.transpose(1, 0)
+    row = b.ArgMax((down.weights @ strips).max(2), axis=1).cast(np.int32)  # [maps, 1]
+    column = b.ArgMax((_weights(b, down, row) @ strips)[:, 0], axis=1).cast(np.int32)
+    height, width = down.length.cast(np.int32), across.length.cast(np.int32)
+    return (b.Min(row, height - 1) * width + b.Min(column, width - 1)).cast(np.int64)
