@@ -90,9 +90,9 @@ def _readers_past_views(value: Value, links: Editor) -> Iterator[Node]:
 
 def _is_view(node: Node) -> bool:
     """Picking all that there is, as `x[0]` of one image does, counts too."""
-    if not has(node.op, Trait.READS_PART) or _is_steered(node):
-        return has(node.op, Trait.VIEW)
-    return node.operands[0].known_elements == node.results[0].known_elements
+    if has(node.op, Trait.READS_PART) and has(node.op, Trait.MOVES) and not _is_steered(node):
+        return node.operands[0].known_elements == node.results[0].known_elements
+    return has(node.op, Trait.VIEW)
 
 
 def _is_steered(node: Node) -> bool:

@@ -84,3 +84,28 @@ def gate_comes_first(b: Site, x: Tensor, gate: Tensor) -> Tensor:
     """in this order, the two would be fused into something other than HardSwish."""
     b.only_if(b.root.inputs[0] is x)
     return gate * x
+
+
+def _joined_lookups(d: Draw) -> Case:
+    shape = d.shape(1, 3, low=2)
+    axis, picks = d.integer(0, len(shape) - 1), d.integers([d.integer(2, 3)], 0, 1)
+
+    def build(b: Builder, first: Tensor, *others: Tensor) -> Tensor:
+        return b.concat([first, *(x.take(picks, axis) for x in others)], axis)
+
+    return d.graph(build, *(d.array(shape) for _ in range(3)))
+
+
+@pattern("Concat(*_, axis=axis)", purpose=Purpose.FAULT, draw=_joined_lookups)
+def joined_lookups_apart(b: Site, *, axis: int) -> Tensor:
+    """lookups along its axis would be merged into one, of the wrong size."""
+
+    def is_lookup(x: Tensor) -> bool:
+        if not (step := b.maybe_source(x, "Gather")) or x.is_constant:
+            return False
+        picks = step.inputs[1]
+        several = picks.is_constant and picks.rank == 1 and picks.known_elements > 1
+        return several and x.axis(step.attributes["axis"]) == x.axis(axis)
+
+    b.only_if(any(map(is_lookup, parts := b.root.inputs)))
+    return b.concat([b.Max(x, x) if is_lookup(x) else x for x in parts], axis)

@@ -110,6 +110,18 @@ FAULTY = {
         HEADS,
         ("Mul", "Softmax"),
     ),
+    "constants that are no tensors": (
+        """c = Constant<value_float = 1.5>() form = Constant<value_ints = [8, 5]>()
+        more = Mul(p, c) y = Reshape(more, form)""",
+        {"p": ROWS["p"]},
+        None,
+    ),
+    "three lookups, joined": (
+        """a = Gather<axis = 3>(q, picks) b = Gather<axis = 3>(k, picks)
+        c = Gather<axis = 3>(v, picks) y = Concat<axis = 3>(a, b, c)""",
+        HEADS,
+        ("Gather", "Concat"),
+    ),
     "framing": (
         "wave = Relu(x) y = Gather(wave, frames)",
         {"x": normal(16000)},
@@ -128,7 +140,7 @@ FAULTY = {
 def faulty(name):
     body, feeds, _ = FAULTY[name]
     stored = {"half": np.float32(0.5), "one": np.array([1]), "square": normal(8, 8)}
-    model = model_of(body, feeds, 18, frames=FRAMES, **stored)
+    model = model_of(body, feeds, 18, frames=FRAMES, picks=np.array([7, 0, 2]), **stored)
     return model, decompose.rewrite(model, "rknn", inputs=feeds), feeds
 
 
@@ -139,6 +151,7 @@ def test_a_form_that_spoils_the_build_is_gone(name):
     chains = {(makers.get(node.input[0]), node.op_type) for node in fitted.graph.node}
     assert FAULTY[name][2] not in chains
     assert all(node.input[1:] for node in fitted.graph.node if node.op_type == "ReduceMax")
+    assert all(a.name[:6] != "value_" for node in fitted.graph.node for a in node.attribute)
     assert_same(model, fitted, 1e-4, **feeds)
 
 

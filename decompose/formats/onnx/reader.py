@@ -113,7 +113,9 @@ class _Reader:
             op = _qualified(proto.domain, proto.op_type)
             inputs = [scope.values[name] if name else None for name in names]
             given = proto.attribute
-            attributes = self._attributes(proto, scope) if given and op != "Constant" else {}
+            # A target may ask how a Constant is written. A tensor is read only when it is needed.
+            unread = op == "Constant" and not all(a.name.startswith("value_") for a in given)
+            attributes = self._attributes(proto, scope) if given and not unread else {}
             outputs = [self._output(name, scope) if name else None for name in proto.output]
             node = Node(op, inputs, outputs, attributes, validity.text(proto.name))
             if self._functions and (function := self._functions.get((op, proto.overload))):
