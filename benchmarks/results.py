@@ -15,6 +15,7 @@ import tables
 
 DOCS = Path(__file__).parents[1] / "docs"
 TABLES = {
+    "sweep": tables.sweep_table,
     "npu": tables.npu_table,
     "fused": tables.fused_table,
     "quantisation": tables.quantisers_table,
