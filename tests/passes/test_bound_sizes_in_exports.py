@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import onnx
 import pytest
 from models import assert_same, normal, ops_of, parse, run
 
@@ -240,3 +241,81 @@ def test_the_check_allows_for_a_squeeze_of_the_only_row():
     feeds = {"b": boxes_in(3), "s": np.float32([[[0.1, 0.9, 0.2]]])}
     y, count = run(decompose.rewrite(original, "snpe", max_detections=3, inputs=feeds), **feeds)
     assert (count.item(), y[0, 0].tolist()) == (1, feeds["b"][0, 1].tolist())
+
+
+PEAKS = """m = Greater(s, half) some = Compress<axis = 0>(maps, m) raw = Compress<axis = 0>(b, m)
+    most = Constant<value_float = 11.5>() sides = Clip(raw, half, %s) whole = Ceil(sides)
+    shape = Shape(some) n = Gather(shape, first) empty = Constant<value = float[0,3,2] {}>()
+    y = Loop(n, yes, empty) <body = each (int64 i, bool c, float[k,3,2] old) => (bool d, new) {
+        d = Identity(c) own = Gather(some, i) side = Gather(whole, i) size = Cast<to = 7>(side)
+        image = Unsqueeze(own, one) sizes = Concat<axis = 0>(two, one, size)
+        large = Resize<mode = "%s", coordinate_transformation_mode = "%s">(image, , , sizes)
+        planes = Gather<axis = 1>(large, first) dims = Shape(planes) width = Gather(dims, third)
+        form = Concat<axis = 0>(two, flat) lines = Reshape(planes, form)
+        place = ArgMax<axis = 1, keepdims = 0>(lines) across = Mod(place, width)
+        down = Div(place, width) strips = Gather<axis = 1>(planes, down)
+        cells = Gather<axis = 2>(strips, across) line = Reshape(cells, flat)
+        diagonal = Constant<value_ints = [0, 7]>() score = Gather(line, diagonal)
+        u = Cast<to = 1>(across) v = Cast<to = 1>(down) all_three = Concat<axis = 0>(u, v, score)
+        three = Constant<value_ints = [1, 3, 2]>() row = Reshape(all_three, three)
+        kept = Cast<to = 1>(old) new = Concat<axis = 0>(kept, row) }>"""
+
+
+def peaks(limit="most", mode="cubic", placing="half_pixel"):
+    inputs = "float[5,2,4,5] maps, float[5,2] b, float[5] s"
+    return model(inputs, "float[n,3,2] y", PEAKS % (limit, mode, placing))
+
+
+@pytest.mark.parametrize("target", ["snpe", "rknn"])
+@pytest.mark.parametrize(
+    ("mode", "placing"),
+    [("cubic", "half_pixel"), ("cubic", "pytorch_half_pixel"), ("linear", "align_corners")],
+)
+def test_keypoints_are_the_peaks_of_maps_resized_to_their_boxes(target, mode, placing):
+    original = peaks("most", mode, placing)
+    fitted = decompose.rewrite(original, target, max_detections=5, verify=False)
+    sides = np.float32([[99, 7.2], [3, 3], [0, 9], [2.5, 99], [4, 5]])
+    for seed in range(3):
+        feeds = {
+            "maps": normal(5, 2, 4, 5, seed=seed),
+            "b": sides,
+            "s": np.float32([1, 0, 1, 1, 1]),
+        }
+        got, (want,) = run(fitted, **feeds)[0], run(original, **feeds)
+        np.testing.assert_allclose(got, [*want, np.zeros((3, 2))], atol=1e-5)
+
+
+def test_keypoints_in_boxes_of_any_size_are_refused():
+    with pytest.raises(decompose.UnsupportedError, match="must have a limit, as clipped boxes"):
+        decompose.rewrite(peaks(limit='""'), "snpe", max_detections=5)
+
+
+def test_class_offsets_that_are_expanded_first_survive_float16():
+    """As Ultralytics writes them. In float16 the last two boxes would become one."""
+    body = """form = Shape(b) wide = Expand(labels, form) real = Cast<to = 1>(wide)
+        step = Constant<value_float = 640.0>() offsets = Mul(real, step) moved = Add(b, offsets)
+        y = NonMaxSuppression(moved, s, five, iou, floor)"""
+    original = model("float[1,3,4] b, float[1,1,3] s, int64[1,3,1] labels", "int64[n,3] y", body)
+    feeds = {
+        "b": np.float32([[[10, 10, 20, 20], [10, 10, 20, 21], [22, 10, 30, 20]]]),
+        "s": np.float32([[[0.9, 0.8, 0.7]]]),
+        "labels": np.full((1, 3, 1), 79),
+    }
+    options = {"max_detections": 3, "inputs": feeds, "return_report": True}
+    fitted, report = decompose.rewrite(original, "snpe", **options)
+    assert run(fitted, **feeds)[0][:2, 2].tolist() == [0, 2]
+    assert report.simulated.error == 0
+
+
+@pytest.mark.parametrize("candidates", [None, 8])
+def test_nms_of_filtered_boxes_without_a_threshold_has_no_infinite_mark(candidates):
+    """RKNN turns an infinite constant into 10,000 in a Where, and not in a comparison."""
+    body = """m = Greater(s, half) some = Compress<axis = 1>(b, m) own = Compress<axis = 0>(s, m)
+        scores = Unsqueeze(own, front) y = NonMaxSuppression(some, scores, five, iou)"""
+    body += " kept = Gather<axis = 1>(y, third) z = Gather(own, kept)"
+    original = model("float[1,8,4] b, float[8] s", "float[n] z", body)
+    feeds = {"b": boxes_in(8), "s": normal(8)}
+    fitted = decompose.rewrite(original, "rknn", max_detections=5, max_candidates=candidates)
+    assert all(np.isfinite(onnx.numpy_helper.to_array(t)).all() for t in fitted.graph.initializer)
+    (want,), (got, count, *_) = run(original, **feeds), run(fitted, **feeds)
+    assert got[: count.item()].tolist() == want.tolist()
