@@ -19,7 +19,7 @@ from decompose.planning.target_model import TargetModel
 from decompose.planning.tracing import Tracer
 
 Blocked = dict[Node, Refusal]
-_LIMITS = (Remedy.MAX_NODES, Remedy.MAX_BYTES)
+_LIMITS = {Remedy.MAX_NODES: MAX_NODES, Remedy.MAX_BYTES: MAX_BYTES}  # with their defaults
 
 
 def advise(fitting: Fitting) -> None:
@@ -109,7 +109,8 @@ def _limits_that_suffice(blocked: Blocked, dialect: Dialect, tracer: Tracer) -> 
         needs = planner.needs(node)
         if isinstance(needs, Refusal) or not needs:  # an estimate must do
             worst = needs if isinstance(needs, Refusal) and needs.remedy in _LIMITS else refusal
-            needs = {worst.remedy or refusal.remedy: worst.amount * ESTIMATE_MARGIN}
+            limit = worst.remedy or refusal.remedy
+            needs = {limit: max(worst.amount * ESTIMATE_MARGIN, _LIMITS[limit])}
         needed |= {limit: max(amount, needed[limit]) for limit, amount in needs.items()}
     limits = dict(zip(_LIMITS, (given.max_nodes, given.max_bytes)))
     return {limit: _rounded_up(n) for limit, n in needed.items() if n > limits[limit]}

@@ -29,6 +29,7 @@ LIST = """(float[4] x) => (float[?] y) <int64 n = {300}> { e = SequenceEmpty <dt
 WEAK = CORE.without("Sigmoid", "Tanh", "Clip", "Where")
 TOO_LARGE = {
     "nms": (NMS, "snpe", {"max_detections": 150, "max_nodes": 100}),
+    "rows of nms": (NMS, "snpe", {"max_detections": 5, "max_nodes": 10}),
     "short lstm": (LSTM % 20, WEAK, {"max_nodes": 100}),
     "long lstm": (LSTM % 200, WEAK, {"max_nodes": 100}),
     "nested loops": (

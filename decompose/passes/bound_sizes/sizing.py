@@ -57,6 +57,10 @@ def pad_graph(
         except Blocked:
             restore()
             raise
+        except Refusal as why:  # of what orders or counts the outputs' rows
+            last = next(map(padding.author, reversed(padder.dims.values())), nodes[-1])
+            restore()
+            raise Blocked(last, why) from None
         restore()
         plan |= wider
         # What was learned of the inputs' sizes late in the graph holds from its start.
