@@ -17,7 +17,7 @@ def _attention(d: Draw) -> Case:
     def build(b: Builder, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         scores = (q @ k).transpose(0, 2, 1) if "MatMul" not in d.op else q @ k
         weights = b.Softmax(scores, axis=d.choice(-1, 1))
-        return weights.transpose(0, 2, 1) @ v if "Transpose" in d.op else weights
+        return weights.transpose(0, 2, 1) @ v if d.op.startswith("MatMul") else weights
 
     return d.graph(build, *(d.array([2, 3, 3]) for _ in "qkv"))
 

@@ -107,10 +107,17 @@ def test_any_list_gives_operators_or_a_message(pieces):
     ],
 )
 def test_limits_decide_whether_a_node_stays(limit, kept, tmp_path):
-    text = f'operators = ["Mul", "Max"]\n[ops.LeakyRelu]\n{limit}'
+    text = f'max_opset = 18\noperators = ["Mul", "Max"]\n[ops.LeakyRelu]\n{limit}'
     model = parse("(float[2,3] x) => (float[2,3] y) { y = LeakyRelu <alpha = 0.1> (x) }")
     result = decompose.rewrite(model, load(tmp_path, text))
     assert ops_of(result) == ({"LeakyRelu"} if kept else {"Mul", "Max"})
+
+
+def test_the_opset_rises_where_a_node_may_then_stay(tmp_path):
+    target = load(tmp_path, 'operators = ["Mul", "Max"]\n[ops.LeakyRelu]\nmin_opset = 19')
+    model = parse("(float[2,3] x) => (float[2,3] y) { y = LeakyRelu <alpha = 0.1> (x) }")
+    result = decompose.rewrite(model, target)
+    assert (ops_of(result), result.opset_import[0].version) == ({"LeakyRelu"}, 19)
 
 
 def test_what_is_written_as_toml_reads_back():
