@@ -49,24 +49,27 @@ def _pictures(size: int) -> np.ndarray:
 
 
 def _trained_yolo(name: str) -> Any:
-    """Those for poses and angles share the weights of the plain detector."""
+    """That for angles shares the weights of the plain detector."""
     import torch
     from ultralytics.cfg import get_cfg
-    from ultralytics.nn.tasks import DetectionModel, SegmentationModel
+    from ultralytics.nn.tasks import DetectionModel, PoseModel, SegmentationModel
 
     def loss(batch: list[scenes.Scene]) -> Any:
         images, boxes, labels = (torch.from_numpy(np.array(part)) for part in zip(*batch))
         low, high = (boxes.flatten(0, 1) / images.size(-1)).split(2, 1)
         owners = torch.arange(len(batch)).repeat_interleave(labels.size(1))
+        pixel = torch.tensor([*images.shape[2:], 1])
         wanted = {
             "cls": labels.reshape(-1, 1),
             "bboxes": torch.cat([(low + high) / 2, high - low], 1),
             "masks": torch.from_numpy(np.concatenate([s.masks[:, ::4, ::4] for s in batch])),
+            "keypoints": torch.from_numpy(np.concatenate([s.keypoints for s in batch])) / pixel,
         }
         return network.loss(wanted | {"img": images, "batch_idx": owners})[0].sum()
 
     if not (kept := CACHE / f"{name}.weights").exists():
-        kind = SegmentationModel if name.endswith("-seg") else DetectionModel
+        kinds = {"seg": SegmentationModel, "pose": PoseModel}
+        kind = kinds.get(name.partition("-")[2], DetectionModel)
         network: Any = kind(f"{name}.yaml", verbose=False).train()
         network.args = get_cfg(overrides={"overlap_mask": False})
         scenes.train(network.parameters(), loss, 128, steps=500, batch=4, rate=3e-3)
@@ -81,7 +84,7 @@ def by_ultralytics(name: str, size: int, nms: bool, path: Path) -> Stacks:
     model, images = YOLO(f"{name}.yaml"), scenes.images(size, 8)[:, None]
     network: Any = model.model
     if model.task != "classify":
-        trained = name if model.task == "segment" else name.partition("-")[0]
+        trained = name.removesuffix("-obb")
         network.load_state_dict(_trained_yolo(trained), strict=False)
     for level in network.model[-1].cv4 if model.task == "obb" else ():
         level[-1].weight *= 0.1
@@ -227,7 +230,7 @@ EXPORTS = {
     "yolov8n": _yolo("yolov8n", 640),
     "yolo11n": _yolo("yolo11n"),
     "yolo11n-seg": _yolo("yolo11n-seg"),
-    "yolo11n-pose": _yolo("yolo11n-pose"),
+    "yolo11n-pose": _yolo("yolo11n-pose", rows="pose"),
     "yolo11n-obb": _yolo("yolo11n-obb", rows="rotated"),
     "yolo26n": _yolo("yolo26n", nms=False),
     "yolo11n-cls": _yolo("yolo11n-cls", 224, nms=False, rows=""),

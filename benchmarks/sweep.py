@@ -35,7 +35,8 @@ _SECONDS = 240
 _MOST_ERROR, _LEAST_FOUND, _NEAR, _CONFIDENT = 0.05, 0.9, 0.05, 0.25
 METHOD = (
     "One call with two samples, then a third sample on the toolchain, against the original in"
-    " onnxruntime. The error is the root mean square, as a share of the worst output's own. A box"
+    " onnxruntime. The error is the root mean square, as a share of the worst output's own, or"
+    " for keypoints of their box's size. A box"
     f" is found if one of its class lies within {_NEAR:.0%} of its size. Right means an error of at"
     f" most {_MOST_ERROR:.0%}, and that the boxes found are {_LEAST_FOUND:.0%} both of the"
     " original's and of the toolchain's"
@@ -58,7 +59,7 @@ def _detections(outputs: Outputs, layout: str) -> tuple[Outputs, Outputs]:
         "boxes": boxes,
         "scores": rows[:, 4],
         "labels": rows[:, 5].round(),
-        "more": more,
+        "keypoints" if layout == "pose" else "more": more,
     }, outputs
 
 
@@ -84,7 +85,14 @@ def compared(want: Outputs, got: Outputs, layout: str) -> dict[str, Any]:
         right &= len(pairs) >= _LEAST_FOUND * max(found["boxes"], found["given"], 1)
         want |= {name: rows[list(pairs)] for name, rows in ours.items()}
         got |= {name: rows[list(pairs.values())] for name, rows in theirs.items()}
-    error = max(distance(want[name], got[name]).share for name in want)
+    errors = []
+    if "keypoints" in want and len(want["boxes"]):
+        sizes = (want["boxes"][:, 2:] - want["boxes"][:, :2]).max(1)
+        one, other = (own["keypoints"].reshape(len(sizes), -1, 3) for own in (want, got))
+        gaps = np.linalg.norm((one - other)[..., :2], axis=2) / sizes[:, None]
+        errors.append(float(np.sqrt(np.mean(gaps**2))))
+        want["keypoints"], got["keypoints"] = one[..., 2], other[..., 2]
+    error = max([*errors, *(distance(want[name], got[name]).share for name in want)])
     return found | {"error": min(error, 1e9), "right": right and error <= _MOST_ERROR}
 
 

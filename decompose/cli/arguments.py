@@ -24,14 +24,13 @@ from decompose.formats.sample_sources import with_samples
 from decompose.ir.op_info import flatten
 from decompose.ir.value import constant_arrays
 from decompose.options import Options, declared_for, progress_bar
-from decompose.runtime.toolchain import TIMEOUT_SECONDS
 from decompose.targets.target import Target
 
 
 def add_options(parser: argparse.ArgumentParser, call: str) -> None:
     for field in declared_for(call):
         if field.name == "on":
-            add_toolchain(parser, TIMEOUT_SECONDS, required=False)
+            add_toolchain(parser)
         if not (words := field.metadata["flag"].split()):
             continue
         given = {"dest": field.name, "help": field.metadata["about"], **field.metadata["parsing"]}

@@ -9,7 +9,9 @@ from decompose.runtime.toolchain import Toolchain
 from decompose.targets import vendors
 
 
-def add_toolchain(parser: argparse.ArgumentParser, timeout: float, required: bool) -> None:
+def add_toolchain(
+    parser: argparse.ArgumentParser, timeout: float | None = None, required: bool = False
+) -> None:
     names = ", ".join(name for name in vendors.adapters() if name != "command")
     add = parser.add_mutually_exclusive_group(required=required).add_argument
     add("--on", metavar="TOOLCHAIN[:DEVICE]", help=f"one of {names}")

@@ -14,7 +14,6 @@ from decompose.errors import DecomposeError
 from decompose.formats.opening import open_model
 from decompose.report import text
 from decompose.report.report import as_data
-from decompose.runtime.toolchain import TIMEOUT_SECONDS
 from decompose.verify.comparing import compare_models
 
 
@@ -22,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("original")
     parser.add_argument("other", nargs="?", help="the one that runs on the toolchain, if given")
     shared.add_options(parser, "compare")
-    add_toolchain(parser, TIMEOUT_SECONDS, required=False)
+    add_toolchain(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -55,6 +55,7 @@ class Decisions:
         """
         theirs, outputs = capture(self._made, feeds), self._model.outputs
         known = {name: np.asarray(theirs[name], self.types[name].dtype) for name in self._made}
+        known |= self._ours_where_faint(known, feeds)
         for _ in range(_MOST_REPLAYS):
             reads = [read for name in known for read in self._made[name].reads]
             ours = self._model.capture([*known, *reads, *outputs], feeds, known)
@@ -68,6 +69,26 @@ class Decisions:
                 break
             known = {name: made for name, made in known.items() if shares.get(name, 0) <= near / 2}
         return [given[name] for name in outputs], max(shares.values(), default=0.0)
+
+    def _ours_where_faint(self, known: Feeds, feeds: Feeds) -> Feeds:
+        """Scores that all underflow, as a detector's background has, are ranked by the model.
+
+        They then spoil no tie elsewhere, and still count if they reach an output.
+        """
+        nodes = {n: self._nodes[n] for n in known if has(self._made[n].op, Trait.RANKS)}
+        nodes = {n: node for n, node in nodes.items() if not has(node.op_type, Trait.DETECTS)}
+        wanted = [*nodes, *(node.input[0] for node in nodes.values())]
+        ours, found = self._model.capture(wanted, feeds, known) if nodes else {}, {}
+        for name, node in nodes.items():
+            x, picks = abs((ours | known)[node.input[0]]), ours[name]
+            if x.size and picks.shape == known[name].shape:
+                peaks = x.max(_axis_of(node), keepdims=picks.ndim == x.ndim)
+                found[name] = np.where(peaks < _FAINT * min(x.max(), 1), picks, known[name])
+        return found
+
+
+def _axis_of(node: onnx.NodeProto) -> int:
+    return (schema.defaults(node.op_type) | {a.name: a.i for a in node.attribute})["axis"]
 
 
 def _decides(step: Step, types: Mapping[str, Value]) -> bool:
@@ -94,10 +115,9 @@ def _share_turned(
         return math.inf
     turned = ours != theirs
     if has(node.op_type, Trait.RANKS):
-        axis = (schema.defaults(node.op_type) | {a.name: a.i for a in node.attribute})["axis"]
+        axis = _axis_of(node)
         ours, theirs = (i if i.ndim == x.ndim else np.expand_dims(i, axis) for i in (ours, theirs))
-        theirs = np.where(_are_faint(x, axis), ours, theirs)
-        turned, close = ours != theirs, _picks_are_close(x, ours, theirs, axis, near)
+        close = _picks_are_close(x, ours, theirs, axis, near)
     elif ours.dtype == bool:
         left, right = np.broadcast_arrays(x, others[0] if others else 0)
         close = _sides_are_close(left, right, turned, near)
@@ -109,12 +129,6 @@ def _share_turned(
     if not close:
         return math.inf
     return 0.0 if len(node.output) > 1 or turned.sum() == 1 else float(turned.mean())
-
-
-def _are_faint(x: np.ndarray, axis: int) -> np.ndarray:
-    """Probabilities that all underflow beside others, as a detector's background has, tie."""
-    peaks = x.max(axis, keepdims=True)
-    return (peaks < _FAINT * peaks.max()) & (0 <= x.min() <= peaks.max() <= 1)
 
 
 def _picks_are_close(

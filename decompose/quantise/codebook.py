@@ -15,6 +15,7 @@ from decompose.ir.node import Node
 from decompose.ir.op_info import Trait, has, info_of
 from decompose.ir.quantisation import LEAST_FACTOR, Coded, QuantParams, Range
 from decompose.ir.value import Value
+from decompose.quantise.masks import Masked
 from decompose.quantise.network import Network
 from decompose.quantise.saturation import telling_range
 from decompose.quantise.scheme import Precision, Scheme
@@ -31,7 +32,7 @@ class Codebook:
 
     network: Network
     scheme: Scheme
-    given: Mapping[Value, Range] = dataclasses.field(default_factory=dict)
+    given: Mapping[Value, Masked] = dataclasses.field(default_factory=dict)
     proven: frozenset[Value] = frozenset()
     clips: bool = False
 
@@ -83,10 +84,9 @@ class Codebook:
         return low, high
 
     def _masked(self, value: Value, room: float) -> Range:
-        """A bare mask must hide the highest score that any room allows."""
-        (low, high), extent = self.given[value], self.network.extents[value]
-        room = room if high or extent.unmasked_low else HEADROOM
-        return low * room, high * room
+        """An early mask must hide the highest score that any room allows."""
+        low, high, is_early = self.given[value]
+        return low * (HEADROOM if is_early else room), high * room
 
     @functools.cached_property
     def bounds(self) -> Mapping[Value, Any]:

@@ -42,13 +42,16 @@ class Extent:
         return max(-self.low, self.high)
 
     @property
+    def unmasked_peak(self) -> float:
+        return math.inf if self.nan else max(-self.unmasked_low, self.high)
+
+    @property
     def is_finite(self) -> bool:
         return not self.nan and self.high - self.low < float(np.finfo(np.float32).max)
 
     @property
     def is_masked(self) -> bool:
-        beside = max(self.high, -self.unmasked_low) * _GAP
-        return self.low <= _MASK and beside < -_MASK and not self.nan
+        return self.low <= _MASK and self.unmasked_peak * _GAP < -_MASK
 
     def clipped(self, low: float, high: float, steps: int) -> Range:
         """The range in which rounding and clipping together do the least harm."""

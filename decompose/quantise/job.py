@@ -32,7 +32,7 @@ from decompose.runtime.runnable import Runnable
 from decompose.runtime.session import Feeds, RunFailure
 from decompose.targets.target import Rules
 from decompose.verify.agreement import has_nan
-from decompose.verify.lengths import beyond, repeated, rubbish
+from decompose.verify.lengths import beyond, growth, repeated, rubbish
 
 Refit = Callable[[Rules, bool], tuple[Fitting, Document] | None]
 _OTHER_FORMS = 4
@@ -155,7 +155,7 @@ class Quantising:
             feeds, twins = (
                 [interface.padded(x, how) for x in every] for how in (repeated, rubbish)
             )
-            feeds, resized = feeds[: len(given)], feeds[len(given) :]
+            feeds, resized = feeds[: len(given)], (feeds[len(given) :], growth(interface, given))
             network = Network(result, fitting.rules, feeds, fitting.graph, twins, resized)
         else:
             network = Network(result, fitting.rules, self._samples(result), fitting.graph)

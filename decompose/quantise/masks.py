@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from decompose.ir.node import Node
 from decompose.ir.op_info import Trait, has, info_of
-from decompose.ir.quantisation import Range
 from decompose.ir.value import Value
 from decompose.quantise.network import Network
 
 _MARGIN = 10.0  # so far below the lowest score, a softmax gives a mask 5e-5 of that one's share
 
 
-def mask_ranges(network: Network) -> tuple[dict[Value, Range], set[Value]]:
+class Masked(NamedTuple):
+    low: float
+    high: float
+    is_early: bool  # it is yet to be added to the highest score
+
+
+def mask_ranges(network: Network) -> tuple[dict[Value, Masked], set[Value]]:
     """Ranges that a mask saturates, and the masked tensors whose true values matter."""
-    ranges: dict[Value, Range] = {}
+    ranges: dict[Value, Masked] = {}
     literal: set[Value] = set()
     for tensors in _connected(network):
         readers = (node for value in tensors for node in network.links.readers(value))
@@ -26,11 +33,24 @@ def mask_ranges(network: Network) -> tuple[dict[Value, Range], set[Value]]:
         extents = {value: network.extents[value] for value in tensors}
         lowest = min(extent.unmasked_low for extent in extents.values()) - _MARGIN
         highest = max(extent.high for extent in extents.values())
+        early = _before_scores(network, tensors)
         for value, extent in extents.items():
-            # A bare mask is yet to be added to the highest score.
-            bare = not extent.high and not extent.unmasked_low
-            ranges[value] = (lowest - highest if bare else lowest), extent.high
+            is_early = value in early or not extent.unmasked_peak
+            ranges[value] = Masked(lowest - highest * is_early, extent.high, is_early)
     return ranges, literal
+
+
+def _before_scores(network: Network, tensors: set[Value]) -> set[Value]:
+    """Such as a mask that holds a bias for each distance."""
+    readers = (node for value in tensors for node in network.links.readers(value))
+    early = {
+        value
+        for node in readers
+        for value, other in itertools.permutations(node.operands, 2)
+        if node.op == "Add" and network.extents[other].high > 0
+    }
+    feeding = network.leading_to(early & tensors, tensors)
+    return tensors & early.union(*(node.operands for node in feeding))
 
 
 def _connected(network: Network) -> Iterator[set[Value]]:

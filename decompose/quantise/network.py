@@ -38,8 +38,8 @@ def without_filler(array: np.ndarray, twin: np.ndarray) -> np.ndarray:
 class Network:
     """`fitted` is the graph that was written as `document`. Without it, only ranges are taken.
 
-    `resized` samples count only for the ranges, which vary with the sizes. `twins` are all samples
-    with other padding. What differs between the two is filler.
+    `resized` samples count only for the ranges, and may widen one by the factor that comes with
+    them. `twins` are all samples with other padding. What differs between the two is filler.
     """
 
     def __init__(
@@ -49,9 +49,9 @@ class Network:
         samples: Sequence[Feeds],
         fitted: Graph | None,
         twins: Sequence[Feeds] = (),
-        resized: Sequence[Feeds] = (),
+        resized: tuple[Sequence[Feeds], float] = ((), 1),
     ) -> None:
-        self.twins, self._resized = twins, resized
+        self.twins, (self._resized, self._growth) = twins, resized
         self.document, self.samples, self.runnable = document, samples, document.runnable()
         self.graph, self.dialect = document.read(rules), OnnxDialect(rules, document.opsets)
         self.defaults = {v.name: v for v in self.runnable.inputs if v.is_constant}
@@ -90,6 +90,7 @@ class Network:
         self.layers = {node: own for node in self.nodes if (own := Layer.of(node))}
         every = [*self.samples, *self._resized]
         apart = {*held_out(len(self.samples)), *range(len(self.samples), len(every))}
+        peaks: dict[Value, float] = {}
         others = (array for *_, array in self._arrays(self.twins))
         for number, value, array in self._arrays(progress(every, "calibrating")):
             value.element, twin = array.dtype, next(others, array)
@@ -97,7 +98,11 @@ class Network:
                 real = (
                     array if twin is array else array[array.view(np.int32) == twin.view(np.int32)]
                 )
-                self.extents.setdefault(value, Extent()).include(real, counted)
+                extent = self.extents.setdefault(value, Extent())
+                if number < len(self.samples):
+                    peaks[value] = extent.include(real, counted).unmasked_peak
+                elif not 0 < self._growth * peaks[value] < Extent().include(real).unmasked_peak:
+                    extent.include(real, counted)  # not so the inverse of one row's variance
                 for node in self.links.readers(value) if layers and number not in apart else ():
                     if node in self.layers and node.inputs[0] is value:
                         self.layers[node].include(without_filler(array, twin))

@@ -77,7 +77,7 @@ class _Told:
         ):
             own = value.twin()
             if value in plan.book.given:  # a toolkit may fuse away the tensors that a mask spoils
-                low, high = plan.book.given[value]
+                low, high, _ = plan.book.given[value]
                 own = Value.of(np.asarray(value.value.clip(low, high), np.float32))
             alone = len(links.readers(value)) == 1 and value not in plan.book.given
             own.name = self._names.fresh(value.hint or "constant")

@@ -48,7 +48,7 @@ class Toolchain:
         self,
         name: str,
         python: str | None = None,
-        timeout: float = TIMEOUT_SECONDS,
+        timeout: float | None = None,
         float16: bool = False,
     ) -> None:
         if not isinstance(name, str):
@@ -58,13 +58,13 @@ class Toolchain:
         self.name = adapter.lower()
         if self.name not in vendors.adapters():
             raise unknown("toolchain", adapter, vendors.adapters())
-        if not 0 < timeout < threading.TIMEOUT_MAX:
+        if timeout is not None and not 0 < timeout < threading.TIMEOUT_MAX:
             raise DecomposeError(f"the timeout is a positive number of seconds, not {timeout}")
         self.traits = vendors.traits_of(self.name)
         self.traits = dataclasses.replace(self.traits, float16=float16 or self.traits.float16)
         self._variable = f"{self.name.upper()}_PYTHON"
         self._python = python or os.environ.get(self._variable) or sys.executable
-        self.timeout = timeout
+        self.timeout, self._is_limited = timeout or TIMEOUT_SECONDS, timeout is not None
         self._child: Child | None = None
         self._scratch = tempfile.TemporaryDirectory(prefix="decompose-")
         self._version = ""
@@ -114,7 +114,7 @@ class Toolchain:
 
     def _patience(self, model: onnx.ModelProto) -> float:
         """Unless the caller set a limit, a build that is known to hang gets one by its size."""
-        if self.timeout != TIMEOUT_SECONDS or not self.traits.may_hang:
+        if self._is_limited or not self.traits.may_hang:
             return self.timeout
         weights = sum(math.prod(tensor.dims) for tensor in model.graph.initializer)
         nodes = len(model.graph.node)

@@ -16,6 +16,7 @@ from decompose.runtime.session import Feeds
 _SHARES = 0.61, 0.37, 0.83  # of the way up to a bound
 _ENDS = (1, 0), (0, 0), (0, 1), (1, 1)  # the first size's end, and whether the others alternate
 _BEYOND = 12  # samples at other sizes
+_CHANCE = 4  # by so much do the peaks of two samples differ
 _SEARCHED = 4096  # combinations near one that the original does not run at
 
 
@@ -62,6 +63,13 @@ def beyond(interface: Interface, samples: Sequence[Feeds], inputs: Sequence[Valu
         for sizes in unseen
         for _ in samples[: -(-_BEYOND // len(unseen))]
     ]
+
+
+def growth(interface: Interface, samples: Sequence[Feeds]) -> float:
+    """How far a sum or a mean may pass what the samples show, at other sizes."""
+    seen = np.array([interface.sizes_of(sample) for sample in samples]).clip(1)
+    least, most = np.array(list(interface.bounds.values())).clip(1).T
+    return float(_CHANCE * np.maximum(most / seen.max(0), seen.min(0) / least).prod())
 
 
 def _near(sizes: Sequence[int], spans: Sequence[tuple[int, int]]) -> Iterator[tuple[int, ...]]:

@@ -19,6 +19,7 @@ from decompose.analysis.finiteness import intervals_of
 from decompose.errors import Refusal
 from decompose.ir import dtypes
 from decompose.ir.builder import Builder
+from decompose.ir.interval import FINITE
 from decompose.ir.node import Graph, Node
 from decompose.ir.op_info import Trait, has, info_of
 from decompose.ir.tensor import Tensor
@@ -61,6 +62,9 @@ def longest_side(before: Iterable[Node], body: Graph) -> int:
         return (bounds_of(value) or (0, math.inf))[1]
 
     _require(all(len(node.inputs) == 4 for node in resizes))
+    for maps in (floats.get(node.operands[0], FINITE) for node in resizes):
+        if maps.infinite or maps.nan:  # the weights of 0 would spread them
+            raise Refusal("what its body resizes must be finite, and may not be")
     if (most := max(highest(node.operands[-1]) for node in resizes)) >= INT32_MAX:
         raise Refusal("the sizes that its body resizes to must have a limit, as clipped boxes have")
     return max(int(most), 1)

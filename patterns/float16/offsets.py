@@ -8,13 +8,15 @@ from decompose.authoring import Builder, Case, Draw, Purpose, Site, Tensor, patt
 from decompose.ir.op_info import Trait, has
 from decompose.ir.site import Step
 
-_MOST_STEPS = 24
+_MOST_STEPS, _LARGEST_STEP = 24, 65504
 _PICKING = ("Gather", "Slice", "Split", "Transpose")
 
 
 def _is_whole(b: Site, x: Tensor) -> bool:
-    """A computed integer, perhaps times a step."""
+    """A computed integer, perhaps times a step. A mask is none: it is meant to swallow a sum."""
     if (step := b.maybe_source(x, "Mul")) and step.inputs[1].is_constant:
+        if not np.all((step.inputs[1].value > 0) & (step.inputs[1].value < _LARGEST_STEP)):
+            return False
         x = step.inputs[0]
     return bool((cast := b.maybe_source(x, "Cast")) and cast.inputs[0].dtype.kind == "i")
 

@@ -166,12 +166,15 @@ def test_a_norm_in_parts_is_still_known_where_its_input_is_rescaled():
     assert "smaller scale" in report.repairs[0] and report.simulated.error < 0.01
 
 
-@pytest.mark.parametrize(("sign", "forgiven"), [(1, True), (-1, False)])
-def test_probabilities_that_all_underflow_are_ties_and_other_scores_are_not(sign, forgiven):
-    """As the classes of a detector's background have."""
+@pytest.mark.parametrize(("rows", "forgiven"), [(8, True), (24, False)])
+def test_picks_among_scores_that_all_underflow_count_only_if_they_are_read(rows, forgiven):
+    """As the classes of a detector's background are not. The first row is a near tie."""
     model = parse(
-        "(float[8,4] x) => (int64[8,1] y) { s = Mul(x, x) t = Mul(s, x) y = ArgMax<axis = 1>(t) }"
+        f"""(float[24,3] x) => (int64[{rows},1] y)
+        <int64[1] start = {{0}}, int64[1] end = {{{rows}}}> {{
+        s = Mul(x, x) t = Mul(s, x) a = ArgMax<axis = 1>(t) y = Slice(a, start, end) }}"""
     )
-    x = np.float32([[0.1, 0.9, 0.2, 0.3 * sign], *[[1e-4, 2e-4, 3e-4, 1e-4]] * 7])
+    x = np.float32([[0.9, 0.90001, 0.2], *[[0.1, 0.2, 0.9]] * 7, *[[1e-4, 3e-4, 2e-4]] * 16])
     with contextlib.nullcontext() if forgiven else pytest.raises(decompose.AccuracyError):
-        assert run(decompose.rewrite(model, "snpe", inputs={"x": x}), x=x)[0][0] == 1
+        result = decompose.rewrite(model, "snpe", inputs={"x": x}, optimize=False)
+        assert run(result, x=x)[0][0] == 1

@@ -254,6 +254,19 @@ def test_a_quantised_model_is_right_at_sizes_that_no_sample_has(pool, seen, unse
     assert np.linalg.norm(got - want) < 0.05 * np.linalg.norm(want)
 
 
+def test_the_variance_of_a_single_row_does_not_spoil_the_ranges():
+    model = parse(
+        """(float[1,n,32] x) => (float[1,n,32] y) <int64[1] one = {1}, float tiny = {1e-9}> {
+        h = MatMul(x, w) u = ReduceMean(h, one) d = Sub(h, u) q = Mul(d, d) v = ReduceMean(q, one)
+        e = Add(v, tiny) r = Sqrt(e) z = Div(d, r) y = MatMul(z, w) }"""
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(normal(32, 32) / 6, "w"))
+    samples = [{"x": normal(1, 20 + n, 32, seed=n)} for n in range(6)]
+    options = {"max_sizes": {"n": 64}, "inputs": samples, "return_report": True}
+    _, report = decompose.rewrite(model, "snpe-htp", quantize="uint8", **options)
+    assert max(report.quantised.errors.values()) < 0.05
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -134,6 +134,16 @@ def test_masked_scores_have_room_for_higher_ones_than_the_samples_show():
     assert error_on({"x": 2 * normal(4, 4)}, model, result) < 0.01
 
 
+def test_a_mask_that_holds_a_bias_hides_higher_scores_than_the_samples_show():
+    model = parse(
+        """(float[4,4] x) => (float[4,4] y) <float[4] mask = {0, -0.5, -1, -1e9}> {
+        s = Add (x, mask) y = Softmax (s) }"""
+    )
+    x = np.float32([[-9, -9, -9, 9], [9, 0, 0, 0]] * 2)
+    result = decompose.rewrite(model, "snpe-htp", quantize="uint16", inputs={"x": x})
+    assert run(result, x=2 * x)[0][:, -1].max() < 1e-3
+
+
 def test_a_state_that_is_always_0_gets_a_warning():
     model = parse("(float[4] x, float[4] state) => (float[4] y) { y = Add (x, state) }")
     with pytest.warns(decompose.DecomposeWarning, match="'state' is 0 in every sample"):

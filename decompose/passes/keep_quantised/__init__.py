@@ -49,7 +49,7 @@ def mend_layers(fitting: Fitting) -> None:
     graph, facts = fitting.graph, fitting.rules.facts
     if "uint16" in facts.quantised_types and any(map(is_quantise, graph.nodes)):
         if not facts.integer_only:
-            graph.assign(decoded_where_refused(graph.nodes))
+            graph.assign(decoded_where_refused(graph.nodes, set(fitting.kept)))
         graph.assign(unfused(list(with_sound_factors(graph.nodes, fitting.quantisation)), facts))
 
 

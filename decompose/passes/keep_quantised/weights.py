@@ -81,18 +81,19 @@ def decode_for_floats(graph: Graph, kept: Collection[Node]) -> None:
     graph.assign(node for node in graph.nodes if node not in decoded)
 
 
-def decoded_where_refused(nodes: list[Node]) -> Iterator[Node]:
+def decoded_where_refused(nodes: list[Node], kept: Collection[Node]) -> Iterator[Node]:
     """An NPU takes 32 bits and scales by channel only in a layer whose result is in codes.
 
     Any other node with such a constant gets all of them in float, which the NPU rounds by itself.
     """
-    links, stored = Links(nodes), {node.results[0]: node for node in nodes if _is_stored(node)}
+    links = Links(nodes)
+    stored = {node.results[0]: node for node in nodes if _is_stored(node) and node not in kept}
     for node in nodes:
         sources = {i: stored[v] for i, v in enumerate(node.inputs) if v is not None and v in stored}
         with contextlib.suppress(Refusal):
             grids = {position: QuantParams.of(source) for position, source in sources.items()}
             unusual = {i: g for i, g in grids.items() if g.dtype.itemsize > 2 or g.axis is not None}
-            if unusual and not _is_coded_layer(node, unusual, links):
+            if unusual and node not in kept and not _is_coded_layer(node, unusual, links):
                 node = dataclasses.replace(node, inputs=list(node.inputs))
                 for position, grid in grids.items():
                     node.inputs[position] = Value.of(_decoded(sources[position].operands[0], grid))
