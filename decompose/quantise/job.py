@@ -22,7 +22,7 @@ from decompose.passes.state import Fitting
 from decompose.quantise import search
 from decompose.quantise.codebook import Codebook
 from decompose.quantise.harms import Harms
-from decompose.quantise.network import Network
+from decompose.quantise.network import Network, Resized
 from decompose.quantise.plan import Plan
 from decompose.quantise.roles import EXACT, known_plan, owner_of
 from decompose.quantise.scheme import Precision, Scheme
@@ -40,6 +40,7 @@ _WORTH = 2  # integers are taken to be this many times as fast as floats
 _AIM, _WITH_ROOM = 0.75, 0.9  # of max_error: the rest is left for inputs that are not seen
 _SLACK, _FLOOR = 1.2, 2e-3  # beside the plainly quantised original: a factor, and a term
 _PLAIN_SAMPLES = 6
+_FILLERS = repeated, rubbish
 
 
 @dataclasses.dataclass
@@ -150,18 +151,17 @@ class Quantising:
         if (interface := fitting.interface.record) and interface.sizes:
             given = self._samples(self._source)
             original = self._source.runnable()
-            made = beyond(interface, given, original.inputs)
-            every = [*given, *(sample for sample in made if _runs(original, sample))]
-            feeds, twins = (
-                [interface.padded(x, how) for x in every] for how in (repeated, rubbish)
-            )
-            feeds, resized = feeds[: len(given)], (feeds[len(given) :], growth(interface, given))
-            network = Network(result, fitting.rules, feeds, fitting.graph, twins, resized)
+            made = [x for x in beyond(interface, given, original.inputs) if _runs(original, x)]
+            plain, other = (functools.partial(interface.padded, filler=f) for f in _FILLERS)
+            resized = Resized(map(plain, made), map(other, made), growth(interface, given))
+            feeds, twins = [*map(plain, given)], [*map(other, given)]
+            network = Network(result, fitting.rules, feeds, fitting.graph, twins)
         else:
+            resized = Resized()
             network = Network(result, fitting.rules, self._samples(result), fitting.graph)
         ours = self._options.quantize is not None
         try:
-            network.observe(self._options.progress, ours and "8" in self._asked, ours)
+            network.observe(self._options.progress, ours and "8" in self._asked, ours, resized)
         except RunFailure as failure:
             raise DecomposeError(f"the model fails on a sample: {failure}") from failure
         if not network.computing:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,11 +37,21 @@ def without_filler(array: np.ndarray, twin: np.ndarray) -> np.ndarray:
     return array if twin is array else np.where(array == twin, array, np.nan).astype(array.dtype)
 
 
+class Resized(NamedTuple):
+    """Samples at other sizes. They only widen ranges, and none past `growth` times."""
+
+    samples: Iterable[Feeds] = ()
+    twins: Iterable[Feeds] = ()
+    growth: float = 1
+
+
+_NONE = Resized()
+
+
 class Network:
     """`fitted` is the graph that was written as `document`. Without it, only ranges are taken.
 
-    `resized` samples count only for the ranges, and may widen one by the factor that comes with
-    them. `twins` are all samples with other padding. What differs between the two is filler.
+    `twins` are the samples with other padding. What differs between the two is filler.
     """
 
     def __init__(
@@ -49,9 +61,8 @@ class Network:
         samples: Sequence[Feeds],
         fitted: Graph | None,
         twins: Sequence[Feeds] = (),
-        resized: tuple[Sequence[Feeds], float] = ((), 1),
     ) -> None:
-        self.twins, (self._resized, self._growth) = twins, resized
+        self.twins = twins
         self.document, self.samples, self.runnable = document, samples, document.runnable()
         self.graph, self.dialect = document.read(rules), OnnxDialect(rules, document.opsets)
         self.defaults = {v.name: v for v in self.runnable.inputs if v.is_constant}
@@ -79,7 +90,13 @@ class Network:
         ]
         graph.nodes = graph.live_nodes()
 
-    def observe(self, progress: Progress, counted: bool = False, layers: bool = False) -> Network:
+    def observe(
+        self,
+        progress: Progress,
+        counted: bool = False,
+        layers: bool = False,
+        resized: Resized = _NONE,
+    ) -> Network:
         """Raises RunFailure. `counted` is for clipping, and `layers` for rounding weights well."""
         types = self.runnable.types(self.samples[0])
         made = (value for node in self.nodes for value in node.results)
@@ -88,11 +105,11 @@ class Network:
             if value.element == np.float32 and value not in self.extents:
                 self.extents[value] = Extent().include(value.value)
         self.layers = {node: own for node in self.nodes if (own := Layer.of(node))}
-        every = [*self.samples, *self._resized]
-        apart = {*held_out(len(self.samples)), *range(len(self.samples), len(every))}
+        every = itertools.chain(progress(self.samples, "calibrating"), resized.samples)
+        fitting = set(range(len(self.samples) * layers)) - set(held_out(len(self.samples)))
         peaks: dict[Value, float] = {}
-        others = (array for *_, array in self._arrays(self.twins))
-        for number, value, array in self._arrays(progress(every, "calibrating")):
+        others = (array for *_, array in self._arrays(itertools.chain(self.twins, resized.twins)))
+        for number, value, array in self._arrays(every):
             value.element, twin = array.dtype, next(others, array)
             if array.dtype == np.float32:
                 real = (
@@ -101,12 +118,11 @@ class Network:
                 extent = self.extents.setdefault(value, Extent())
                 if number < len(self.samples):
                     peaks[value] = extent.include(real, counted).unmasked_peak
-                elif not 0 < self._growth * peaks[value] < Extent().include(real).unmasked_peak:
+                elif not 0 < resized.growth * peaks[value] < Extent().include(real).unmasked_peak:
                     extent.include(real, counted)  # not so the inverse of one row's variance
-                for node in self.links.readers(value) if layers and number not in apart else ():
+                for node in self.links.readers(value) if number in fitting else ():
                     if node in self.layers and node.inputs[0] is value:
                         self.layers[node].include(without_filler(array, twin))
-        self.twins, self._resized = self.twins[: len(self.samples)], ()
         return self
 
     def _arrays(self, samples: Iterable[Feeds]) -> Iterator[tuple[int, Value, np.ndarray]]:

@@ -108,6 +108,8 @@ class Layer:
             whole = whole.reshape(*part.shape[:2], -1)[..., : self._inputs]
             shifts.append((part + zero - whole) @ means)
             codes.append(whole.astype(params.dtype))
+        if params.axis is not None:  # those have one type, so the moments have served
+            self._rows = self._products = 0
         shift = np.concatenate(shifts, 1).ravel() * np.ravel(params.step)
         return np.moveaxis(np.concatenate(codes, 1).reshape(exact.shape), 0, self._axis), shift
 
